@@ -1,0 +1,39 @@
+#include "analysis/activity.hpp"
+
+#include "analysis/steps.hpp"
+#include "analysis/timeline.hpp"
+
+namespace layerwatt {
+namespace {
+
+struct Survey final : TimelineObserver {
+  std::vector<SiteUse> sites;
+  StepFinder steps;
+
+  void segment(const Segment& segment) override {
+    SiteUse& use = sites[segment.site.index()];
+    ++use.visits;
+    use.seconds += to_seconds(segment.range.length());
+    use.wall_seconds += to_seconds(segment.range.length()) * segment.weight;
+    steps.segment(segment);
+  }
+  void entered(const Event& event, Site site, std::size_t depth) override {
+    ++sites[site.index()].calls;
+    steps.entered(event, site, depth);
+  }
+  void exited(const Event& event, Site site, std::size_t depth) override {
+    steps.exited(event, site, depth);
+  }
+  void marked(const Event& event) override { steps.marked(event); }
+};
+
+}  // namespace
+
+RunActivity survey_activity(const Run& run, std::vector<std::string>& warnings) {
+  Survey survey;
+  survey.sites.resize(Site::count(run.info().layers.size()));
+  Timeline::replay(run, survey);
+  return {std::move(survey.sites), survey.steps.finish(run.info().unseen, warnings)};
+}
+
+}  // namespace layerwatt

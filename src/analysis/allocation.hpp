@@ -1,0 +1,53 @@
+// Shares out what a counter showed: within each short window, in proportion to seconds x watts.
+// Energy is therefore conserved, and the fit only decides between sites that share a window.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "analysis/domains.hpp"
+#include "analysis/equations.hpp"
+
+namespace layerwatt {
+
+/// What is needed to turn any stretch of a run into joules, for one counter.
+struct Tariff {
+  Feed feed;
+  Response response;
+  std::vector<double> watts;  ///< By site index.
+};
+
+struct Window {
+  TimeRange range;
+  std::vector<SiteTime> times;
+  std::optional<double> gain;  ///< The counter's joules over seconds x watts; empty in a gap.
+  double doubt = 0;            ///< Standard deviation of its joules, from cutting an increment.
+};
+
+/// Consecutive windows that cover the run.
+class WindowStream {
+ public:
+  WindowStream(const Run& run, const Tariff& tariff);
+  bool next(Window& window);
+
+ private:
+  struct Piece {
+    TimeRange range;  ///< Not cut to the run.
+    std::optional<double> joules;
+  };
+
+  std::optional<Piece> peek();
+  void pop(const Piece& piece);
+  [[nodiscard]] bool is_whole(const Piece& piece) const;
+
+  const Tariff* tariff_;
+  TimeRange run_;
+  TickStream ticks_;
+  SegmentCursor segments_;
+  SiteTimes times_;
+  Nanos time_;
+  std::optional<Nanos> last_tick_;
+  std::size_t taken_ = 0;
+};
+
+}  // namespace layerwatt

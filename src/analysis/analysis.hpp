@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "analysis/allocation.hpp"
+#include "analysis/layer_tree.hpp"
+#include "model/profile.hpp"
+#include "model/run.hpp"
+
+namespace layerwatt {
+
+struct AnalysisOptions {
+  std::optional<double> watts_per_core;  ///< Replaces the run's own, where energy is estimated.
+};
+
+/// Throws Error unless `watts` can be a core's power.
+void check_watts_per_core(double watts);
+
+/// A run and what follows from it.
+class Analysis {
+ public:
+  explicit Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& options = {});
+
+  [[nodiscard]] const Profile& profile() const { return profile_; }
+  /// Every finished call of a layer. Throws Error, with the choices, for an unknown name or phase.
+  [[nodiscard]] std::vector<Pass> passes(std::string_view layer, std::string_view phase) const;
+
+ private:
+  std::shared_ptr<const Run> run_;
+  LayerTree tree_;
+  std::vector<Tariff> tariffs_;
+  Profile profile_;
+};
+
+}  // namespace layerwatt

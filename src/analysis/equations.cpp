@@ -1,0 +1,104 @@
+#include "analysis/equations.hpp"
+
+#include <cmath>
+
+#include "analysis/statistics.hpp"
+
+namespace layerwatt {
+namespace {
+
+constexpr std::size_t kBlockTicks = 16;
+constexpr Nanos kBlockLength = 300 * kMillisecond;
+constexpr std::size_t kBudgetBytes = std::size_t{32} << 20U;
+
+std::size_t bytes_of(const Block& block) {
+  return (block.times.size() * sizeof(SiteTime)) + (block.equations.size() * sizeof(Equation));
+}
+
+/// The expected nanoseconds from `time` to a moment spread evenly over `blur`, or 0 if it is past.
+double expected_wait(Nanos time, TimeRange blur) {
+  if (time >= blur.end) return 0;
+  const auto left = static_cast<double>(blur.end - time);
+  const auto width = static_cast<double>(blur.length());
+  return time <= blur.begin ? left - (width / 2) : left * left / (2 * width);
+}
+
+double expected_before(TimeRange range, TimeRange blur) {
+  return expected_wait(range.begin, blur) - expected_wait(range.end, blur);
+}
+
+}  // namespace
+
+EquationBuilder::EquationBuilder(SegmentCursor segments, TimeRange range, std::size_t sites,
+                                 Response response)
+    : segments_{std::move(segments)}, range_{range}, response_{response}, times_{sites} {}
+
+// Regressing on the expected times, not on those at the likeliest moment, is what keeps the
+// uncertainty of a tick from biasing the watts.
+TimeRange EquationBuilder::blur(const Tick& tick) const {
+  const Nanos half =
+      to_nanos(std::hypot(std::sqrt(12.0) * tick.spread, to_seconds(response_.window))) / 2;
+  return {tick.time - response_.delay - half, tick.time - response_.delay + half};
+}
+
+void EquationBuilder::add(const Tick& tick) {
+  const Tick last = last_.value_or(tick);
+  last_ = tick;
+  const TimeRange from = blur(last);
+  const TimeRange to = blur(tick);
+  if (!tick.joules || !last.joules || tick.time <= last.time || from.begin < range_.begin ||
+      to.end > range_.end) {
+    segments_.visit(to.begin, to.begin, [](const Segment&) {});
+    return;
+  }
+  const bool sampled = block_number_ % stride_ == 0;
+  segments_.visit(std::max(from.end, to.end), to.begin, [&](const Segment& segment) {
+    if (!sampled) return;
+    const double nanos = expected_before(segment.range, to) - expected_before(segment.range, from);
+    if (nanos > 0.5) times_.add(segment.site, nanos * 1e-9 * segment.weight);
+  });
+  const std::size_t first = block_.times.size();
+  times_.move_to(block_.times);
+  if (block_.times.size() > first) {
+    // A shift of both ends matters too, by as much as the power differs between them.
+    block_.equations.push_back(
+        {.joules = *tick.joules,
+         .seconds = to_seconds(tick.time - last.time),
+         .timing_variance = square(tick.step_spread) + square(tick.spread / 2),
+         .first = first,
+         .count = block_.times.size() - first});
+  }
+  if (block_ticks_++ == 0) block_start_ = last.time;
+  if (block_ticks_ >= kBlockTicks && tick.time - block_start_ >= kBlockLength) close_block();
+}
+
+void EquationBuilder::close_block() {
+  ++block_number_;
+  block_ticks_ = 0;
+  if (block_.equations.empty()) return;
+  stored_ += bytes_of(block_);
+  blocks_.push_back(block_);  // A copy has no spare capacity.
+  block_ = {};
+  if (stored_ <= kBudgetBytes) return;
+  std::vector<Block> kept;
+  stored_ = 0;
+  for (std::size_t i = 0; i < blocks_.size(); i += 2) {
+    stored_ += bytes_of(blocks_[i]);
+    kept.push_back(std::move(blocks_[i]));
+  }
+  blocks_ = std::move(kept);
+  stride_ *= 2;
+}
+
+std::vector<Block> EquationBuilder::finish() {
+  close_block();
+  return std::move(blocks_);
+}
+
+std::size_t count_equations(std::span<const Block> blocks) {
+  std::size_t count = 0;
+  for (const Block& block : blocks) count += block.equations.size();
+  return count;
+}
+
+}  // namespace layerwatt

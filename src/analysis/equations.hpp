@@ -1,0 +1,68 @@
+// Every increment of a counter is one equation: joules = the sum over sites of seconds x watts.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "analysis/ticks.hpp"
+#include "analysis/timeline.hpp"
+
+namespace layerwatt {
+
+/// How a sensor blurs time: it shows power averaged over `window`, whose middle lies `delay` back.
+struct Response {
+  Nanos delay = 0;
+  Nanos window = 0;
+};
+
+struct Equation {
+  double joules = 0;
+  double seconds = 0;
+  double timing_variance = 0;  ///< Of `seconds`.
+  std::size_t first = 0;       ///< Its part of the block's `times`.
+  std::size_t count = 0;
+};
+
+/// Neighbouring equations. They share a gain, which takes up slow drift, and are resampled as one.
+struct Block {
+  std::vector<Equation> equations;
+  std::vector<SiteTime> times;
+
+  [[nodiscard]] std::span<const SiteTime> times_of(const Equation& equation) const {
+    return std::span{times}.subspan(equation.first, equation.count);
+  }
+};
+
+/// Turns ticks into blocks of equations. Past a fixed budget it keeps an evenly spaced sample of
+/// the blocks, so memory does not grow with the run.
+class EquationBuilder {
+ public:
+  /// Only increments that lie wholly in `range` are used.
+  EquationBuilder(SegmentCursor segments, TimeRange range, std::size_t sites, Response response);
+
+  void add(const Tick& tick);
+  std::vector<Block> finish();
+
+ private:
+  /// The moment that a tick stands for, spread evenly over a range.
+  [[nodiscard]] TimeRange blur(const Tick& tick) const;
+  void close_block();
+
+  SegmentCursor segments_;
+  TimeRange range_;
+  Response response_;
+  SiteTimes times_;
+  std::optional<Tick> last_;
+  Block block_;
+  std::size_t block_ticks_ = 0;
+  Nanos block_start_ = 0;
+  std::size_t block_number_ = 0;
+  std::size_t stride_ = 1;
+  std::size_t stored_ = 0;
+  std::vector<Block> blocks_;
+};
+
+std::size_t count_equations(std::span<const Block> blocks);
+
+}  // namespace layerwatt

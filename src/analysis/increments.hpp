@@ -1,0 +1,74 @@
+// From a counter's raw readings to the amounts by which it rose, through wraps, stalls and faults.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "model/profile.hpp"
+#include "model/run.hpp"
+
+namespace layerwatt {
+
+std::optional<std::uint32_t> cpu_time_counter_of(const RunInfo& info);
+
+class ReadingStream {
+ public:
+  ReadingStream(const Run& run, std::uint32_t counter) : run_{&run}, counter_{counter} {}
+  std::optional<Reading> next();
+
+ private:
+  const Run* run_;
+  std::uint32_t counter_;
+  std::size_t batch_ = 0;
+  std::size_t position_ = 0;
+  std::vector<Reading> readings_;
+};
+
+/// A counter as a source of joules.
+struct Meter {
+  std::uint32_t counter = 0;
+  double joules_per_unit = 1e-6;
+};
+
+/// The energy since the update before. This update came at some moment in `bracket`.
+struct Increment {
+  TimeRange bracket;
+  std::optional<double> joules;  ///< Empty where the energy is lost.
+};
+
+class IncrementStream {
+ public:
+  IncrementStream(const Run& run, Meter meter);
+
+  std::optional<Increment> next();
+  /// The gaps passed so far.
+  [[nodiscard]] const std::vector<Gap>& gaps() const { return gaps_; }
+  [[nodiscard]] std::optional<std::uint64_t> last_value() const { return value_; }
+
+ private:
+  void take(const Reading& reading);
+  void changed(TimeRange bracket, std::uint64_t before, std::uint64_t after, bool was_failing);
+  void finish();
+  void note_gap(Nanos end, std::string_view cause, bool lost);
+  [[nodiscard]] bool has_rhythm() const;
+  [[nodiscard]] bool is_stalled(Nanos time) const;
+
+  const RunInfo* info_;
+  Meter meter_;
+  ReadingStream readings_;
+  std::deque<Increment> ready_;
+  std::vector<Gap> gaps_;
+  std::optional<std::uint64_t> value_;
+  std::optional<Nanos> failing_since_;
+  Nanos last_change_;
+  Nanos last_seen_;
+  bool finished_ = false;
+  // The ordinary updates so far, against which an odd one is judged.
+  double updates_ = 0;
+  double update_seconds_ = 0;
+  double update_joules_ = 0;
+};
+
+}  // namespace layerwatt

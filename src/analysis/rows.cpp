@@ -1,0 +1,87 @@
+#include "analysis/rows.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "analysis/uncertainty.hpp"
+
+namespace layerwatt {
+namespace {
+
+constexpr double kSigmas = 1.96;
+
+}  // namespace
+
+Energy Pricing::total() const {
+  return {joules, std::max(0.0, joules - (kSigmas * doubt)) / range_factor,
+          (joules + (kSigmas * doubt)) * range_factor};
+}
+
+Cost Pricing::cost(double seconds, const Share& share) const {
+  if (!share.joules) return {.seconds = seconds};
+  const double value = *share.joules;
+  const double margin = kSigmas * standard_deviation(share.errors);
+  // Doubt about watts is a matter of ratios, so a wide interval reaches further up than down.
+  const double high = value > 0 ? value * std::exp(std::min(margin / value, 50.0)) : 0;
+  const Energy energy{value, std::max(0.0, value - margin) / range_factor,
+                      std::max(value, std::min(high * range_factor, total().high))};
+  return {seconds, energy, joules > 0 ? std::optional{value / joules} : std::nullopt};
+}
+
+std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree,
+                              std::span<const SiteUse> uses, std::vector<Share> shares,
+                              const Pricing& pricing) {
+  std::vector<std::optional<double>> own_joules;
+  own_joules.reserve(shares.size());
+  for (const Share& share : shares) own_joules.push_back(share.joules);
+  std::vector<double> below(uses.size());
+  std::vector<bool> ran_below(uses.size());
+
+  std::vector<Layer> rows;
+  for (auto id = tree.order.rbegin(); id != tree.order.rend(); ++id) {  // Children come first.
+    const LayerTree::Node& node = tree.nodes[*id];
+    const LayerInfo& layer = info.layers[*id];
+    Layer row{*id, node.name, node.short_name, layer.type, layer.region, node.depth, layer.params};
+    if (row.region == "fused" && ran_below[Site{*id, Phase::forward}.index()]) row.region.clear();
+    Share whole;
+    double whole_seconds = 0;
+    for (const Phase phase : kPhases) {
+      const std::size_t site = Site{*id, phase}.index();
+      const SiteUse& use = uses[site];
+      if (use.calls == 0 && use.visits == 0 && !ran_below[site]) continue;
+      const double seconds = use.seconds + below[site];
+      const bool truly_nothing = use.visits == 0 && shares[site].joules;
+      row.phases[static_cast<std::size_t>(phase)] = {use.calls, pricing.cost(seconds, shares[site]),
+                                                     use.seconds,
+                                                     truly_nothing ? 0.0 : own_joules[site]};
+      whole.add(shares[site]);
+      whole_seconds += seconds;
+      if (node.parent == kNoLayer) continue;
+      const std::size_t parent = Site{node.parent, phase}.index();
+      below[parent] += seconds;
+      ran_below[parent] = true;
+      shares[parent].add(shares[site]);
+    }
+    row.total = pricing.cost(whole_seconds, whole);
+    if (std::ranges::any_of(row.phases, [](const auto& phase) { return phase.has_value(); })) {
+      rows.push_back(std::move(row));
+    }
+  }
+  std::ranges::reverse(rows);
+  return rows;
+}
+
+std::vector<Outside> outside_rows(std::span<const SiteUse> uses, std::span<const Share> shares,
+                                  const Pricing& pricing) {
+  std::vector<Outside> rows;
+  for (const Activity activity :
+       {Activity::input, Activity::loss, Activity::optimizer, Activity::compiled, Activity::compile,
+        Activity::profiler, Activity::idle, Activity::other}) {
+    const std::size_t site = Site{activity}.index();
+    if (uses[site].visits > 0)
+      rows.push_back({activity, pricing.cost(uses[site].wall_seconds, shares[site])});
+  }
+  return rows;
+}
+
+}  // namespace layerwatt

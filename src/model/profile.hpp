@@ -1,0 +1,123 @@
+// What the analysis concluded. Reporters format it and calculate nothing.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/site.hpp"
+
+namespace layerwatt {
+
+enum class Source : std::uint8_t { none, measured, estimated };
+
+constexpr std::string_view name_of(Source source) {
+  constexpr std::array<std::string_view, 3> kNames{"none", "measured", "estimated"};
+  return kNames[static_cast<std::size_t>(source)];
+}
+
+/// Joules with a 95% interval, which an estimate widens by the range of its power model.
+struct Energy {
+  double joules = 0;
+  double low = 0;
+  double high = 0;
+};
+
+struct Cost {
+  double seconds = 0;
+  std::optional<Energy> energy;
+  std::optional<double> share;  ///< Of the run's energy, from 0 to 1.
+};
+
+struct PhaseCost {
+  std::uint64_t calls = 0;
+  Cost total;  ///< With the children.
+  double self_seconds = 0;
+  std::optional<double> self_joules;
+};
+
+struct Layer {
+  LayerId id = 0;
+  std::string name;        ///< The whole dotted name.
+  std::string short_name;  ///< Relative to the parent.
+  std::string type;
+  std::string region;
+  std::size_t depth = 0;
+  std::optional<std::uint64_t> params;
+  std::array<std::optional<PhaseCost>, kPhases.size()> phases;  ///< Empty where it never ran.
+  Cost total;                                                   ///< Over all phases.
+
+  [[nodiscard]] const std::optional<PhaseCost>& in(Phase phase) const {
+    return phases[static_cast<std::size_t>(phase)];
+  }
+};
+
+struct Outside {
+  Activity activity = Activity::other;
+  Cost cost;
+};
+
+/// A stretch in which a counter gave no reading. Times count from the start of the run.
+struct Gap {
+  double start_seconds = 0;
+  double end_seconds = 0;
+  std::string cause;
+  bool energy_lost = true;  ///< False if the counter caught up afterwards.
+};
+
+struct Domain {
+  std::string name;
+  Source source = Source::none;
+  std::optional<double> joules;
+  std::optional<double> period_seconds;
+  std::optional<double> lag_seconds;
+  std::optional<double> window_seconds;
+  std::vector<Gap> gaps;
+};
+
+/// Mean seconds of a step. What is known adds up to the step.
+struct Breakdown {
+  double input = 0;
+  double host_compute = 0;
+  std::optional<double> kernel_launch;
+  std::optional<double> device_compute;
+  std::optional<double> device_copy;
+  std::optional<double> collectives;
+  double compile = 0;
+  double other = 0;
+};
+
+struct Steps {
+  std::uint64_t count = 0;
+  std::uint64_t warmup = 0;  ///< How many of `count` are left out of the statistics.
+  std::string source;        ///< "optimizer", "calls", "marks" or "none".
+  std::optional<double> mean_seconds;
+  std::optional<double> stddev_seconds;
+  std::optional<Breakdown> breakdown;
+};
+
+struct Profile {
+  double seconds = 0;
+  Source source = Source::none;
+  std::string method;  ///< One sentence on where the joules come from.
+  std::optional<Energy> energy;
+  std::optional<double> mean_watts;
+  std::optional<double> idle_watts;
+  std::vector<Domain> domains;
+  std::vector<Layer> layers;  ///< Each parent before its children, in the model's order.
+  std::vector<Outside> outside;
+  Steps steps;
+  std::vector<std::string> warnings;
+};
+
+/// One call of one layer in one phase, with its children.
+struct Pass {
+  double start_seconds = 0;
+  double seconds = 0;
+  std::optional<double> joules;
+};
+
+}  // namespace layerwatt

@@ -1,0 +1,102 @@
+// What was recorded: raw events and readings, with no conclusion drawn.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/site.hpp"
+#include "model/time.hpp"
+
+namespace layerwatt {
+
+/// A lane is one nest of spans. A thread holds a lane for as long as it has a span open.
+inline constexpr std::size_t kMaxLanes = 128;
+inline constexpr std::size_t kMaxDepth = 1024;
+inline constexpr std::size_t kMaxLayers = std::size_t{1} << 20U;
+
+enum class EventKind : std::uint8_t {
+  enter,           ///< `value` is a site's index.
+  exit,            ///< Closes the lane's innermost span.
+  optimizer_step,  ///< An optimizer finished a step; `value` tells optimizers apart.
+  user_step,
+};
+
+struct Event {
+  Nanos time = 0;
+  std::uint32_t value = 0;
+  std::uint16_t lane = 0;
+  EventKind kind = EventKind::enter;
+
+  bool operator==(const Event&) const = default;
+};
+
+/// The events of all lanes during `range`, in time order. It can be read without its forerunners.
+struct EventBatch {
+  TimeRange range;
+  std::vector<Event> open;  ///< The spans open at `range.begin`, outermost first.
+  std::vector<Event> events;
+};
+
+/// One poll of a counter. Polls that find nothing new are mostly not kept.
+struct Reading {
+  Nanos since = 0;                     ///< When the poll before began: any change came after this.
+  Nanos time = 0;                      ///< When this poll ended.
+  std::optional<std::uint64_t> value;  ///< Empty if the counter could not be read.
+  std::uint32_t counter = 0;
+
+  bool operator==(const Reading&) const = default;
+};
+
+enum class Quantity : std::uint8_t { microjoules, cpu_nanoseconds };
+
+struct CounterInfo {
+  std::string name;
+  Quantity quantity = Quantity::microjoules;
+  std::optional<std::uint64_t> range;  ///< Where it wraps to zero, if known.
+  std::string origin;                  ///< The file or call that it was read from.
+  std::string twin_group;  ///< Counters that share this may be one counter, listed twice.
+};
+
+struct LayerInfo {
+  LayerId parent = kNoLayer;
+  std::string name;  ///< Relative to the parent.
+  std::string type;
+  std::optional<std::uint64_t> params;  ///< With the children's, tied ones once.
+  std::string region;  ///< "compiled" or "scripted"; "fused" if it may run without its children.
+};
+
+/// The parts of a step that a capture cannot see, so that they are not reported as zero.
+struct Unseen {
+  bool device = false;
+  bool collectives = false;
+};
+
+struct RunInfo {
+  TimeRange range;
+  Nanos unix_start = 0;  ///< `range.begin` on the wall clock.
+  std::string host;
+  std::int64_t pid = 0;
+  std::optional<double> watts_per_core;  ///< The user's power model, for an estimate.
+  std::vector<CounterInfo> counters;
+  std::vector<LayerInfo> layers;
+  Unseen unseen;
+  std::vector<std::string> warnings;
+};
+
+/// A run, read a batch at a time so that its length does not decide the memory needed.
+class Run {
+ public:
+  virtual ~Run() = default;
+
+  [[nodiscard]] virtual const RunInfo& info() const = 0;
+  [[nodiscard]] virtual std::size_t event_batches() const = 0;
+  [[nodiscard]] virtual EventBatch events(std::size_t batch) const = 0;
+  [[nodiscard]] virtual std::size_t reading_batches() const = 0;
+  /// Each counter's readings are in time order, within a batch and across batches.
+  [[nodiscard]] virtual std::vector<Reading> readings(std::size_t batch) const = 0;
+};
+
+}  // namespace layerwatt

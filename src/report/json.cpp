@@ -1,0 +1,117 @@
+#include <nlohmann/json.hpp>
+
+#include "report/report.hpp"
+
+namespace layerwatt {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json(nullptr);
+}
+
+void put_energy(Json& object, const std::optional<Energy>& energy) {
+  object["joules"] = energy ? Json(energy->joules) : Json(nullptr);
+  object["joules_low"] = energy ? Json(energy->low) : Json(nullptr);
+  object["joules_high"] = energy ? Json(energy->high) : Json(nullptr);
+}
+
+Json domain_json(const Domain& domain) {
+  Json gaps = Json::array();
+  for (const Gap& gap : domain.gaps) {
+    gaps.push_back({{"start_seconds", gap.start_seconds},
+                    {"end_seconds", gap.end_seconds},
+                    {"cause", gap.cause},
+                    {"energy_lost", gap.energy_lost}});
+  }
+  return {{"name", domain.name},
+          {"joules", or_null(domain.joules)},
+          {"source", name_of(domain.source)},
+          {"period_seconds", or_null(domain.period_seconds)},
+          {"lag_seconds", or_null(domain.lag_seconds)},
+          {"window_seconds", or_null(domain.window_seconds)},
+          {"gaps", gaps}};
+}
+
+Json energy_json(const Profile& profile) {
+  Json energy;
+  put_energy(energy, profile.energy);
+  energy["source"] = name_of(profile.source);
+  energy["method"] = profile.method;
+  energy["idle_watts"] = or_null(profile.idle_watts);
+  energy["domains"] = Json::array();
+  for (const Domain& domain : profile.domains) energy["domains"].push_back(domain_json(domain));
+  return energy;
+}
+
+Json layers_json(const Profile& profile) {
+  Json rows = Json::array();
+  for (const Layer& layer : profile.layers) {
+    for (const Phase phase : kPhases) {
+      const auto& cost = layer.in(phase);
+      if (!cost) continue;
+      Json row{{"name", layer.name},
+               {"type", layer.type},
+               {"phase", name_of(phase)},
+               {"calls", cost->calls},
+               {"seconds", cost->total.seconds},
+               {"self_seconds", cost->self_seconds}};
+      put_energy(row, cost->total.energy);
+      row["self_joules"] = or_null(cost->self_joules);
+      row["params"] = or_null(layer.params);
+      row["macs"] = nullptr;
+      row["region"] = layer.region.empty() ? Json(nullptr) : Json(layer.region);
+      rows.push_back(std::move(row));
+    }
+  }
+  return rows;
+}
+
+Json outside_json(const Profile& profile) {
+  Json rows = Json::array();
+  for (const Outside& outside : profile.outside) {
+    Json row{{"name", name_of(outside.activity)}, {"seconds", outside.cost.seconds}};
+    put_energy(row, outside.cost.energy);
+    rows.push_back(std::move(row));
+  }
+  return rows;
+}
+
+Json steps_json(const Steps& steps) {
+  const Breakdown parts = steps.breakdown.value_or(Breakdown{});
+  Json breakdown{{"input", parts.input},
+                 {"host_compute", parts.host_compute},
+                 {"kernel_launch", or_null(parts.kernel_launch)},
+                 {"device_compute", or_null(parts.device_compute)},
+                 {"device_copy", or_null(parts.device_copy)},
+                 {"collectives", or_null(parts.collectives)},
+                 {"compile", parts.compile},
+                 {"other", parts.other}};
+  if (!steps.breakdown) {
+    for (Json& part : breakdown) part = nullptr;
+  }
+  return {{"count", steps.count},
+          {"warmup_count", steps.warmup},
+          {"source", steps.source},
+          {"mean_seconds", or_null(steps.mean_seconds)},
+          {"stddev_seconds", or_null(steps.stddev_seconds)},
+          {"breakdown", breakdown}};
+}
+
+}  // namespace
+
+std::string to_json(const Profile& profile) {
+  const Json report{{"schema", 1},
+                    {"seconds", profile.seconds},
+                    {"energy", energy_json(profile)},
+                    {"layers", layers_json(profile)},
+                    {"outside", outside_json(profile)},
+                    {"steps", steps_json(profile.steps)},
+                    {"kernels", Json::array()},
+                    {"warnings", profile.warnings}};
+  return report.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace layerwatt

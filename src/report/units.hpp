@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+namespace layerwatt {
+
+// Three significant digits, in the unit that suits the size.
+std::string format_seconds(double seconds, bool ascii);
+std::string format_joules(double joules, bool ascii);
+std::string format_watts(double watts, bool ascii);
+/// Both ends in the unit of the upper one.
+std::string format_joule_range(double low, double high, bool ascii);
+std::string format_percent(double fraction);
+
+}  // namespace layerwatt

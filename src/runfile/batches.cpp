@@ -1,0 +1,120 @@
+#include "runfile/batches.hpp"
+
+#include <algorithm>
+
+#include "runfile/chunk.hpp"
+
+namespace layerwatt::runfile {
+namespace {
+
+// An event starts with (value << 3 | code). Codes 0 to 3 are the kinds of event.
+constexpr unsigned kCodeBits = 3;
+constexpr std::uint64_t kSwitchLane = 7;
+
+void put(std::string& out, std::uint64_t value) {
+  for (; value >= 0x80; value >>= 7U) out += static_cast<char>(value | 0x80U);
+  out += static_cast<char>(value);
+}
+
+std::uint64_t get(std::string_view& in) {
+  std::uint64_t value = 0;
+  for (unsigned shift = 0; shift < 64 && !in.empty(); shift += 7) {
+    const std::uint64_t byte = static_cast<unsigned char>(in.front());
+    in.remove_prefix(1);
+    value |= (byte & 0x7FU) << shift;
+    if (byte < 0x80) return value;
+  }
+  throw Malformed{};
+}
+
+std::uint64_t at_most(std::uint64_t value, std::uint64_t limit) {
+  if (value > limit) throw Malformed{};
+  return value;
+}
+
+Nanos get_duration(std::string_view& in, Nanos limit) {
+  return static_cast<Nanos>(at_most(get(in), static_cast<std::uint64_t>(limit)));
+}
+
+}  // namespace
+
+std::string encode_events(const EventBatch& batch) {
+  std::string out;
+  put(out, batch.open.size());
+  for (const Event& span : batch.open) {
+    put(out, span.lane);
+    put(out, span.value);
+  }
+  Nanos time = batch.range.begin;
+  std::uint64_t lane = 0;
+  for (const Event& event : batch.events) {
+    if (event.lane != lane) {
+      lane = event.lane;
+      put(out, (lane << kCodeBits) | kSwitchLane);
+    }
+    put(out, (std::uint64_t{event.value} << kCodeBits) | static_cast<std::uint64_t>(event.kind));
+    // A thread descheduled between stamping an event and storing it hands it in late.
+    const Nanos next = std::clamp(event.time, time, batch.range.end);
+    put(out, static_cast<std::uint64_t>(next - time));
+    time = next;
+  }
+  return out;
+}
+
+EventBatch decode_events(std::string_view payload, TimeRange range) {
+  EventBatch batch{.range = range};
+  for (std::uint64_t open = get(payload); open > 0; --open) {
+    const auto lane = static_cast<std::uint16_t>(at_most(get(payload), kMaxLanes - 1));
+    const auto site = static_cast<std::uint32_t>(at_most(get(payload), UINT32_MAX));
+    batch.open.push_back({range.begin, site, lane, EventKind::enter});
+  }
+  batch.events.reserve(payload.size() / 3);
+  Event event{.time = range.begin};
+  while (!payload.empty()) {
+    const std::uint64_t head = get(payload);
+    const std::uint64_t code = head & kSwitchLane;
+    if (code == kSwitchLane) {
+      event.lane = static_cast<std::uint16_t>(at_most(head >> kCodeBits, kMaxLanes - 1));
+      continue;
+    }
+    event.kind =
+        static_cast<EventKind>(at_most(code, static_cast<std::uint64_t>(EventKind::user_step)));
+    event.value = static_cast<std::uint32_t>(at_most(head >> kCodeBits, UINT32_MAX));
+    event.time += get_duration(payload, range.end - event.time);
+    batch.events.push_back(event);
+  }
+  return batch;
+}
+
+std::string encode_readings(std::span<const Reading> readings, Nanos base) {
+  std::string out;
+  std::vector<std::uint64_t> values;
+  for (const Reading& reading : readings) {
+    put(out, (std::uint64_t{reading.counter} << 1U) | (reading.value ? 1U : 0U));
+    put(out, static_cast<std::uint64_t>(reading.time - base));
+    put(out, static_cast<std::uint64_t>(reading.time - reading.since));
+    base = reading.time;
+    if (!reading.value) continue;
+    if (values.size() <= reading.counter) values.resize(reading.counter + 1);
+    put(out, *reading.value - values[reading.counter]);  // Modulo 2^64, so a wrap is kept.
+    values[reading.counter] = *reading.value;
+  }
+  return out;
+}
+
+std::vector<Reading> decode_readings(std::string_view payload, Nanos base, std::size_t counters) {
+  std::vector<Reading> readings;
+  std::vector<std::uint64_t> values(counters);
+  while (!payload.empty()) {
+    const std::uint64_t head = get(payload);
+    if (head >> 1U >= counters) throw Malformed{};
+    Reading reading{.counter = static_cast<std::uint32_t>(head >> 1U)};
+    reading.time = base += get_duration(payload, kLatestTime - base);
+    reading.since = base - get_duration(payload, base);
+    if ((head & 1U) != 0) reading.value = values[reading.counter] += get(payload);
+    readings.push_back(reading);
+  }
+  return readings;
+}
+
+}  // namespace layerwatt::runfile

@@ -1,0 +1,19 @@
+// The delta-varint payloads: events and readings. Decoders throw Malformed.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/run.hpp"
+
+namespace layerwatt::runfile {
+
+std::string encode_events(const EventBatch& batch);
+EventBatch decode_events(std::string_view payload, TimeRange range);
+
+std::string encode_readings(std::span<const Reading> readings, Nanos base);
+std::vector<Reading> decode_readings(std::string_view payload, Nanos base, std::size_t counters);
+
+}  // namespace layerwatt::runfile

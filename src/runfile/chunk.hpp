@@ -1,0 +1,47 @@
+// The framing of a run file. docs/run-format.md is the specification.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "model/time.hpp"
+
+namespace layerwatt::runfile {
+
+inline constexpr std::uint32_t kFormatVersion = 1;
+inline constexpr std::string_view kExtension = ".lwr";
+inline constexpr std::string_view kMagic = "\x89LWRUN\r\n";
+inline constexpr std::size_t kPreambleSize = 16;
+inline constexpr std::string_view kMarker = "\xC7LWC";
+inline constexpr std::size_t kHeaderSize = 36;
+inline constexpr std::uint16_t kChunkVersion = 1;
+/// Keeps the sum or difference of two stored times from overflowing.
+inline constexpr Nanos kLatestTime = Nanos{1} << 60U;
+
+enum class ChunkType : std::uint16_t { start = 1, layers, events, readings, notes, end };
+
+struct ChunkHeader {
+  ChunkType type = ChunkType::start;
+  std::uint16_t version = kChunkVersion;
+  std::uint32_t size = 0;
+  TimeRange range;
+  std::uint32_t checksum = 0;  ///< Of the payload.
+};
+
+/// Thrown on a payload that passes its checksum and still makes no sense.
+struct Malformed : std::exception {};
+
+std::uint32_t checksum(std::string_view bytes);
+
+std::string encode_preamble(std::uint32_t version = kFormatVersion);
+/// The format version, or nothing if the preamble is damaged.
+std::optional<std::uint32_t> decode_preamble(std::string_view bytes);
+
+std::string encode_chunk(ChunkType type, TimeRange range, std::string_view payload,
+                         std::uint16_t version = kChunkVersion);
+std::optional<ChunkHeader> decode_header(std::string_view bytes);
+
+}  // namespace layerwatt::runfile

@@ -1,0 +1,124 @@
+#include "runfile/metadata.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "runfile/chunk.hpp"
+
+namespace layerwatt::runfile {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::size_t kMaxCounters = 1024;
+
+std::string dump(const json& value) {
+  return value.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+template <typename Value>
+void put_optional(json& object, const char* key, const std::optional<Value>& value) {
+  if (value) object[key] = *value;
+}
+
+template <typename Value>
+std::optional<Value> get_optional(const json& object, const char* key) {
+  if (!object.contains(key)) return std::nullopt;
+  return object.at(key).get<Value>();
+}
+
+template <typename Reader>
+void parse(std::string_view payload, const Reader& read) {
+  try {
+    read(json::parse(payload));
+  } catch (const json::exception&) {
+    throw Malformed{};
+  }
+}
+
+}  // namespace
+
+std::string encode_start(const RunInfo& info) {
+  json start{{"writer", "layerwatt " LAYERWATT_VERSION},
+             {"unix_start_ns", info.unix_start},
+             {"host", info.host},
+             {"pid", info.pid},
+             {"counters", json::array()}};
+  put_optional(start, "watts_per_core", info.watts_per_core);
+  for (const CounterInfo& counter : info.counters) {
+    json entry{{"name", counter.name},
+               {"unit", counter.quantity == Quantity::microjoules ? "uJ" : "cpu_ns"},
+               {"origin", counter.origin},
+               {"twin_group", counter.twin_group}};
+    put_optional(entry, "range", counter.range);
+    start["counters"].push_back(entry);
+  }
+  return dump(start);
+}
+
+void decode_start(std::string_view payload, RunInfo& info) {
+  parse(payload, [&](const json& start) {
+    start.at("unix_start_ns").get_to(info.unix_start);
+    start.at("host").get_to(info.host);
+    start.at("pid").get_to(info.pid);
+    info.watts_per_core = get_optional<double>(start, "watts_per_core");
+    if (start.at("counters").size() > kMaxCounters) throw Malformed{};
+    for (const json& entry : start.at("counters")) {
+      const auto unit = entry.at("unit").get<std::string>();
+      if (unit != "uJ" && unit != "cpu_ns") throw Malformed{};
+      info.counters.push_back(
+          {.name = entry.at("name").get<std::string>(),
+           .quantity = unit == "uJ" ? Quantity::microjoules : Quantity::cpu_nanoseconds,
+           .range = get_optional<std::uint64_t>(entry, "range"),
+           .origin = entry.at("origin").get<std::string>(),
+           .twin_group = entry.at("twin_group").get<std::string>()});
+    }
+  });
+}
+
+std::string encode_layers(const std::map<LayerId, LayerInfo>& layers) {
+  json list = json::array();
+  for (const auto& [id, layer] : layers) {
+    json entry{{"id", id}, {"name", layer.name}, {"type", layer.type}};
+    if (layer.parent != kNoLayer) entry["parent"] = layer.parent;
+    if (!layer.region.empty()) entry["region"] = layer.region;
+    put_optional(entry, "params", layer.params);
+    list.push_back(entry);
+  }
+  return dump(list);
+}
+
+void decode_layers(std::string_view payload, RunInfo& info) {
+  parse(payload, [&](const json& list) {
+    for (const json& entry : list) {
+      const auto id = entry.at("id").get<std::uint64_t>();
+      if (id >= kMaxLayers) throw Malformed{};
+      if (info.layers.size() <= id)
+        info.layers.resize(id + 1, {.name = "unknown", .type = "unknown"});
+      info.layers[id] = {.parent = entry.value("parent", kNoLayer),
+                         .name = entry.at("name").get<std::string>(),
+                         .type = entry.at("type").get<std::string>(),
+                         .params = get_optional<std::uint64_t>(entry, "params"),
+                         .region = entry.value("region", "")};
+    }
+  });
+}
+
+std::string encode_notes(const Notes& notes) {
+  return dump({{"warnings", notes.warnings},
+               {"unseen_device", notes.unseen.device},
+               {"unseen_collectives", notes.unseen.collectives},
+               {"dropped", notes.dropped}});
+}
+
+Notes decode_notes(std::string_view payload) {
+  Notes notes;
+  parse(payload, [&](const json& object) {
+    object.at("warnings").get_to(notes.warnings);
+    object.at("unseen_device").get_to(notes.unseen.device);
+    object.at("unseen_collectives").get_to(notes.unseen.collectives);
+    object.at("dropped").get_to(notes.dropped);
+  });
+  return notes;
+}
+
+}  // namespace layerwatt::runfile

@@ -1,0 +1,30 @@
+// The JSON payloads. Decoders add to a RunInfo, ignore unknown keys and throw Malformed.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "model/run.hpp"
+
+namespace layerwatt::runfile {
+
+/// What a recording has to say about itself. `dropped` counts from the start of the run.
+struct Notes {
+  std::vector<std::string> warnings;
+  Unseen unseen;
+  std::uint64_t dropped = 0;
+};
+
+std::string encode_start(const RunInfo& info);
+void decode_start(std::string_view payload, RunInfo& info);
+
+std::string encode_layers(const std::map<LayerId, LayerInfo>& layers);
+void decode_layers(std::string_view payload, RunInfo& info);
+
+std::string encode_notes(const Notes& notes);
+Notes decode_notes(std::string_view payload);
+
+}  // namespace layerwatt::runfile

@@ -1,0 +1,247 @@
+#include "runfile/reader.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "model/error.hpp"
+#include "model/text.hpp"
+#include "runfile/batches.hpp"
+#include "runfile/chunk.hpp"
+#include "runfile/metadata.hpp"
+
+namespace layerwatt::runfile {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kGiveARun = "Give the path that was passed to layerwatt.profile().";
+constexpr std::string_view kRestore = "Restore it from a copy, or record the run again.";
+
+class StoredRun final : public Run {
+ public:
+  StoredRun(File file, fs::path name, const std::optional<Ongoing>& ongoing)
+      : file_{std::move(file)}, name_{std::move(name)} {
+    check_preamble();
+    scan();
+    if (!started_) throw refuse("it is damaged at its start", kRestore);
+    if (ongoing) {
+      info_.range.end = std::clamp(ongoing->until, info_.range.begin, info_.range.end);
+      if (ongoing->warning) info_.warnings.push_back(*ongoing->warning);
+    } else {
+      report_losses();
+    }
+    if (dropped_ > 0) {
+      info_.warnings.push_back(
+          fmt::format("{} spans or step marks were dropped because the recorder's buffers were "
+                      "full. Their time "
+                      "and energy went to the enclosing layer, and call counts are too low.",
+                      dropped_));
+    }
+  }
+
+  [[nodiscard]] const RunInfo& info() const override { return info_; }
+  [[nodiscard]] std::size_t event_batches() const override { return events_.size(); }
+  [[nodiscard]] std::size_t reading_batches() const override { return readings_.size(); }
+
+  [[nodiscard]] EventBatch events(std::size_t batch) const override {
+    return decode(events_[batch], decode_events);
+  }
+
+  [[nodiscard]] std::vector<Reading> readings(std::size_t batch) const override {
+    return decode(readings_[batch], [&](std::string_view payload, TimeRange range) {
+      return decode_readings(payload, range.begin, info_.counters.size());
+    });
+  }
+
+ private:
+  [[nodiscard]] Error refuse(std::string_view cause, std::string_view remedy) const {
+    return file_error("read the run", name_, cause, remedy);
+  }
+
+  [[nodiscard]] Error newer(std::string_view what) const {
+    return refuse(fmt::format("it is from a newer layerwatt ({})", what),
+                  "Upgrade with `pip install --upgrade layerwatt`.");
+  }
+
+  void check_preamble() const {
+    const std::string preamble = file_.read_at(0, kPreambleSize + kMarker.size());
+    if (preamble.empty()) throw refuse("the file is empty", kRestore);
+    const bool ours =
+        preamble.starts_with(kMagic) || kMagic.starts_with(preamble) || preamble.ends_with(kMarker);
+    if (!ours) throw refuse("it is not a layerwatt run", kGiveARun);
+    const auto version = decode_preamble(preamble);
+    if (!version) throw refuse("it is damaged at its start", kRestore);
+    if (*version > kFormatVersion) {
+      throw newer(fmt::format("format {}; this release reads up to {}", *version, kFormatVersion));
+    }
+  }
+
+  template <typename Decoder>
+  [[nodiscard]] std::invoke_result_t<Decoder, std::string_view, TimeRange> decode(
+      std::uint64_t offset, const Decoder& decoder) const {
+    try {
+      const auto header = decode_header(file_.read_at(offset, kHeaderSize));
+      if (!header) throw Malformed{};
+      return decoder(file_.read_at(offset + kHeaderSize, header->size), header->range);
+    } catch (const Malformed&) {
+      throw refuse(fmt::format("it is damaged at byte {}, or changed while open", offset),
+                   kRestore);
+    }
+  }
+
+  void scan() {
+    const std::uint64_t size = file_.size();
+    std::uint64_t offset = kPreambleSize;
+    while (offset + kHeaderSize <= size) {
+      const auto header = decode_header(file_.read_at(offset, kHeaderSize));
+      if (header && offset + kHeaderSize + header->size > size) break;  // A torn tail.
+      const std::uint64_t next = header ? offset + kHeaderSize + header->size : next_marker(offset);
+      if (!header || !accept(*header, offset)) damaged_bytes_ += next - offset;
+      offset = next;
+    }
+  }
+
+  [[nodiscard]] std::uint64_t next_marker(std::uint64_t offset) const {
+    constexpr std::size_t kStride = 4096;
+    for (++offset;; offset += kStride) {
+      const std::string bytes = file_.read_at(offset, kStride + kMarker.size());
+      const std::size_t found = bytes.find(kMarker);
+      if (found != std::string::npos) return offset + found;
+      if (bytes.size() <= kStride) return offset + bytes.size();
+    }
+  }
+
+  bool accept(const ChunkHeader& header, std::uint64_t offset) {
+    const std::string payload = file_.read_at(offset + kHeaderSize, header.size);
+    if (checksum(payload) != header.checksum) return false;
+    if (header.type < ChunkType::start || header.type > ChunkType::end) {
+      ++unknown_chunks_;
+      return true;
+    }
+    if (header.version > kChunkVersion)
+      throw newer(fmt::format("chunk version {}", header.version));
+    if (started_ == (header.type == ChunkType::start) || ended_) return false;
+    try {
+      take(header, payload, offset);
+      return true;
+    } catch (const Malformed&) {
+      return false;
+    }
+  }
+
+  void take(const ChunkHeader& header, std::string_view payload, std::uint64_t offset) {
+    switch (header.type) {
+      case ChunkType::start:
+        decode_start(payload, info_);
+        info_.range = {header.range.begin, header.range.begin};
+        started_ = true;
+        break;
+      case ChunkType::layers:
+        decode_layers(payload, info_);
+        break;
+      case ChunkType::events:
+        if (header.range.begin < info_.range.end) throw Malformed{};
+        info_.range.end = header.range.end;
+        events_.push_back(offset);
+        break;
+      case ChunkType::readings:
+        readings_.push_back(offset);
+        break;
+      case ChunkType::notes: {
+        const Notes notes = decode_notes(payload);
+        info_.warnings.insert(info_.warnings.end(), notes.warnings.begin(), notes.warnings.end());
+        info_.unseen = notes.unseen;
+        dropped_ = notes.dropped;
+        break;
+      }
+      case ChunkType::end:
+        info_.range.end = std::max(info_.range.begin, header.range.end);
+        ended_ = true;
+        break;
+    }
+  }
+
+  void report_losses() {
+    const std::string name = printable(name_.string());
+    if (damaged_bytes_ > 0) {
+      info_.warnings.push_back(fmt::format(
+          "{} is damaged: {} bytes were skipped, so calls may be missing and their cost counted as "
+          "\"other\". {}",
+          name, damaged_bytes_, kRestore));
+    }
+    if (unknown_chunks_ > 0) {
+      info_.warnings.push_back(
+          fmt::format("{} holds {} chunks from a newer layerwatt, which were skipped. Upgrade to "
+                      "read them.",
+                      name, unknown_chunks_));
+    }
+    if (!ended_) {
+      info_.warnings.push_back(fmt::format(
+          "{} is incomplete: the job is still running or was killed, or the file was cut short. "
+          "This report covers the first {:.1f} s; for more, wait for the job or use a whole copy.",
+          name, to_seconds(info_.range.length())));
+    }
+  }
+
+  File file_;
+  fs::path name_;
+  RunInfo info_;
+  std::vector<std::uint64_t> events_;  // Offsets of chunks that passed their checksums.
+  std::vector<std::uint64_t> readings_;
+  std::uint64_t dropped_ = 0;
+  std::uint64_t damaged_bytes_ = 0;
+  std::uint64_t unknown_chunks_ = 0;
+  bool started_ = false;
+  bool ended_ = false;
+};
+
+Error cannot_open(const fs::path& path, int code) {
+  return file_error("read the run", path, describe_errno(code),
+                    code == EACCES ? "Ask its owner for access." : kGiveARun, code);
+}
+
+fs::path find_file(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator entry{folder, error}; !error && entry != fs::directory_iterator{};
+       entry.increment(error)) {
+    const fs::path& path = entry->path();
+    // Copies made on macOS gain a hidden "._" twin of every file.
+    if (path.extension() == kExtension && !path.filename().string().starts_with('.')) {
+      files.push_back(path);
+    }
+  }
+  if (error) throw cannot_open(folder, error.value());
+  if (files.empty()) {
+    throw file_error("read the run", folder, "it is not a layerwatt run (it holds no .lwr file)",
+                     kGiveARun);
+  }
+  if (files.size() > 1) {
+    throw file_error("read the run", folder, "it holds the files of several processes",
+                     "Name one of its .lwr files.");
+  }
+  return files.front();
+}
+
+}  // namespace
+
+std::shared_ptr<const Run> open_run(const fs::path& path) {
+  std::error_code ignored;
+  const fs::path name = fs::is_directory(path, ignored) ? find_file(path) : path;
+  File file{name, O_RDONLY | O_NONBLOCK};
+  if (!file) throw cannot_open(name, errno);
+  if (!fs::is_regular_file(name, ignored)) {
+    throw file_error("read the run", name, "it is not a regular file", kGiveARun);
+  }
+  return open_run(std::move(file), name, std::nullopt);
+}
+
+std::shared_ptr<const Run> open_run(File file, const fs::path& name,
+                                    const std::optional<Ongoing>& ongoing) {
+  return std::make_shared<StoredRun>(std::move(file), name, ongoing);
+}
+
+}  // namespace layerwatt::runfile

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "model/file.hpp"
+#include "model/run.hpp"
+
+namespace layerwatt::runfile {
+
+/// Opens a run's folder, or the file in it. What is intact of a damaged run opens, with a warning.
+/// Throws Error if the run is missing, foreign, newer, or damaged at its start.
+std::shared_ptr<const Run> open_run(const std::filesystem::path& path);
+
+/// What the process that is writing a run knows about it.
+struct Ongoing {
+  Nanos until = 0;  ///< Read the run as if it ended here.
+  std::optional<std::string> warning;
+};
+
+std::shared_ptr<const Run> open_run(File file, const std::filesystem::path& name,
+                                    const std::optional<Ongoing>& ongoing);
+
+}  // namespace layerwatt::runfile

@@ -1,0 +1,102 @@
+#include "runfile/writer.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+#include "model/error.hpp"
+#include "runfile/batches.hpp"
+
+namespace layerwatt::runfile {
+namespace {
+
+namespace fs = std::filesystem;
+
+Error cannot_create(const fs::path& path, int code) {
+  if (code == EEXIST) {
+    return file_error("create the run", path, "it already exists",
+                      "Choose another path, or move it away; nothing was overwritten.", code);
+  }
+  if (code == ENOENT) {
+    return file_error("create the run", path, "its parent folder does not exist or is not writable",
+                      "Create that folder, or choose another path.", code);
+  }
+  return file_error("create the run", path, describe_errno(code),
+                    "Choose a path in a folder that you can write to and that has room.", code);
+}
+
+File create_nameless() {
+  std::error_code error;
+  std::string name = (fs::temp_directory_path(error) / "layerwatt-XXXXXX").string();
+  File file{error ? -1 : ::mkostemp(name.data(), O_CLOEXEC)};
+  if (!file) return File{::memfd_create("layerwatt", MFD_CLOEXEC)};
+  ::unlink(name.c_str());
+  return file;
+}
+
+}  // namespace
+
+Writer::Writer(const std::optional<fs::path>& folder) {
+  if (!folder) {
+    path_ = "(temporary run)";
+    file_ = create_nameless();
+    if (!file_) throw cannot_create(path_, errno);
+    return;
+  }
+  if (::mkdir(folder->c_str(), 0777) != 0) {
+    const int code = errno;
+    std::error_code ignored;
+    const bool usable = fs::is_directory(*folder, ignored) && fs::is_empty(*folder, ignored);
+    if (!usable) throw cannot_create(*folder, code);
+  }
+  // The name is fixed, so that of two jobs that race for one folder only one gets it.
+  path_ = *folder / ("process-0" + std::string{kExtension});
+  file_ = File{path_, O_RDWR | O_CREAT | O_EXCL | O_APPEND};
+  if (!file_) throw cannot_create(*folder, errno);
+}
+
+void Writer::start(const RunInfo& info) {
+  time_ = info.range.begin;
+  if (!file_.write(encode_preamble() +
+                   encode_chunk(ChunkType::start, {time_, time_}, encode_start(info)))) {
+    throw cannot_create(path_, errno);
+  }
+}
+
+void Writer::layers(const std::map<LayerId, LayerInfo>& layers) {
+  if (!layers.empty()) append(ChunkType::layers, {time_, time_}, encode_layers(layers));
+}
+
+void Writer::notes(const Notes& notes) {
+  append(ChunkType::notes, {time_, time_}, encode_notes(notes));
+}
+
+void Writer::events(std::vector<Event> events, Nanos until) {
+  EventBatch batch{.range = {time_, std::max(until, time_)}, .events = std::move(events)};
+  for (const auto& spans : open_) batch.open.insert(batch.open.end(), spans.begin(), spans.end());
+  for (const Event& event : batch.events) {
+    auto& spans = open_[event.lane];
+    if (event.kind == EventKind::enter) spans.push_back(event);
+    if (event.kind == EventKind::exit && !spans.empty()) spans.pop_back();
+  }
+  append(ChunkType::events, batch.range, encode_events(batch));
+  time_ = batch.range.end;
+}
+
+void Writer::readings(std::span<const Reading> readings) {
+  if (readings.empty()) return;
+  const TimeRange range{readings.front().time, readings.back().time};
+  append(ChunkType::readings, range, encode_readings(readings, range.begin));
+}
+
+void Writer::end(Nanos time) { append(ChunkType::end, {time, time}, {}); }
+
+void Writer::append(ChunkType type, TimeRange range, std::string_view payload) {
+  if (error_ == 0 && !file_.write(encode_chunk(type, range, payload))) error_ = errno;
+}
+
+}  // namespace layerwatt::runfile

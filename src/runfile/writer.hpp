@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "model/file.hpp"
+#include "model/run.hpp"
+#include "runfile/chunk.hpp"
+#include "runfile/metadata.hpp"
+
+namespace layerwatt::runfile {
+
+/// Appends one process's run to its file. After a failed write it writes nothing more, so the file
+/// stays readable up to that point. One thread at a time.
+class Writer {
+ public:
+  /// Creates `folder`, or takes it if it is empty. With no folder the file has no name, and
+  /// vanishes with its last reader. Throws Error, and never overwrites.
+  explicit Writer(const std::optional<std::filesystem::path>& folder);
+
+  /// Comes first. Throws Error if it cannot be written.
+  void start(const RunInfo& info);
+  void layers(const std::map<LayerId, LayerInfo>& layers);
+  void notes(const Notes& notes);
+  /// All the events from the last call up to `until`.
+  void events(std::vector<Event> events, Nanos until);
+  void readings(std::span<const Reading> readings);
+  void end(Nanos time);
+
+  [[nodiscard]] const File& file() const { return file_; }
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+  /// The errno of the write that failed, or 0.
+  [[nodiscard]] int error() const { return error_; }
+
+ private:
+  void append(ChunkType type, TimeRange range, std::string_view payload);
+
+  File file_;
+  std::filesystem::path path_;
+  int error_ = 0;
+  Nanos time_ = 0;
+  std::vector<std::vector<Event>> open_{kMaxLanes};
+};
+
+}  // namespace layerwatt::runfile

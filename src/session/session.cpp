@@ -1,0 +1,195 @@
+#include "session/session.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <condition_variable>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "model/background.hpp"
+#include "model/error.hpp"
+#include "runfile/reader.hpp"
+#include "runfile/writer.hpp"
+#include "sensors/cpu_share.hpp"
+#include "sensors/cpu_time.hpp"
+#include "sensors/sampler.hpp"
+
+namespace layerwatt {
+namespace {
+
+constexpr Nanos kDrainEvery = 40 * kMillisecond;
+constexpr Nanos kFlushEvery = 400 * kMillisecond;
+
+RunInfo describe_process(const Sensors& sensors, const SessionOptions& options) {
+  std::array<char, 256> host{};
+  ::gethostname(host.data(), host.size() - 1);
+  RunInfo info{.host = host.data(), .pid = ::getpid(), .watts_per_core = options.watts_per_core};
+  for (const auto& counter : sensors.counters) info.counters.push_back(counter->info());
+  return info;
+}
+
+}  // namespace
+
+/// Everything that a forked child must leave alone: threads, locks and the file.
+class Session::Active {
+ public:
+  Active(Recorder& recorder, const SessionOptions& options, Sensors sensors)
+      : recorder_{&recorder}, writer_{options.path} {
+    RunInfo info = describe_process(sensors, options);
+    sampler_.emplace(std::move(sensors.counters));
+    info.range.begin = now();
+    info.unix_start =
+        std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count();
+    writer_.start(info);
+    thread_ = start_background("lw-writer", [this] { keep_writing(); });
+  }
+
+  void define(LayerId id, LayerInfo layer) {
+    const std::scoped_lock lock{pending_mutex_};
+    layers_[id] = std::move(layer);
+  }
+
+  void warn(const std::string& warning) {
+    const std::scoped_lock lock{pending_mutex_};
+    if (!warned_.insert(warning).second) return;
+    notes_.warnings.push_back(warning);
+    notes_changed_ = true;
+  }
+
+  void set_unseen(Unseen unseen) {
+    const std::scoped_lock lock{pending_mutex_};
+    notes_.unseen = unseen;
+    notes_changed_ = true;
+  }
+
+  std::shared_ptr<const Run> snapshot() {
+    const std::scoped_lock control{control_mutex_};
+    runfile::Ongoing ongoing{.until = sampler_ ? now() : end_};
+    if (sampler_) sampler_->settle();
+    {
+      const std::scoped_lock lock{write_mutex_};
+      if (sampler_) flush();
+      if (writer_.error() != 0) {
+        ongoing.warning = file_error("write", writer_.path(), describe_errno(writer_.error()),
+                                     "The run ends where writing failed; make room, or choose "
+                                     "another path, and record it again.")
+                              .what();
+      }
+    }
+    return runfile::open_run(writer_.file().duplicate(), writer_.path(), ongoing);
+  }
+
+  void stop() {
+    const std::scoped_lock control{control_mutex_};
+    if (!sampler_) return;
+    end_ = now();
+    sampler_->settle();
+    {
+      const std::scoped_lock lock{write_mutex_};
+      stopping_ = true;
+    }
+    wake_.notify_one();
+    thread_.join();
+    flush();
+    writer_.end(end_);
+    sampler_.reset();
+  }
+
+ private:
+  void keep_writing() {
+    std::unique_lock lock{write_mutex_};
+    Nanos due = 0;
+    while (
+        !wake_.wait_for(lock, std::chrono::nanoseconds{kDrainEvery}, [&] { return stopping_; })) {
+      if (now() < due) {
+        recorder_->drain(now(), events_);
+      } else {
+        due = now() + kFlushEvery;
+        flush();
+      }
+    }
+  }
+
+  /// Layers go before the events that use them, and readings before the events that they cover.
+  void flush() {
+    const Nanos cutoff = now();
+    recorder_->drain(cutoff, events_);
+    std::unique_lock lock{pending_mutex_};
+    const auto layers = std::exchange(layers_, {});
+    const std::uint64_t dropped = recorder_->dropped();
+    notes_changed_ = std::exchange(notes_.dropped, dropped) != dropped || notes_changed_;
+    const bool has_notes = std::exchange(notes_changed_, false);
+    const runfile::Notes notes = notes_;
+    notes_.warnings.clear();
+    lock.unlock();
+
+    writer_.layers(layers);
+    if (has_notes) writer_.notes(notes);
+    if (sampler_) writer_.readings(sampler_->take());
+    writer_.events(std::exchange(events_, {}), cutoff);
+  }
+
+  Recorder* recorder_;
+
+  std::mutex control_mutex_;  // Orders stop() and snapshot().
+  std::optional<Sampler> sampler_;
+  Nanos end_ = 0;
+
+  std::mutex pending_mutex_;  // Never held during a write, so a slow disk cannot stall the job.
+  std::map<LayerId, LayerInfo> layers_;
+  runfile::Notes notes_;
+  std::set<std::string> warned_;
+  bool notes_changed_ = false;
+
+  std::mutex write_mutex_;
+  std::condition_variable wake_;
+  runfile::Writer writer_;
+  std::vector<Event> events_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+Session::Session(const SessionOptions& options) : pid_{::getpid()} {
+  Sensors sensors = find_powercap(options.sysfs);
+  problems_ = sensors.problems;
+  const auto share = sensors.counters.empty() ? std::nullopt : cpu_share_warning(options.sysfs);
+  sensors.counters.push_back(cpu_time_counter());
+  active_ = std::make_unique<Active>(recorder_, options, std::move(sensors));
+  for (const std::string& problem : problems_) warn(problem);
+  if (share) warn(*share);
+}
+
+Session::~Session() {
+  if (forked()) {
+    // Its threads do not exist here and its locks may be held, so it cannot be taken down.
+    [[maybe_unused]] const Active* const abandoned = active_.release();
+  }
+  stop();
+}
+
+bool Session::forked() const { return ::getpid() != pid_; }
+
+void Session::define(LayerId id, LayerInfo layer) {
+  if (!forked()) active_->define(id, std::move(layer));
+}
+
+void Session::warn(const std::string& warning) {
+  if (!forked()) active_->warn(warning);
+}
+
+void Session::set_unseen(Unseen unseen) {
+  if (!forked()) active_->set_unseen(unseen);
+}
+
+std::shared_ptr<const Run> Session::snapshot() {
+  if (forked()) throw Error{"This run belongs to the parent process. Ask for its report there."};
+  return active_->snapshot();
+}
+
+void Session::stop() {
+  if (!forked()) active_->stop();
+}
+
+}  // namespace layerwatt

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/run.hpp"
+#include "record/recorder.hpp"
+#include "sensors/powercap.hpp"
+
+namespace layerwatt {
+
+struct SessionOptions {
+  std::optional<std::filesystem::path> path;
+  std::filesystem::path sysfs = sysfs_root();
+  std::optional<double> watts_per_core;
+};
+
+/// One recording: it joins the sensors and the recorder to a run file, which a thread of its own
+/// keeps up to date. Any thread may call any method. In a forked child it is inert.
+class Session {
+ public:
+  /// Starts recording. Throws Error if the run cannot be created.
+  explicit Session(const SessionOptions& options);
+  ~Session();
+
+  [[nodiscard]] Recorder& recorder() { return recorder_; }
+  /// What is wrong with the sensors, as known at the start.
+  [[nodiscard]] const std::vector<std::string>& problems() const { return problems_; }
+
+  /// Describes a layer before its first span. A later description replaces the earlier one.
+  void define(LayerId id, LayerInfo layer);
+  /// Adds a warning to the run, once.
+  void warn(const std::string& warning);
+  void set_unseen(Unseen unseen);
+
+  /// The run so far, or all of it once stopped. Waits for the counters to catch up.
+  std::shared_ptr<const Run> snapshot();
+  /// Stopping twice is harmless.
+  void stop();
+
+ private:
+  class Active;
+  [[nodiscard]] bool forked() const;
+
+  Recorder recorder_;
+  std::vector<std::string> problems_;
+  int pid_;
+  std::unique_ptr<Active> active_;
+};
+
+}  // namespace layerwatt
