@@ -1,0 +1,139 @@
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "analysis/analysis.hpp"
+#include "bindings/backward.hpp"
+#include "bindings/capture.hpp"
+#include "model/error.hpp"
+#include "report/report.hpp"
+#include "runfile/reader.hpp"
+
+namespace layerwatt::python {
+namespace {
+
+namespace fs = std::filesystem;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using nb::literals::operator""_a;
+
+/// An Error becomes the OSError for its errno, such as FileExistsError, or else a ValueError.
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    if (error.code() == 0) {
+      PyErr_SetString(PyExc_ValueError, error.what());
+      return;
+    }
+    const nb::object exception = nb::handle{PyExc_OSError}(error.code(), error.what());
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
+  }
+}
+
+void bind_analysis(nb::module_& module) {
+  nb::class_<Pass>(module, "Pass")
+      .def_ro("start_seconds", &Pass::start_seconds)
+      .def_ro("seconds", &Pass::seconds)
+      .def_ro("joules", &Pass::joules);
+  nb::class_<Analysis>(module, "Analysis")
+      .def(
+          "table",
+          [](const Analysis& self, std::optional<std::size_t> depth, std::string_view sort,
+             bool ascii) {
+            return to_table(self.profile(), {depth, parse_sort_order(sort), ascii});
+          },
+          "depth"_a.none(), "sort"_a, "ascii"_a)
+      .def_prop_ro("source", [](const Analysis& self) { return name_of(self.profile().source); })
+      .def("json", [](const Analysis& self) { return to_json(self.profile()); })
+      .def("save_csv", [](const Analysis& self,
+                          const fs::path& path) { save_report(path, to_csv(self.profile())); })
+      .def("passes", &Analysis::passes, WithoutGil{});
+  module.def(
+      "load",
+      [](const fs::path& path, std::optional<double> watts_per_core) {
+        return Analysis{runfile::open_run(path), {watts_per_core}};
+      },
+      "path"_a, "watts_per_core"_a.none(), WithoutGil{});
+}
+
+void bind_session(nb::module_& module) {
+  nb::class_<Session>(module, "Session")
+      .def(
+          "__init__",
+          [](Session* self, std::optional<fs::path> path, std::optional<double> watts_per_core) {
+            if (watts_per_core) check_watts_per_core(*watts_per_core);
+            new (self) Session{{.path = std::move(path), .watts_per_core = watts_per_core}};
+          },
+          "path"_a.none(), "watts_per_core"_a.none())
+      .def_prop_ro("problems", &Session::problems)
+      .def(
+          "define",
+          [](Session& self, LayerId id, std::optional<LayerId> parent, std::string name,
+             std::string type, std::optional<std::uint64_t> params, std::string region) {
+            if (id >= kMaxLayers) throw Error{"The run has more layers than a run file can hold."};
+            self.define(id, {parent.value_or(kNoLayer), std::move(name), std::move(type), params,
+                             std::move(region)});
+          },
+          "id"_a, "parent"_a.none(), "name"_a, "type"_a, "params"_a.none(), "region"_a)
+      .def("warn", &Session::warn)
+      .def("set_unseen", [](Session& self, bool device,
+                            bool collectives) { self.set_unseen({device, collectives}); })
+      .def("mark_step", [](Session& self) { Track{self.recorder()}.mark(EventKind::user_step); })
+      .def(
+          "analyze", [](Session& self) { return Analysis{self.snapshot()}; }, WithoutGil{})
+      .def("stop", &Session::stop, WithoutGil{});
+}
+
+void bind_capture(nb::module_& module) {
+  nb::enum_<Role>(module, "Role")
+      .value("LAYER", Role::layer)
+      .value("WRAPPER", Role::wrapper)
+      .value("LOSS", Role::loss)
+      .value("FOREIGN", Role::foreign)
+      .value("GUEST", Role::guest);
+  nb::enum_<Activity>(module, "Activity")
+      .value("INPUT", Activity::input)
+      .value("OPTIMIZER", Activity::optimizer)
+      .value("COMPILE", Activity::compile)
+      .value("COMPILED", Activity::compiled);
+  nb::class_<Capture>(module, "Capture")
+      .def(nb::init<std::shared_ptr<Session>, nb::callable, nb::callable>())
+      .def("bind", &Capture::bind)
+      .def("unbind", &Capture::unbind)
+      .def("enter_module", &Capture::enter_module)
+      .def("leave_module", [](Capture& self, nb::handle token) { self.leave(token_of(token)); })
+      .def("enter", &Capture::enter_activity)
+      .def("leave", &Capture::leave)
+      .def("optimizer_stepped",
+           [](Capture& self, std::uint32_t id) { self.mark(EventKind::optimizer_step, id); })
+      .def("tag_outputs", &tag_outputs)
+      .def("backward_pass",
+           [](std::shared_ptr<Capture> self) {
+             return std::make_shared<BackwardPass>(std::move(self));
+           })
+      .def("close", &Capture::close);
+  nb::class_<BackwardPass>(module, "BackwardPass")
+      .def("begin", &BackwardPass::begin)
+      .def("end", &BackwardPass::end);
+  nb::class_<BackwardPass::Hook>(module, "_Hook")
+      .def("__call__", [](const BackwardPass::Hook& self, nb::handle /*gradients*/) {
+        self.pass->arrive(self.path);
+      });
+}
+
+}  // namespace
+}  // namespace layerwatt::python
+
+NB_MODULE(_core, module) {
+  using namespace layerwatt::python;
+  nb::set_leak_warnings(false);  // A job may exit with a profile still open.
+  nb::register_exception_translator(translate);
+  module.attr("version") = LAYERWATT_VERSION;
+  bind_analysis(module);
+  bind_session(module);
+  bind_capture(module);
+}

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "record/origins.hpp"
+#include "record/recorder.hpp"
+
+namespace layerwatt::python {
+
+/// Names an open span: the address of an object that lives as long as the call does.
+using Token = std::uintptr_t;
+
+/// A call, in the table of the thread that made it.
+struct CallRef {
+  const Origins* table = nullptr;
+  Origins::CallId id = Origins::kNoCall;
+
+  bool operator==(const CallRef&) const = default;
+};
+
+/// What the spans around a frame, and its own, mean for the calls inside it.
+struct Context {
+  LayerId layer = kNoLayer;  ///< The innermost.
+  bool backward = false;
+  bool busy = false;    ///< Some span is being recorded.
+  bool sealed = false;  ///< In input or loss, whose modules are no part of a model.
+};
+
+struct Frame {
+  Token token = 0;
+  Site site;
+  bool recorded = true;  ///< Otherwise it only marks a place, or owns autograd nodes.
+  bool wrapper = false;  ///< It stands for a layer that it is about to call.
+  CallRef replays;       ///< For a backward span, the call whose nodes it runs.
+  CallRef call;
+  Context context;
+};
+
+/// One thread's open spans. The GIL guards it.
+struct ThreadSpans {
+  explicit ThreadSpans(Recorder& recorder) : track{recorder} { frames.reserve(64); }
+
+  [[nodiscard]] Context context() const {
+    return frames.empty() ? Context{} : frames.back().context;
+  }
+
+  Track track;
+  Origins origins;
+  std::vector<Frame> frames;
+  /// For one of autograd's workers, the thread that waits for it, whose spans it carries on.
+  ThreadSpans* serves = nullptr;
+  bool ran_forward = false;
+  bool ran_backward = false;
+};
+
+}  // namespace layerwatt::python

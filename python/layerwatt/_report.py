@@ -1,0 +1,93 @@
+"""The report object: a face on the core's analysis."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+from layerwatt import _core
+from layerwatt._extras import require
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LAYER_COLUMNS = (
+    "name type phase calls seconds self_seconds joules joules_low joules_high self_joules "
+    "params macs region"
+)
+
+
+def _stdout_takes_unicode() -> bool:
+    encoding = getattr(sys.stdout, "encoding", None) or "ascii"
+    return encoding.lower().startswith("utf") and os.environ.get("TERM") != "dumb"
+
+
+class Report:
+    """Where a run's energy and time went. Get one from `Run.report()` or `layerwatt.load()`."""
+
+    def __init__(self, analysis: _core.Analysis) -> None:
+        self._analysis = analysis
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def table(
+        self,
+        *,
+        depth: int | None = None,
+        sort: Literal["model", "energy", "time"] = "model",
+        ascii: bool | None = None,
+    ) -> str:
+        """The layer tree, `depth` levels below the model, with each parent's children sorted.
+
+        By default it is as deep as fits about 60 rows, and plain ASCII if standard output needs it.
+        """
+        if depth is not None and (not isinstance(depth, int) or depth < 0):
+            raise ValueError(f"depth cannot be {depth!r}. Give a whole number from 0.")
+        plain = not _stdout_takes_unicode() if ascii is None else bool(ascii)
+        return self._analysis.table(depth, sort, plain).rstrip("\n")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same object as `layerwatt report --format json`."""
+        return cast("dict[str, Any]", json.loads(self._analysis.json()))
+
+    def to_pandas(self) -> pd.DataFrame:
+        """One row for each layer and phase. The rest of `to_dict()` is in the frame's `attrs`."""
+        pandas = require("pandas", "Report.to_pandas()", "pandas")
+        report = self.to_dict()
+        frame = pandas.DataFrame(report.pop("layers"), columns=_LAYER_COLUMNS.split())
+        frame["source"] = report["energy"]["source"]
+        frame.attrs.update(report)
+        return cast("pd.DataFrame", frame)
+
+    def to_csv(self, path: str | os.PathLike[str]) -> None:
+        """Writes what `layerwatt report --format csv` does. Only a report is ever replaced."""
+        self._analysis.save_csv(os.fspath(path))
+
+    def passes(
+        self, layer: str = "", phase: Literal["forward", "backward", "recompute"] = "forward"
+    ) -> list[dict[str, Any]]:
+        """Every finished call of a layer, children included.
+
+        Each has `start_seconds` (from the start of the run), `seconds`, `joules` and `source`.
+        """
+        source = self._analysis.source
+        return [
+            {
+                "start_seconds": one.start_seconds,
+                "seconds": one.seconds,
+                "joules": one.joules,
+                "source": source,
+            }
+            for one in self._analysis.passes(layer, phase)
+        ]
+
+
+def load(path: str | os.PathLike[str], *, watts_per_core: float | None = None) -> Report:
+    """Opens a stored run. Where its energy is estimated, `watts_per_core` replaces its own.
+
+    Raises OSError if the run cannot be opened, and ValueError if it is foreign, damaged or newer.
+    """
+    return Report(_core.load(os.fspath(path), watts_per_core))

@@ -1,0 +1,1 @@
+"""All that touches PyTorch. It is imported only when a profile starts."""

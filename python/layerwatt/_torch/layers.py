@@ -1,0 +1,184 @@
+"""Which modules are layers, and under what names. Nothing is stored on a module."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections import Counter
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from layerwatt._core import Capture, Role, Session
+from layerwatt._torch import private
+
+_PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
+
+
+class _Place(NamedTuple):
+    parent: int | None
+    name: str
+    type: str
+
+
+def _text(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _type_name(module: nn.Module) -> str:
+    if isinstance(module, torch.jit.ScriptModule):
+        return str(getattr(module, "original_name", type(module).__name__))
+    return _text(type(module).__name__)
+
+
+def _count_parameters(module: nn.Module) -> int | None:
+    parameters = list(nn.Module.parameters(module))
+    if any(isinstance(one, nn.UninitializedParameter) for one in parameters):
+        return None
+    return sum(one.numel() for one in parameters)
+
+
+class Layers:
+    """Gives layer ids to the model's modules, or with no model to those that are called."""
+
+    def __init__(self, session: Session, capture: Capture, model: nn.Module | None) -> None:
+        self._session = session
+        self._capture = capture
+        self._discovering = model is None
+        self._lock = threading.RLock()
+        self._watched: dict[int, weakref.ref[nn.Module]] = {}
+        self._ids: dict[int, int] = {}  # By private.family().
+        self._by_place: dict[_Place, int] = {}
+        self._count = 0
+        self._roots: dict[int, weakref.ref[nn.Module]] = {}
+        self._compiled: set[int] = set()
+        self._losses: set[int] = set()
+        self._misses: Counter[type] = Counter()
+
+    def add_loss(self, loss: nn.Module) -> None:
+        self._losses.add(id(loss))
+        self._bind(loss, Role.LOSS)
+
+    def add_root(self, root: nn.Module) -> None:
+        with self._lock:
+            layer = self._visit(root, None, "", set())
+            if layer is not None:
+                self._roots[layer] = weakref.ref(self._unwrap(root)[0])
+
+    def roots(self) -> list[nn.Module]:
+        return [root for ref in list(self._roots.values()) if (root := ref()) is not None]
+
+    def refresh(self) -> None:
+        """Takes in modules that were added, and lazy parameters that now have a size."""
+        with self._lock:
+            for root in self.roots():
+                self._visit(root, None, "", set())
+
+    def resolve(self, module: nn.Module, nested: bool) -> None:
+        """Binds a module at its first call. `nested` means inside a layer, the input or the loss."""
+        with self._lock:
+            bare, compiled = self._unwrap(module)
+            if private.family(bare) not in self._ids:
+                self._look_for_newcomer(bare)
+            layer = self._ids.get(private.family(bare))
+            if layer is not None:
+                self._bind_layer(module, layer)
+                if compiled:
+                    self.refresh()
+            elif nested:
+                self._bind(module, Role.GUEST)
+            elif private.is_loss(bare) or id(bare) in self._losses:
+                self._bind(module, Role.LOSS)
+            elif self._discovering and not private.is_replica(bare):
+                self.add_root(module)
+            else:
+                self._bind(module, Role.FOREIGN)
+
+    def ignore(self, module: nn.Module) -> None:
+        self._bind(module, Role.FOREIGN)
+
+    def close(self) -> None:
+        self._watched.clear()
+
+    def _look_for_newcomer(self, module: nn.Module) -> None:
+        # Some models make a throw-away module in every pass, so each miss halves the rate of looks.
+        self._misses[type(module)] += 1
+        if self._misses[type(module)].bit_count() == 1:
+            self.refresh()
+        if private.family(module) in self._ids:
+            del self._misses[type(module)]
+
+    @staticmethod
+    def _unwrap(module: nn.Module) -> tuple[nn.Module, bool]:
+        """The bare module, and whether a wrapper compiles it."""
+        compiled = False
+        while True:
+            inside = private.compiled_inside(module)
+            if inside is not None:
+                module, compiled = inside, True
+            elif isinstance(module, _PARALLEL):
+                module = module.module
+            else:
+                return module, compiled
+
+    def _visit(self, given: nn.Module, parent: int | None, name: str, seen: set[int]) -> int | None:
+        module, _ = self._unwrap(given)
+        if id(module) in seen or id(module) in self._losses:
+            return None
+        seen.add(id(module))
+        place = _Place(parent, _text(name), _type_name(module))
+        children = list(nn.Module.named_children(module))
+        params = _count_parameters(module)
+
+        layer = self._ids.get(private.family(module))
+        # A replacement carries on its forerunner's row, and so do throw-away top-level modules.
+        shares_row = parent is not None or (params == 0 and not children)
+        if layer is None and shares_row:
+            layer = self._by_place.get(place)
+        if layer is None:
+            layer = self._count
+            self._count += 1
+        if shares_row:
+            self._by_place[place] = layer
+        if parent is not None:
+            self._roots.pop(layer, None)
+
+        self._ids[private.family(module)] = layer
+        self._bind_layer(given, layer)
+        self._session.define(layer, *place, params, self._region(module, layer))
+        for child_name, child in children:
+            self._visit(child, layer, child_name, seen)
+        return layer
+
+    def _region(self, module: nn.Module, layer: int) -> str:
+        if layer in self._compiled or private.is_compiled_in_place(module):
+            return "compiled"
+        if isinstance(module, torch.jit.ScriptModule):
+            return "scripted"
+        return "fused" if isinstance(module, nn.TransformerEncoderLayer) else ""
+
+    def _bind_layer(self, module: nn.Module, layer: int) -> None:
+        bare, compiled = self._unwrap(module)
+        if compiled:
+            self._compiled.add(layer)
+        self._bind(bare, Role.LAYER, layer)
+        if module is not bare:
+            wraps = private.compiled_inside(module) is not None
+            self._bind(module, Role.WRAPPER if wraps else Role.FOREIGN, layer)
+
+    def _bind(self, module: nn.Module, role: Role, layer: int = 0) -> None:
+        address = id(module)
+        if address not in self._watched:
+            family = None if private.is_replica(module) else private.family(module)
+
+            @private.never_compile
+            def forget(_: object) -> None:  # Its address may go to another module.
+                self._capture.unbind(address)
+                self._watched.pop(address, None)
+                self._losses.discard(address)
+                if family is not None:
+                    self._ids.pop(family, None)
+
+            self._watched[address] = weakref.ref(module, forget)
+        self._capture.bind(address, role, layer)

@@ -1,0 +1,139 @@
+"""Attaches one session to torch, and detaches it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from typing import ClassVar
+
+import torch
+from torch import nn
+
+from layerwatt._core import Capture, Session
+from layerwatt._torch import private
+from layerwatt._torch.hooks import Hooks, Listener, uses_accelerator
+from layerwatt._torch.layers import Layers
+
+
+class _Shared:
+    """The hooks that the open profiles of this process share."""
+
+    lock: ClassVar[threading.RLock] = threading.RLock()
+    hooks: ClassVar[Hooks | None] = None
+
+    @classmethod
+    def join(cls, listener: Listener) -> None:
+        with cls.lock:
+            if cls.hooks is None:
+                cls.hooks = Hooks()
+                cls.hooks.install()
+            cls.hooks.listeners += (listener,)
+
+    @classmethod
+    def leave(cls, listener: Listener) -> None:
+        with cls.lock:
+            if cls.hooks is None:
+                return
+            cls.hooks.listeners = tuple(one for one in cls.hooks.listeners if one is not listener)
+            if not cls.hooks.listeners:
+                cls.hooks.remove()
+                cls.hooks = None
+
+    @classmethod
+    def after_fork(cls) -> None:
+        """A forked child records nothing of its parent's."""
+        cls.lock = threading.RLock()
+        if cls.hooks is not None:
+            cls.hooks.remove()
+            cls.hooks = None
+
+
+os.register_at_fork(after_in_child=_Shared.after_fork)
+
+
+def _check_module(value: object, argument: str, remedy: str) -> None:
+    if value is not None and not isinstance(value, nn.Module):
+        raise TypeError(
+            f"{argument} must be a torch.nn.Module, not {type(value).__name__}. {remedy}"
+        )
+
+
+class Watcher:
+    """Feeds a session with the calls of one model, or of whatever modules run."""
+
+    _listener: Listener | None = None
+    _layers: Layers
+
+    def __init__(self, model: nn.Module | None, loss: nn.Module | None) -> None:
+        _check_module(model, "model", "Give a run's folder as path=.")
+        _check_module(loss, "loss", "Wrap a function in a module, or leave it out.")
+        self._model = model
+        self._loss = loss
+
+    def attach(self, session: Session) -> None:
+        capture = Capture(
+            session, torch.compiler.disable(self._resolve), private.next_sequence or int
+        )
+        self._layers = Layers(session, capture, self._model)
+        self._listener = Listener(capture, session)
+        if self._loss is not None:
+            self._layers.add_loss(self._loss)
+        if self._model is not None:
+            self._layers.add_root(self._model)
+        for found, loss in (
+            (private.engine and private.next_sequence, "backward passes"),
+            (private.next_batch, "waits for a DataLoader"),
+        ):
+            if not found:
+                session.warn(
+                    f'With torch {torch.__version__}, {loss} cannot be seen and count as "other". '
+                    "Upgrade layerwatt, or use a torch from 2.4 on."
+                )
+        self._note_unseen(session)
+        _Shared.join(self._listener)
+
+    def refresh(self) -> None:
+        """Brings the run's description of the model up to date."""
+        if self._listener is None:
+            return
+        session = self._listener.session
+        try:
+            self._layers.refresh()
+            self._note_unseen(session)
+        except Exception as error:  # noqa: BLE001 - the job goes on
+            session.warn(f"Changes to the model could not be followed: {type(error).__name__}.")
+
+    def detach(self) -> None:
+        if self._listener is None:
+            return
+        try:
+            _Shared.leave(self._listener)
+            self.refresh()
+        finally:
+            self._listener.capture.close()
+            self._layers.close()
+            self._listener = None
+
+    def _resolve(self, module: nn.Module, nested: bool) -> None:
+        try:
+            self._layers.resolve(module, nested)
+        except Exception as error:  # noqa: BLE001 - the job goes on
+            self._layers.ignore(module)
+            if self._listener is not None:
+                self._listener.session.warn(
+                    f"A {type(module).__name__} could not be read ({type(error).__name__}), so its "
+                    "cost went to its caller."
+                )
+
+    def _note_unseen(self, session: Session) -> None:
+        parameters = (one for root in self._layers.roots() for one in nn.Module.parameters(root))
+        device = uses_accelerator() or any(
+            one.device.type not in ("cpu", "meta") for one in parameters
+        )
+        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        session.set_unseen(device, distributed)
+        if device:
+            session.warn(
+                "This job uses an accelerator, which is not measured: the energy is the host's "
+                "alone, and a layer's time is the time to launch its work, not to do it."
+            )
