@@ -119,6 +119,8 @@ BackwardPass::Path BackwardPass::path_to(CallRef owner) const {
     if (std::ranges::find(spans_->frames, owner, &Frame::call) != spans_->frames.end()) break;
     if (call->site.is_layer()) {
       path.push_back({owner, Site{call->site.layer(), Phase::backward}});
+    } else if (call->site == Activity::compiled) {
+      path.push_back({owner, Activity::compiled_backward});
     } else if (call->site != Activity::other) {
       path.push_back({owner, call->site});
     }

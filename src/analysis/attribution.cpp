@@ -10,6 +10,7 @@ namespace layerwatt {
 namespace {
 
 constexpr std::size_t kColumns = 256;
+constexpr double kLongestEdge = 30e-6;  // Seconds; about what a framework takes to start a layer.
 constexpr double kCpuTimeStaleness = 1e-3;  // Seconds; it is brought up to date at scheduler ticks.
 
 std::vector<Block> gather_equations(const Run& run, const Tariff& tariff, double& edge_seconds) {
@@ -22,11 +23,12 @@ std::vector<Block> gather_equations(const Run& run, const Tariff& tariff, double
   for (const Tick* next = ticks.peek(); next != nullptr; next = ticks.peek()) {
     Tick tick = *next;
     if (stale) tick.step_spread = kCpuTimeStaleness;
-    if (spreads.size() < 4096) spreads.push_back(stale ? kCpuTimeStaleness : tick.spread);
+    if (spreads.size() < 4096) spreads.push_back(tick.spread);
     builder.add(tick);
     ticks.pop();
   }
-  edge_seconds = median(spreads);
+  edge_seconds = stale ? kCpuTimeStaleness : std::min(median(spreads), kLongestEdge);
+  edge_seconds = std::max(edge_seconds, to_seconds(tariff.response.window) / 50);
   return builder.finish();
 }
 

@@ -56,6 +56,61 @@ Trial cut_trial(const Run& run, const RunActivity& activity, const Feed& feed, N
   return trial;
 }
 
+struct Candidate {
+  Response response;
+  double misfit = HUGE_VAL;
+
+  bool operator<(const Candidate& other) const { return misfit < other.misfit; }
+};
+
+/// A wrong delay can be partly absorbed by moving watts to neighbouring layers, so the misfit has
+/// many dips. The search scans for them, and then descends into the deepest few.
+struct Search {
+  const Trial* trial;
+  Nanos period;
+  Nanos reach;
+
+  [[nodiscard]] Nanos stride(Nanos delay) const {
+    return std::max(std::clamp(period / 3, 100 * kMicrosecond, 2 * kMillisecond), delay / 7);
+  }
+
+  [[nodiscard]] Candidate judge(Response response) const {
+    // A window cannot reach into the future. A delay can seem to, by part of a poll.
+    if (response.delay > reach || response.delay < -period / 2) return {response};
+    response.window = std::clamp<Nanos>(response.window, 0, std::max<Nanos>(0, 2 * response.delay));
+    return {response, trial->misfit_of(response)};
+  }
+
+  /// `blur` is the window as a multiple of the delay; a wide one allows longer strides.
+  void scan(double blur, std::vector<Candidate>& dips) const {
+    std::vector<Candidate> grid{{}};
+    for (Nanos delay = 0; delay <= reach;) {
+      const auto window = static_cast<Nanos>(blur * static_cast<double>(delay));
+      grid.push_back(judge({delay, window}));
+      delay += std::max(stride(delay), window / 5);
+    }
+    grid.emplace_back();
+    for (std::size_t i = 1; i + 1 < grid.size(); ++i) {
+      if (grid[i] < grid[i - 1] && grid[i] < grid[i + 1]) dips.push_back(grid[i]);
+    }
+  }
+
+  [[nodiscard]] Candidate refine(Candidate best) const {
+    Nanos step = stride(best.response.delay) / 2;
+    for (int round = 0; round < 12 && step > stride(0) / 12; ++round) {
+      const auto [centre, before] = best;
+      for (const Nanos move : {-step, step})
+        best = std::min(best, judge({centre.delay + move, centre.window}));
+      for (const Nanos move : {-step, step}) {
+        if (best.response.delay > 0)
+          best = std::min(best, judge({best.response.delay, centre.window + (6 * move)}));
+      }
+      if (best.misfit > before - 2) step /= 2;
+    }
+    return best;
+  }
+};
+
 }  // namespace
 
 std::optional<Response> fit_response(const Run& run, const RunActivity& activity,
@@ -66,34 +121,24 @@ std::optional<Response> fit_response(const Run& run, const RunActivity& activity
   const Trial trial = cut_trial(run, activity, feed, period, reach);
   if (trial.ticks.size() < kFewestTicks) return std::nullopt;
 
-  const double without = trial.misfit_of({});
-  Response best;
-  double least = without;
-  const auto consider = [&](Response candidate) {
-    // A window cannot reach into the future. A delay can seem to, by part of a poll.
-    if (candidate.delay > reach || candidate.delay < -period / 2) return;
-    candidate.window =
-        std::clamp<Nanos>(candidate.window, 0, std::max<Nanos>(0, 2 * candidate.delay));
-    const double value = trial.misfit_of(candidate);
-    if (value < least) {
-      least = value;
-      best = candidate;
-    }
-  };
-  const Nanos finest = std::clamp(period / 4, 100 * kMicrosecond, kMillisecond);
-  consider({.delay = -finest});
-  for (Nanos delay = finest; delay <= reach; delay = delay * 7 / 5) consider({.delay = delay});
-  for (Nanos step = std::max(finest / 2, best.delay / 5); step > finest / 16; step /= 2) {
-    const Response centre = best;
-    consider({centre.delay - step, centre.window});
-    consider({centre.delay + step, centre.window});
-    if (centre.delay < 2 * finest) continue;
-    consider({best.delay, centre.window + (6 * step)});
-    if (centre.window > 0) consider({best.delay, centre.window - (6 * step)});
+  const Search search{&trial, period, reach};
+  const Candidate none = search.judge({});
+  Candidate best = none;
+  std::vector<Candidate> dips;
+  for (const double blur : {0.15, 1.0, 2.0}) search.scan(blur, dips);
+  std::ranges::sort(dips, {}, &Candidate::misfit);
+  const auto twins =
+      std::ranges::unique(dips, {}, &Candidate::misfit);  // Each scan starts at zero.
+  dips.erase(twins.begin(), twins.end());
+  dips.resize(std::min<std::size_t>(dips.size(), 3));
+  for (const Candidate& dip : dips) {
+    // Where no delay at all is the deepest dip, the others are only echoes of it.
+    best = std::min(best, search.refine(dip));
+    if (dips.front().response.delay == 0) break;
   }
   // Residuals are correlated, so the evidence is overstated in proportion to their number.
   const double needed = 15 + (0.02 * static_cast<double>(trial.ticks.size()));
-  return without - least > needed ? best : Response{};
+  return none.misfit - best.misfit > needed ? best.response : Response{};
 }
 
 }  // namespace layerwatt

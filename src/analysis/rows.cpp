@@ -75,8 +75,9 @@ std::vector<Outside> outside_rows(std::span<const SiteUse> uses, std::span<const
                                   const Pricing& pricing) {
   std::vector<Outside> rows;
   for (const Activity activity :
-       {Activity::input, Activity::loss, Activity::optimizer, Activity::compiled, Activity::compile,
-        Activity::profiler, Activity::idle, Activity::other}) {
+       {Activity::input, Activity::loss, Activity::optimizer, Activity::compiled,
+        Activity::compiled_backward, Activity::compile, Activity::profiler, Activity::idle,
+        Activity::other}) {
     const std::size_t site = Site{activity}.index();
     if (uses[site].visits > 0)
       rows.push_back({activity, pricing.cost(uses[site].wall_seconds, shares[site])});

@@ -26,9 +26,12 @@ enum class Activity : std::uint8_t {
   compile,   ///< A compiler is at work.
   compiled,  ///< A compiled function runs, hiding whatever layers it holds.
   profiler,
+  compiled_backward,
 };
-inline constexpr std::array<std::string_view, 8> kActivityNames{
-    "other", "idle", "input", "loss", "optimizer", "compile", "compiled", "profiler"};
+inline constexpr std::array<std::string_view, 9> kActivityNames{
+    "other",    "idle",      "input",
+    "loss",     "optimizer", "compile",
+    "compiled", "profiler",  "compiled_backward"};
 
 constexpr std::string_view name_of(Phase phase) {
   return kPhaseNames[static_cast<std::size_t>(phase)];

@@ -7,7 +7,6 @@ import weakref
 from collections import Counter
 from typing import NamedTuple
 
-import torch
 from torch import nn
 
 from layerwatt._core import Capture, Role, Session
@@ -27,7 +26,7 @@ def _text(name: str) -> str:
 
 
 def _type_name(module: nn.Module) -> str:
-    if isinstance(module, torch.jit.ScriptModule):
+    if private.is_scripted(module):
         return str(getattr(module, "original_name", type(module).__name__))
     return _text(type(module).__name__)
 
@@ -76,7 +75,7 @@ class Layers:
                 self._visit(root, None, "", set())
 
     def resolve(self, module: nn.Module, nested: bool) -> None:
-        """Binds a module at its first call. `nested` means inside a layer, the input or the loss."""
+        """Binds a module at its first call. `nested` means in a layer, the input or the loss."""
         with self._lock:
             bare, compiled = self._unwrap(module)
             if private.family(bare) not in self._ids:
@@ -154,7 +153,7 @@ class Layers:
     def _region(self, module: nn.Module, layer: int) -> str:
         if layer in self._compiled or private.is_compiled_in_place(module):
             return "compiled"
-        if isinstance(module, torch.jit.ScriptModule):
+        if private.is_scripted(module):
             return "scripted"
         return "fused" if isinstance(module, nn.TransformerEncoderLayer) else ""
 

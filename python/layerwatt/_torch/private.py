@@ -42,6 +42,7 @@ def _slot(owner: Any, name: str) -> Slot | None:
 _eval_frame = _find("torch._dynamo.eval_frame")
 _callbacks = _find("torch._dynamo.callback", "callback_handler")
 _compiled_wrapper = _find("torch._dynamo.eval_frame", "OptimizedModule") or ()
+_scripted = _find("torch.jit", "ScriptModule") or ()
 _loss_base = _find("torch.nn.modules.loss", "_Loss") or ()
 
 next_sequence: Callable[[], int] | None = _find("torch.autograd", "_get_sequence_nr")
@@ -73,6 +74,10 @@ def compiled_autograd_is_on() -> bool:
 
 def is_loss(module: nn.Module) -> bool:
     return isinstance(module, _loss_base)
+
+
+def is_scripted(module: nn.Module) -> bool:
+    return isinstance(module, _scripted)
 
 
 def compiled_inside(module: nn.Module) -> nn.Module | None:
