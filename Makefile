@@ -1,0 +1,54 @@
+# The environment holds torch, a large download, so it is kept outside the checkout and reused.
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/layerwatt
+PYTHON ?= python3
+VENV := $(CACHE)/venv
+SITE := $(CURDIR)/build/site
+RUN := env PATH="$(SITE)/bin:$(VENV)/bin:$(PATH)" PYTHONPATH="$(SITE)" \
+           CMAKE_PREFIX_PATH="$(CACHE)/debian/usr"
+CONFIGURE := -DPython_EXECUTABLE="$(VENV)/bin/python" --log-level=WARNING
+CPP_FILES = $(shell find src python tests -name '*.cpp' -o -name '*.hpp')
+
+.PHONY: demo test sanitize test-install lint format accuracy build setup clean
+.NOTPARALLEL:
+
+demo: build
+	@$(RUN) python examples/resnet18.py
+
+test: build
+	@$(RUN) ctest --preset release
+	@$(RUN) python -m pytest
+
+sanitize: setup
+	@for preset in asan tsan; do \
+	  $(RUN) cmake --preset $$preset $(CONFIGURE) && $(RUN) cmake --build --preset $$preset && \
+	  $(RUN) ctest --preset $$preset -j 2 || exit 1; \
+	done
+
+test-install: setup
+	@$(RUN) scripts/check-install $(ROUTES)
+
+lint: build
+	@$(RUN) clang-format --dry-run --Werror $(CPP_FILES)
+	@$(RUN) ruff format --check .
+	@$(RUN) ruff check .
+	@$(RUN) env -u PYTHONPATH mypy --cache-dir "$(CACHE)/mypy"
+	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | \
+	  $(RUN) xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build/release
+
+format: setup
+	@$(RUN) clang-format -i $(CPP_FILES)
+	@$(RUN) ruff format .
+
+accuracy: build
+	@$(RUN) python benchmarks/accuracy.py $(RIG)
+
+build: setup
+	@$(RUN) cmake --preset release $(CONFIGURE)
+	@$(RUN) cmake --build --preset release
+	@rm -rf "$(SITE)" && $(RUN) cmake --install build/release --prefix "$(SITE)" >/dev/null
+
+setup:
+	@scripts/setup "$(CACHE)" "$(PYTHON)"
+
+clean:
+	rm -rf build dist

@@ -1,0 +1,73 @@
+#include "report/report.hpp"
+
+#include <random>
+
+#include "model/error.hpp"
+#include "model/text.hpp"
+#include "report/units.hpp"
+#include "support.hpp"
+
+namespace layerwatt::test {
+namespace {
+
+Profile small_profile() {
+  MemoryRun run{100};
+  run.about.counters = {{.name = "package-0"}};
+  run.read(0, 0);
+  run.read(99, 2'000'000);
+  const LayerId root = run.layer(kNoLayer, "", "Net");
+  run.span({run.layer(root, "quick"), Phase::forward}, 0, 10);
+  run.span({run.layer(run.layer(root, "slow"), "inner"), Phase::forward}, 10, 90);
+  return run.profile();
+}
+
+TEST(Units, SuitTheSize) {
+  EXPECT_EQ(format_joules(0, true), "0 J");
+  EXPECT_EQ(format_joules(0.99999, true), "1.00 J");
+  EXPECT_EQ(format_joules(0.01234, true), "12.3 mJ");
+  EXPECT_EQ(format_joules(4.56e7, true), "45.6 MJ");
+  EXPECT_EQ(format_seconds(1.5e-4, false), "150 µs");
+  EXPECT_EQ(format_seconds(9000, true), "2.50 h");
+  EXPECT_EQ(format_joule_range(900, 1100, true), "0.90-1.10 kJ");
+}
+
+TEST(Table, SortsAndLimitsItsDepth) {
+  const Profile profile = small_profile();
+  const std::string whole = to_table(profile);
+  EXPECT_LT(whole.find("├─quick"), whole.find("└─slow"));
+  EXPECT_TRUE(has(whole, "  └─inner"));
+  EXPECT_TRUE(has(whole, "80.0%"));
+  const std::string sorted =
+      to_table(profile, {.depth = 1, .sort = SortOrder::energy, .ascii = true});
+  EXPECT_LT(sorted.find("|-slow"), sorted.find("`-quick"));
+  EXPECT_FALSE(has(sorted, "inner"));
+}
+
+TEST(Text, AnyBytesBecomeTextThatCannotSteerATerminal) {
+  EXPECT_EQ(printable("a\n\x1b[2J\xff层"), "a\\n\\x1b[2J\\xff层");
+  EXPECT_EQ(display_width("a层é"), 4);
+  std::mt19937 random{2};
+  for (int round = 0; round < 500; ++round) {
+    std::string bytes(random() % 12, ' ');
+    for (char& byte : bytes) byte = static_cast<char>(random());
+    EXPECT_EQ(printable(printable(bytes)), printable(bytes));
+    EXPECT_TRUE(
+        std::ranges::all_of(printable(bytes, true), [](char c) { return c >= ' ' && c <= '~'; }));
+  }
+}
+
+TEST(SaveReport, ReplacesAReportButNothingElse) {
+  const TempFolder folder;
+  const Profile profile = small_profile();
+  for (const std::string& report :
+       {to_table(profile), to_json(profile), to_csv(profile), to_table(profile)}) {
+    save_report(folder.path() / "report", report);
+    EXPECT_EQ(read_file(folder.path() / "report"), report);
+  }
+  write_file(folder.path() / "thesis", "precious");
+  EXPECT_THROW(save_report(folder.path() / "thesis", to_csv(profile)), Error);
+  EXPECT_EQ(read_file(folder.path() / "thesis"), "precious");
+}
+
+}  // namespace
+}  // namespace layerwatt::test
