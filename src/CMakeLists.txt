@@ -7,7 +7,7 @@ function(layerwatt_stage name)
   target_link_libraries(layerwatt_${name} PUBLIC ${arg_USES} PRIVATE layerwatt_fmt ${arg_PRIVATE})
 endfunction()
 
-layerwatt_stage(model SOURCES error.cpp file.cpp text.cpp)
+layerwatt_stage(model SOURCES error.cpp file.cpp grid.cpp text.cpp)
 target_include_directories(layerwatt_model PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_definitions(layerwatt_model PUBLIC LAYERWATT_VERSION="${PROJECT_VERSION}")
 target_compile_options(layerwatt_model PUBLIC -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
@@ -22,12 +22,12 @@ layerwatt_stage(runfile USES model PRIVATE layerwatt_json ZLIB::ZLIB
                 SOURCES batches.cpp chunk.cpp metadata.cpp reader.cpp writer.cpp)
 layerwatt_stage(session USES record runfile sensors SOURCES session.cpp)
 layerwatt_stage(analysis USES model PRIVATE layerwatt_eigen
-                SOURCES activity.cpp allocation.cpp analysis.cpp attribution.cpp columns.cpp
-                        domains.cpp equations.cpp fit.cpp
-                        increments.cpp layer_tree.cpp passes.cpp response.cpp rows.cpp steps.cpp
-                        ticks.cpp timeline.cpp uncertainty.cpp)
+                SOURCES activity.cpp allocation.cpp analysis.cpp attribution.cpp budget.cpp
+                        carbon.cpp columns.cpp domains.cpp equations.cpp fit.cpp increments.cpp
+                        layer_tree.cpp loss_curve.cpp pass_log.cpp passes.cpp response.cpp rows.cpp
+                        series.cpp slice.cpp steps.cpp ticks.cpp timeline.cpp uncertainty.cpp)
 layerwatt_stage(report USES model PRIVATE layerwatt_json
-                SOURCES csv.cpp json.cpp output_file.cpp table.cpp units.cpp)
+                SOURCES csv.cpp csv_cells.cpp emissions.cpp json.cpp output_file.cpp table.cpp units.cpp)
 
 add_executable(layerwatt cli/main.cpp)
 target_link_libraries(layerwatt PRIVATE layerwatt_analysis layerwatt_report layerwatt_runfile

@@ -121,6 +121,8 @@ BackwardPass::Path BackwardPass::path_to(CallRef owner) const {
       path.push_back({owner, Site{call->site.layer(), Phase::backward}});
     } else if (call->site == Activity::compiled) {
       path.push_back({owner, Activity::compiled_backward});
+    } else if (call->site == Activity::criterion) {
+      path.push_back({owner, Activity::criterion_backward});
     } else if (call->site != Activity::other) {
       path.push_back({owner, call->site});
     }

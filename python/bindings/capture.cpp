@@ -45,8 +45,8 @@ bool Capture::enter_module(nb::handle module, nb::handle token) {
   if (role == Role::layer || role == Role::wrapper) {
     frame.site = {layer, context.backward ? Phase::recompute : Phase::forward};
     if (context.layer == layer && spans.frames.back().wrapper) return false;
-  } else if (role == Role::loss) {
-    frame.site = Activity::loss;
+  } else if (role == Role::loss || role == Role::criterion) {
+    frame.site = role == Role::loss || context.backward ? Activity::loss : Activity::criterion;
   } else if (nested) {
     return false;
   } else {
@@ -54,6 +54,7 @@ bool Capture::enter_module(nb::handle module, nb::handle token) {
   }
   own().ran_forward = true;
   push(spans, frame, next_sequence());
+  if (frame.site == Activity::criterion) return true;
   return frame.recorded && !nested && !context.backward && &spans != home_ && !spans.ran_backward;
 }
 
@@ -81,11 +82,11 @@ void Capture::push(ThreadSpans& spans, Frame frame, Origins::Sequence next) {
       &origins,
       origins.open(frame.site, parent.table == &origins ? parent.id : Origins::kNoCall, next)};
   const Context outer = spans.context();
-  frame.context = {
-      .layer = frame.site.is_layer() ? frame.site.layer() : outer.layer,
-      .backward = outer.backward || frame.context.backward,
-      .busy = outer.busy || frame.recorded,
-      .sealed = outer.sealed || frame.site == Activity::input || frame.site == Activity::loss};
+  frame.context = {.layer = frame.site.is_layer() ? frame.site.layer() : outer.layer,
+                   .backward = outer.backward || frame.context.backward,
+                   .busy = outer.busy || frame.recorded,
+                   .sealed = outer.sealed || frame.site == Activity::input ||
+                             frame.site == Activity::loss || frame.site == Activity::criterion};
   spans.frames.push_back(frame);
   if (frame.recorded) spans.track.enter(frame.site);
 }

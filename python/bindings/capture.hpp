@@ -17,8 +17,9 @@ enum class Role : std::uint8_t {
   layer,
   wrapper,  ///< The same as the layer that it wraps.
   loss,
-  foreign,  ///< No part of the model. Inside a layer it is that layer's work.
-  guest,    ///< Seen only inside other work so far; to be looked at again if called on its own.
+  criterion,  ///< The loss module that the user named, whose results are kept.
+  foreign,    ///< No part of the model. Inside a layer it is that layer's work.
+  guest,      ///< Seen only inside other work so far; to be looked at again if called on its own.
 };
 
 /// Turns the calls that Python reports into spans. Every method needs the GIL.
@@ -34,7 +35,7 @@ class Capture {
   void bind(Token module, Role role, LayerId layer) { modules_[module] = {role, layer}; }
   void unbind(Token module) { modules_.erase(module); }
 
-  /// True if the call's output must be handed to `tag_outputs`.
+  /// True if the call's output is wanted: as a loss, or for `tag_outputs`.
   bool enter_module(nb::handle module, nb::handle token);
   void enter_activity(Activity activity, Token token);
   /// Closes the span and whatever was left open in it. An unknown token is ignored.

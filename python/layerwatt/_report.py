@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import os
 import sys
+import textwrap
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from layerwatt import _core
+from layerwatt import _core, _plots, _tensorboard
 from layerwatt._extras import require
+from layerwatt._grid import Grid, to_core
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 _LAYER_COLUMNS = (
     "name type phase calls seconds self_seconds joules joules_low joules_high self_joules "
@@ -22,6 +25,11 @@ _LAYER_COLUMNS = (
 def _stdout_takes_unicode() -> bool:
     encoding = getattr(sys.stdout, "encoding", None) or "ascii"
     return encoding.lower().startswith("utf") and os.environ.get("TERM") != "dumb"
+
+
+def _check_depth(depth: int) -> None:
+    if not isinstance(depth, int) or depth < 0:
+        raise ValueError(f"depth cannot be {depth!r}. Give a whole number from 0.")
 
 
 class Report:
@@ -44,8 +52,8 @@ class Report:
 
         By default it is as deep as fits about 60 rows, and plain ASCII if standard output needs it.
         """
-        if depth is not None and (not isinstance(depth, int) or depth < 0):
-            raise ValueError(f"depth cannot be {depth!r}. Give a whole number from 0.")
+        if depth is not None:
+            _check_depth(depth)
         plain = not _stdout_takes_unicode() if ascii is None else bool(ascii)
         return self._analysis.table(depth, sort, plain).rstrip("\n")
 
@@ -84,10 +92,39 @@ class Report:
             for one in self._analysis.passes(layer, phase)
         ]
 
+    def plot(
+        self,
+        kind: Literal["line", "violin", "box"] = "line",
+        *,
+        phase: Literal["total", "forward", "backward"] = "total",
+        depth: int = 1,
+        smoothing: float = 0.1,
+    ) -> Axes | None:
+        """Plots the joules of each pass of the layers down to `depth`; None if there are none."""
+        joules = _plots.joules_in(phase, self._series(depth))
+        return _plots.plot(joules, self._analysis.source, kind, smoothing, None, None)
 
-def load(path: str | os.PathLike[str], *, watts_per_core: float | None = None) -> Report:
-    """Opens a stored run. Where its energy is estimated, `watts_per_core` replaces its own.
+    def to_tensorboard(self, writer: Any, *, depth: int = 1) -> None:
+        """Writes the passes down to `depth`, and loss against energy, for TensorBoard.
+
+        `writer` is a `SummaryWriter` or a folder.
+        """
+        analysis = self._analysis
+        series = self._series(depth)
+        writer = _tensorboard.open_writer(writer)
+        writer.add_text("Report", textwrap.indent(self.table(ascii=False), "    "))
+        _tensorboard.write(writer, series, analysis.loss_curve, analysis.source, analysis.method)
+
+    def _series(self, depth: int) -> dict[str, _core.Series]:
+        _check_depth(depth)
+        return dict(self._analysis.series(depth))
+
+
+def load(
+    path: str | os.PathLike[str], *, grid: Grid | None = None, watts_per_core: float | None = None
+) -> Report:
+    """Opens a stored run. `grid` and `watts_per_core` replace those that it was recorded with.
 
     Raises OSError if the run cannot be opened, and ValueError if it is foreign, damaged or newer.
     """
-    return Report(_core.load(os.fspath(path), watts_per_core))
+    return Report(_core.load(os.fspath(path), watts_per_core, to_core(grid)))

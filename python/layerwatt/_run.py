@@ -1,22 +1,21 @@
-"""The life of one profiled run."""
+"""`profile`, and the run that it gives."""
 
 from __future__ import annotations
 
-import atexit
 import functools
 import importlib.util
 import logging
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, SupportsFloat
 
-from layerwatt import _core
-from layerwatt._extras import require
+from layerwatt._core import LossKind
+from layerwatt._grid import Grid, to_core
+from layerwatt._recording import Recording, watch
 from layerwatt._report import Report
 
 if TYPE_CHECKING:
     from torch import nn
-
-    from layerwatt._torch.watcher import Watcher
 
 
 @functools.cache
@@ -28,64 +27,65 @@ def _tell_once(problem: str) -> None:
 class Run:
     """A recording, made by `layerwatt.profile()`. It runs for the length of a `with` block."""
 
-    def __init__(
-        self,
-        watcher: Watcher | None,
-        path: str | os.PathLike[str] | None,
-        watts_per_core: float | None,
-    ) -> None:
-        self._watcher = watcher
-        self._path = None if path is None else os.fspath(path)
-        self._watts_per_core = watts_per_core
-        self._session: _core.Session | None = None
-        self._stopped = False
+    def __init__(self, start: Callable[[], Recording]) -> None:
+        self._start: Callable[[], Recording] | None = start
+        self._recording: Recording | None = None
         self._final: Report | None = None
 
     def __enter__(self) -> Run:
-        if self._session is not None:
+        if self._start is None:
             raise RuntimeError("This run has already started. Call layerwatt.profile() again.")
-        self._session = _core.Session(self._path, self._watts_per_core)
-        try:
-            for problem in self._session.problems:
-                _tell_once(problem)
-            atexit.register(self.__exit__)
-            if self._watcher is not None:
-                self._watcher.attach(self._session)
-        except BaseException:
-            self.__exit__()
-            raise
+        self._recording = self._start()
+        self._start = None
+        for problem in self._recording.session.problems:
+            _tell_once(problem)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._session is None or self._stopped:
-            return
-        watcher, self._watcher = self._watcher, None
-        try:
-            if watcher is not None:
-                watcher.detach()
-        finally:
-            self._session.stop()
-            self._stopped = True
-            atexit.unregister(self.__exit__)
+        if self._recording is not None:
+            self._recording.stop()
 
-    def step(self) -> None:
-        """Marks the end of a step. It counts where there is no optimizer step and no model call."""
-        if self._session is not None and not self._stopped:
-            self._session.mark_step()
+    def step(self, loss: SupportsFloat | None = None) -> None:
+        """Marks the end of a step, and notes its loss without waiting for the device.
+
+        The mark counts where there is no optimizer step and no model call.
+        """
+        if self._recording is None or self._recording.stopped:
+            return
+        self._recording.session.mark_step()
+        if loss is not None:
+            self._recording.losses.add(loss, LossKind.GIVEN)
+
+    def should_stop(
+        self,
+        *,
+        max_joules: float | None = None,
+        max_joules_per_loss: float | None = None,
+        window: int = 100,
+    ) -> bool:
+        """Whether the run has passed a limit. It is cheap enough to call at every step.
+
+        Args:
+            max_joules: The budget for the whole run.
+            max_joules_per_loss: The most that a unit of mean loss may cost from one block of steps
+                to the next. A block in which the loss did not fall is past any limit.
+            window: The least number of losses in a block.
+        """
+        return self._started().should_stop(max_joules, max_joules_per_loss, window)
 
     def report(self) -> Report:
         """The report: of the run so far inside the `with` block, and of all of it afterwards."""
-        if self._session is None:
+        recording = self._started()
+        if not recording.stopped:
+            return Report(recording.analyze())
+        if self._final is None:
+            self._final = Report(recording.analyze())
+        return self._final
+
+    def _started(self) -> Recording:
+        if self._recording is None:
             raise RuntimeError("This run has not started. Use `with layerwatt.profile() as run:`.")
-        if self._final is not None:
-            return self._final
-        final = self._stopped
-        if self._watcher is not None:
-            self._watcher.refresh()
-        report = Report(self._session.analyze())
-        if final:
-            self._final = report
-        return report
+        return self._recording
 
 
 def profile(
@@ -93,6 +93,7 @@ def profile(
     path: str | os.PathLike[str] | None = None,
     *,
     loss: nn.Module | None = None,
+    grid: Grid | None = None,
     watts_per_core: float | None = None,
 ) -> Run:
     """Profiles the code in a `with` block, leaving the model and its results as they were.
@@ -100,14 +101,12 @@ def profile(
     Args:
         model: Whose layers to report. By default, every module that the block calls.
         path: A new folder to store the run in, for `load()` and `layerwatt report`.
-        loss: A module to count as the loss. Those of `torch.nn` are found without it.
+        loss: The loss module, whose results are set against the energy.
+        grid: The electricity's carbon intensity and price.
         watts_per_core: The power of one busy core, for the estimate that is made where there is
             no energy counter.
     """
-    watcher = None
-    if model is not None or loss is not None or importlib.util.find_spec("torch") is not None:
-        require("torch", "Profiling a model", "torch")
-        from layerwatt._torch.watcher import Watcher
-
-        watcher = Watcher(model, loss)
-    return Run(watcher, path, watts_per_core)
+    needs_torch = model is not None or loss is not None
+    watcher = watch(model, loss) if needs_torch or importlib.util.find_spec("torch") else None
+    path = None if path is None else os.fspath(path)
+    return Run(functools.partial(Recording, watcher, to_core(grid), path, watts_per_core))

@@ -72,7 +72,7 @@ bool WindowStream::next(Window& window) {
   for (const auto& [site, seconds] : window.times)
     predicted += seconds * tariff_->watts[site.index()];
   window.gain.reset();
-  window.doubt = 0;
+  window.joules = window.doubt = 0;
   if (!joined.joules || predicted <= 0) return true;
   double joules = *joined.joules;
   if (!is_whole(joined)) {
@@ -81,6 +81,7 @@ bool WindowStream::next(Window& window) {
     window.doubt = 0.25 * std::min(inside, std::max(joules - inside, 0.1 * inside));
     joules = inside;
   }
+  window.joules = joules;
   window.gain = joules / predicted;
   return true;
 }

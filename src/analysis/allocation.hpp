@@ -20,6 +20,7 @@ struct Tariff {
 struct Window {
   TimeRange range;
   std::vector<SiteTime> times;
+  double joules = 0;
   std::optional<double> gain;  ///< The counter's joules over seconds x watts; empty in a gap.
   double doubt = 0;            ///< Standard deviation of its joules, from cutting an increment.
 };

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "analysis/attribution.hpp"
+#include "analysis/carbon.hpp"
+#include "analysis/loss_curve.hpp"
 #include "analysis/passes.hpp"
 #include "analysis/rows.hpp"
 #include "analysis/uncertainty.hpp"
@@ -75,6 +77,8 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
   const RunInfo& info = run_->info();
   const auto watts_per_core = options.watts_per_core ? options.watts_per_core : info.watts_per_core;
   if (watts_per_core) check_watts_per_core(*watts_per_core);
+  const Grid grid = options.grid.over(info.grid);
+  grid.check();
   profile_.warnings = info.warnings;
   const RunActivity activity = survey_activity(*run_, profile_.warnings);
   const Feeds feeds = choose_feeds(*run_, watts_per_core, profile_.warnings);
@@ -108,6 +112,9 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
   profile_.outside = outside_rows(activity.sites, shares, pricing);
   profile_.layers = layer_rows(info, tree_, activity.sites, std::move(shares), pricing);
   profile_.idle_watts = idle_watts(profile_);
+  profile_.loss_curve = loss_curve(*run_, tariffs_);
+  profile_.diminishing_returns = find_diminishing_returns(profile_.loss_curve);
+  profile_.carbon = price_carbon(profile_.energy, grid);
   if (activity.sites[Site{Activity::compiled}.index()].visits > 0) {
     profile_.warnings.emplace_back(
         "A function under torch.compile hides the layers inside it; its cost is the row "
@@ -138,7 +145,25 @@ std::vector<Pass> Analysis::passes(std::string_view layer, std::string_view phas
   }
   const Site site{static_cast<LayerId>(node - tree_.nodes.begin()),
                   static_cast<Phase>(named - kPhaseNames.begin())};
-  return collect_passes(*run_, tree_, tariffs_, std::span{&site, 1}).front();
+  return collect_passes(*run_, tree_, tariffs_, {std::span{&site, 1}, run_->info().range.begin})
+      .passes.front();
+}
+
+std::vector<std::pair<std::string, Series>> Analysis::series(std::size_t depth) const {
+  std::vector<std::pair<std::string, Series>> named;
+  std::vector<LayerId> ids;
+  for (const Layer& layer : profile_.layers) {
+    const auto& forward = layer.in(Phase::forward);
+    if (layer.depth > depth || !forward || forward->calls == 0) continue;
+    named.emplace_back(layer.name.empty() ? layer.type : layer.name, Series{});
+    ids.push_back(layer.id);
+  }
+  const std::vector<Site> sites = sites_of(ids);
+  const auto passes =
+      collect_passes(*run_, tree_, tariffs_, {sites, run_->info().range.begin}).passes;
+  for (std::size_t i = 0; i < ids.size(); ++i)
+    named[i].second.append(passes[2 * i], passes[(2 * i) + 1]);
+  return named;
 }
 
 }  // namespace layerwatt

@@ -7,6 +7,7 @@
 
 #include "analysis/allocation.hpp"
 #include "analysis/layer_tree.hpp"
+#include "analysis/series.hpp"
 #include "model/profile.hpp"
 #include "model/run.hpp"
 
@@ -14,6 +15,7 @@ namespace layerwatt {
 
 struct AnalysisOptions {
   std::optional<double> watts_per_core;  ///< Replaces the run's own, where energy is estimated.
+  Grid grid;                             ///< Replaces the run's own, figure by figure.
 };
 
 /// Throws Error unless `watts` can be a core's power.
@@ -27,6 +29,9 @@ class Analysis {
   [[nodiscard]] const Profile& profile() const { return profile_; }
   /// Every finished call of a layer. Throws Error, with the choices, for an unknown name or phase.
   [[nodiscard]] std::vector<Pass> passes(std::string_view layer, std::string_view phase) const;
+  /// The passes of the layers down to `depth`, by name. The model is named after its type.
+  [[nodiscard]] std::vector<std::pair<std::string, Series>> series(std::size_t depth) const;
+  [[nodiscard]] const std::vector<Tariff>& tariffs() const { return tariffs_; }
 
  private:
   std::shared_ptr<const Run> run_;

@@ -33,8 +33,8 @@ Feed survey(const Run& run, Meter meter) {
   }
   if (const auto period = update_period(first)) feed.period = std::max<Nanos>(1, to_nanos(*period));
   feed.outlasts_run = feed.outlasts_run && feed.period;
-  feed.gaps = stream.gaps();
-  feed.last_value = stream.last_value();
+  feed.gaps = stream.incrementer().gaps();
+  feed.last_value = stream.incrementer().last_value();
 
   double seconds = to_seconds(info.range.length());
   for (const Gap& gap : feed.gaps)
@@ -48,17 +48,6 @@ Feed survey(const Run& run, Meter meter) {
   }
   feed.mean_watts = std::isfinite(feed.mean_watts) ? std::max(feed.mean_watts, 1e-9) : 1e-9;
   return feed;
-}
-
-/// Two listings of one counter show the same number, to within the updates between their reads.
-bool is_mirror(const RunInfo& info, const Feed& a, const Feed& b) {
-  const std::string& group = info.counters[a.meter.counter].twin_group;
-  if (group.empty() || group != info.counters[b.meter.counter].twin_group) return false;
-  const double slack = a.updates < 16 ? 0 : 4 * a.joules / static_cast<double>(a.updates);
-  const double apart =
-      static_cast<double>(a.last_value.value_or(0)) - static_cast<double>(b.last_value.value_or(0));
-  return std::abs(apart) * a.meter.joules_per_unit <= 4 * slack &&
-         std::abs(a.joules - b.joules) <= slack + (0.25 * a.joules);
 }
 
 std::string describe_gaps(const Feed& feed, const CounterInfo& counter) {
@@ -83,7 +72,7 @@ void fall_back_on_cpu_time(const Run& run, std::optional<double> watts_per_core,
   const auto counter = cpu_time_counter_of(run.info());
   if (!counter) return;
   const double watts = watts_per_core.value_or(kDefaultWattsPerCore);
-  Feed feed = survey(run, {*counter, watts * 1e-9});
+  Feed feed = survey(run, meter_for(run.info(), *counter, watts));
   if (feed.updates == 0) return;
   feeds.live.push_back(std::move(feed));
   feeds.source = Source::estimated;
@@ -95,6 +84,21 @@ void fall_back_on_cpu_time(const Run& run, std::optional<double> watts_per_core,
 }
 
 }  // namespace
+
+Meter meter_for(const RunInfo& info, std::uint32_t counter, std::optional<double> watts_per_core) {
+  if (info.counters[counter].quantity == Quantity::microjoules) return {.counter = counter};
+  return {counter, watts_per_core.value_or(kDefaultWattsPerCore) * 1e-9};
+}
+
+bool is_mirror(const RunInfo& info, const Feed& a, const Feed& b) {
+  const std::string& group = info.counters[a.meter.counter].twin_group;
+  if (group.empty() || group != info.counters[b.meter.counter].twin_group) return false;
+  const double slack = a.updates < 16 ? 0 : 4 * a.joules / static_cast<double>(a.updates);
+  const double apart =
+      static_cast<double>(a.last_value.value_or(0)) - static_cast<double>(b.last_value.value_or(0));
+  return std::abs(apart) * a.meter.joules_per_unit <= 4 * slack &&
+         std::abs(a.joules - b.joules) <= slack + (0.25 * a.joules);
+}
 
 Feeds choose_feeds(const Run& run, std::optional<double> watts_per_core,
                    std::vector<std::string>& warnings) {

@@ -31,6 +31,11 @@ struct Feeds {
   std::vector<Feed> dead;  ///< Counters that gave no energy at all.
 };
 
+Meter meter_for(const RunInfo& info, std::uint32_t counter, std::optional<double> watts_per_core);
+
+/// Two listings of one counter show the same number, to within the updates between their reads.
+bool is_mirror(const RunInfo& info, const Feed& a, const Feed& b);
+
 /// The energy counters that moved, each physical counter once; if none did, CPU time at
 /// `watts_per_core`.
 Feeds choose_feeds(const Run& run, std::optional<double> watts_per_core,

@@ -31,28 +31,29 @@ std::optional<Reading> ReadingStream::next() {
   }
 }
 
-IncrementStream::IncrementStream(const Run& run, Meter meter)
-    : info_{&run.info()},
-      meter_{meter},
-      readings_{run, meter.counter},
-      last_change_{info_->range.begin},
-      last_seen_{last_change_} {}
-
 std::optional<Increment> IncrementStream::next() {
-  while (ready_.empty() && !finished_) {
+  while (true) {
+    auto increment = incrementer_.pop();
+    if (increment || incrementer_.finished()) return increment;
     if (const auto reading = readings_.next()) {
-      take(*reading);
+      incrementer_.take(*reading);
     } else {
-      finish();
+      incrementer_.finish();
     }
   }
+}
+
+Incrementer::Incrementer(const RunInfo& info, Meter meter)
+    : info_{&info}, meter_{meter}, last_change_{info.range.begin}, last_seen_{last_change_} {}
+
+std::optional<Increment> Incrementer::pop() {
   if (ready_.empty()) return std::nullopt;
   const Increment increment = ready_.front();
   ready_.pop_front();
   return increment;
 }
 
-void IncrementStream::take(const Reading& reading) {
+void Incrementer::take(const Reading& reading) {
   if (!reading.value) {
     if (!failing_since_) failing_since_ = reading.since;
     return;
@@ -81,8 +82,8 @@ void IncrementStream::take(const Reading& reading) {
   }
 }
 
-void IncrementStream::changed(TimeRange bracket, std::uint64_t before, std::uint64_t after,
-                              bool was_failing) {
+void Incrementer::changed(TimeRange bracket, std::uint64_t before, std::uint64_t after,
+                          bool was_failing) {
   const auto lose = [&](std::string_view cause) {
     note_gap(bracket.end, cause, true);
     ready_.push_back({{bracket.end, bracket.end}, std::nullopt});
@@ -119,7 +120,7 @@ void IncrementStream::changed(TimeRange bracket, std::uint64_t before, std::uint
   ready_.push_back({bracket, joules});
 }
 
-void IncrementStream::finish() {
+void Incrementer::finish() {
   finished_ = true;
   const Nanos end = info_->range.end;
   const bool unreadable = failing_since_ || end - last_seen_ > kSecond;
@@ -128,16 +129,16 @@ void IncrementStream::finish() {
   ready_.push_back({{end, end}, std::nullopt});
 }
 
-void IncrementStream::note_gap(Nanos end, std::string_view cause, bool lost) {
+void Incrementer::note_gap(Nanos end, std::string_view cause, bool lost) {
   const TimeRange run = info_->range;
   if (last_change_ >= run.end) return;
   gaps_.push_back({to_seconds(last_change_ - run.begin),
                    to_seconds(std::min(end, run.end) - run.begin), std::string{cause}, lost});
 }
 
-bool IncrementStream::has_rhythm() const { return updates_ >= 8 && update_seconds_ > 0; }
+bool Incrementer::has_rhythm() const { return updates_ >= 8 && update_seconds_ > 0; }
 
-bool IncrementStream::is_stalled(Nanos time) const {
+bool Incrementer::is_stalled(Nanos time) const {
   const double limit = has_rhythm() ? std::max(0.2, 10 * update_seconds_ / updates_) : 1.5;
   return to_seconds(time - last_change_) > limit;
 }

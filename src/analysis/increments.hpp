@@ -38,26 +38,28 @@ struct Increment {
   std::optional<double> joules;  ///< Empty where the energy is lost.
 };
 
-class IncrementStream {
+/// Takes a counter's readings one at a time.
+class Incrementer {
  public:
-  IncrementStream(const Run& run, Meter meter);
+  Incrementer(const RunInfo& info, Meter meter);
 
-  std::optional<Increment> next();
+  void take(const Reading& reading);
+  /// There are no more readings.
+  void finish();
+  [[nodiscard]] bool finished() const { return finished_; }
+  std::optional<Increment> pop();
   /// The gaps passed so far.
   [[nodiscard]] const std::vector<Gap>& gaps() const { return gaps_; }
   [[nodiscard]] std::optional<std::uint64_t> last_value() const { return value_; }
 
  private:
-  void take(const Reading& reading);
   void changed(TimeRange bracket, std::uint64_t before, std::uint64_t after, bool was_failing);
-  void finish();
   void note_gap(Nanos end, std::string_view cause, bool lost);
   [[nodiscard]] bool has_rhythm() const;
   [[nodiscard]] bool is_stalled(Nanos time) const;
 
   const RunInfo* info_;
   Meter meter_;
-  ReadingStream readings_;
   std::deque<Increment> ready_;
   std::vector<Gap> gaps_;
   std::optional<std::uint64_t> value_;
@@ -69,6 +71,19 @@ class IncrementStream {
   double updates_ = 0;
   double update_seconds_ = 0;
   double update_joules_ = 0;
+};
+
+class IncrementStream {
+ public:
+  IncrementStream(const Run& run, Meter meter)
+      : readings_{run, meter.counter}, incrementer_{run.info(), meter} {}
+
+  std::optional<Increment> next();
+  [[nodiscard]] const Incrementer& incrementer() const { return incrementer_; }
+
+ private:
+  ReadingStream readings_;
+  Incrementer incrementer_;
 };
 
 }  // namespace layerwatt

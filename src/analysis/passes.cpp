@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "analysis/series.hpp"
+
 namespace layerwatt {
 namespace {
 
@@ -47,25 +49,25 @@ class Pricer {
 class Collector final : public TimelineObserver {
  public:
   Collector(const Run& run, const LayerTree& tree, std::span<const Tariff> tariffs,
-            std::span<const Site> wanted)
-      : tree_{&tree}, start_{run.info().range.begin} {
+            const PassQuery& query)
+      : tree_{&tree}, query_{query} {
     for (const Tariff& tariff : tariffs) pricers_.emplace_back(run, tariff);
-    for (const Site site : wanted) passes_[site.index()];
+    for (const Site site : query.sites) passes_[site.index()];
   }
 
   void entered(const Event& event, Site site, std::size_t depth) override {
     auto& open = open_[event.lane];
     while (!open.empty() && open.back().depth >= depth) open.pop_back();  // Their exits were lost.
-    if (!passes_.contains(site.index())) return;
-    Pass pass{.start_seconds = to_seconds(event.time - start_)};
+    if (!passes_.contains(site.index()) || event.time < query_.begun_from) return;
+    Pass pass{.start_seconds = to_seconds(event.time - query_.origin)};
     if (!pricers_.empty()) pass.joules = 0;
-    open.push_back({site, depth, pass});
+    open.push_back({site, depth, event.time, pass});
   }
 
   void exited(const Event& event, Site site, std::size_t depth) override {
     auto& open = open_[event.lane];
     if (open.empty() || open.back().depth != depth || open.back().site != site) return;
-    passes_[site.index()].push_back(open.back().pass);
+    if (event.time > query_.ended_after) passes_[site.index()].push_back(open.back().pass);
     open.pop_back();
   }
 
@@ -76,25 +78,31 @@ class Collector final : public TimelineObserver {
     if (std::ranges::none_of(open, owns)) return;
     std::optional<double> joules = 0;
     for (Pricer& pricer : pricers_) {
-      const auto part = pricer.joules(segment);
-      joules = joules && part ? std::optional{*joules + *part} : std::nullopt;
+      joules = add_known(joules, pricer.joules(segment));
     }
     for (Call& call : open) {
       if (!owns(call)) continue;
       Pass& pass = call.pass;
       pass.seconds += to_seconds(segment.range.length());
-      pass.joules = pass.joules && joules ? std::optional{*pass.joules + *joules} : std::nullopt;
+      pass.joules = add_known(pass.joules, joules);
     }
   }
 
-  [[nodiscard]] const std::vector<Pass>& passes_of(Site site) const {
-    return passes_.at(site.index());
+  [[nodiscard]] Collected result(Nanos end) const {
+    Collected collected{.unfinished_from = end};
+    for (const Site site : query_.sites) collected.passes.push_back(passes_.at(site.index()));
+    for (const auto& open : open_) {
+      if (!open.empty())
+        collected.unfinished_from = std::min(collected.unfinished_from, open.front().begin);
+    }
+    return collected;
   }
 
  private:
   struct Call {
     Site site;
     std::size_t depth;
+    Nanos begin;
     Pass pass;
   };
 
@@ -107,7 +115,7 @@ class Collector final : public TimelineObserver {
   }
 
   const LayerTree* tree_;
-  Nanos start_;
+  PassQuery query_;
   std::vector<Pricer> pricers_;
   std::map<std::uint32_t, std::vector<Pass>> passes_;
   std::vector<std::vector<Call>> open_{kMaxLanes};
@@ -115,14 +123,11 @@ class Collector final : public TimelineObserver {
 
 }  // namespace
 
-std::vector<std::vector<Pass>> collect_passes(const Run& run, const LayerTree& tree,
-                                              std::span<const Tariff> tariffs,
-                                              std::span<const Site> wanted) {
-  Collector collector{run, tree, tariffs, wanted};
+Collected collect_passes(const Run& run, const LayerTree& tree, std::span<const Tariff> tariffs,
+                         const PassQuery& query) {
+  Collector collector{run, tree, tariffs, query};
   Timeline::replay(run, collector);
-  std::vector<std::vector<Pass>> passes;
-  for (const Site site : wanted) passes.push_back(collector.passes_of(site));
-  return passes;
+  return collector.result(run.info().range.end);
 }
 
 }  // namespace layerwatt

@@ -75,12 +75,17 @@ std::vector<Outside> outside_rows(std::span<const SiteUse> uses, std::span<const
                                   const Pricing& pricing) {
   std::vector<Outside> rows;
   for (const Activity activity :
-       {Activity::input, Activity::loss, Activity::optimizer, Activity::compiled,
-        Activity::compiled_backward, Activity::compile, Activity::profiler, Activity::idle,
-        Activity::other}) {
-    const std::size_t site = Site{activity}.index();
-    if (uses[site].visits > 0)
-      rows.push_back({activity, pricing.cost(uses[site].wall_seconds, shares[site])});
+       {Activity::input, Activity::loss, Activity::optimizer, Activity::compiled, Activity::compile,
+        Activity::profiler, Activity::idle, Activity::other}) {
+    Share share;
+    double seconds = 0;
+    for (std::size_t part = 0; part < kActivityNames.size(); ++part) {
+      if (kActivityNames[part] != name_of(activity)) continue;
+      const std::size_t site = Site{static_cast<Activity>(part)}.index();
+      share.add(shares[site]);
+      seconds += uses[site].wall_seconds;
+    }
+    if (seconds > 0) rows.push_back({activity, pricing.cost(seconds, share)});
   }
   return rows;
 }

@@ -32,7 +32,7 @@ bool Timeline::next(std::vector<Segment>& segments) {
   if (time_ >= end) return false;
   const bool past_last = batch_ == run_->event_batches();
   const EventBatch batch = past_last ? EventBatch{.range = {end, end}} : run_->events(batch_++);
-  if (batch.range.begin > time_) {  // A batch was lost, and with it what ran.
+  if (batch_ == 1 || batch.range.begin > time_) {  // What came before is not known.
     for (const std::uint16_t lane : std::exchange(active_, {})) stacks_[lane].clear();
     advance(std::min(batch.range.begin, end), segments);
     for (const Event& span : batch.open) apply(span, false);

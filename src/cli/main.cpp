@@ -35,6 +35,9 @@ Options of report:
   --sort model|energy|time  Order of the layers within each parent (default: model).
   --ascii                   Draw the table in plain ASCII (the default unless the locale is UTF-8).
   --watts-per-core W        Power of one busy core, where energy is estimated.
+  --grams-per-kwh G         Carbon intensity of the electricity (default: the world average).
+  --pue P                   The facility's energy over the computers' (default: 1).
+  --price-per-kwh P         Price of the electricity, in any currency.
 
 Exit status: 0 done, 2 bad usage or input.
 )";
@@ -110,6 +113,12 @@ ReportRequest parse_report(std::span<const std::string> words) {
       request.table.ascii = true;
     } else if (option == "--watts-per-core") {
       request.analysis.watts_per_core = number_for<double>(option, value(), "a number");
+    } else if (option == "--grams-per-kwh") {
+      request.analysis.grid.grams_per_kwh = number_for<double>(option, value(), "a number");
+    } else if (option == "--pue") {
+      request.analysis.grid.pue = number_for<double>(option, value(), "a number");
+    } else if (option == "--price-per-kwh") {
+      request.analysis.grid.price_per_kwh = number_for<double>(option, value(), "a number");
     } else {
       throw usage_error("Unknown option '" + *word + "'.");
     }

@@ -99,6 +99,37 @@ struct Steps {
   std::optional<Breakdown> breakdown;
 };
 
+/// Consecutive steps, and what their fall in mean loss cost.
+struct LossBlock {
+  std::uint64_t first_step = 0;
+  std::uint64_t steps = 0;
+  double mean_loss = 0;
+  std::optional<double> joules;
+  std::optional<double> loss_gained;      ///< Since the block before.
+  std::optional<bool> progress;           ///< Empty for the first block.
+  std::optional<double> joules_per_loss;  ///< Empty without progress.
+};
+
+/// The shares, from 0 to 1, that came after so many steps.
+struct DiminishingReturns {
+  std::uint64_t after_steps = 0;
+  double improvement_share = 0;
+  double energy_share = 0;
+};
+
+struct Carbon {
+  double grams_per_kwh = 0;
+  std::string intensity_source;
+  double pue = 1;
+  std::optional<double> price_per_kwh;
+  std::optional<double> kwh;
+  std::optional<double> kg;  ///< Of CO2e.
+  std::optional<double> cost;
+
+  /// With the facility's overhead.
+  [[nodiscard]] double to_kwh(double joules) const { return joules * pue / 3.6e6; }
+};
+
 struct Profile {
   double seconds = 0;
   Source source = Source::none;
@@ -110,6 +141,9 @@ struct Profile {
   std::vector<Layer> layers;  ///< Each parent before its children, in the model's order.
   std::vector<Outside> outside;
   Steps steps;
+  std::vector<LossBlock> loss_curve;
+  std::optional<DiminishingReturns> diminishing_returns;
+  Carbon carbon;
   std::vector<std::string> warnings;
 };
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "model/grid.hpp"
 #include "model/site.hpp"
 #include "model/time.hpp"
 
@@ -50,6 +51,20 @@ struct Reading {
   bool operator==(const Reading&) const = default;
 };
 
+enum class LossKind : std::uint8_t {
+  training,    ///< From the loss module, with a gradient.
+  evaluation,  ///< From the loss module, without one.
+  given,       ///< Passed to `run.step()`.
+};
+
+struct Loss {
+  Nanos time = 0;
+  double value = 0;
+  LossKind kind = LossKind::training;
+
+  bool operator==(const Loss&) const = default;
+};
+
 enum class Quantity : std::uint8_t { microjoules, cpu_nanoseconds };
 
 struct CounterInfo {
@@ -80,6 +95,7 @@ struct RunInfo {
   std::string host;
   std::int64_t pid = 0;
   std::optional<double> watts_per_core;  ///< The user's power model, for an estimate.
+  Grid grid;
   std::vector<CounterInfo> counters;
   std::vector<LayerInfo> layers;
   Unseen unseen;
@@ -97,6 +113,8 @@ class Run {
   [[nodiscard]] virtual std::size_t reading_batches() const = 0;
   /// Each counter's readings are in time order, within a batch and across batches.
   [[nodiscard]] virtual std::vector<Reading> readings(std::size_t batch) const = 0;
+  [[nodiscard]] virtual std::size_t loss_batches() const = 0;
+  [[nodiscard]] virtual std::vector<Loss> losses(std::size_t batch) const = 0;
 };
 
 }  // namespace layerwatt

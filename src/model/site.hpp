@@ -26,12 +26,14 @@ enum class Activity : std::uint8_t {
   compile,   ///< A compiler is at work.
   compiled,  ///< A compiled function runs, hiding whatever layers it holds.
   profiler,
+  // These are reported as part of `compiled` and `loss`.
   compiled_backward,
+  criterion,  ///< The loss module that the user named.
+  criterion_backward,
 };
-inline constexpr std::array<std::string_view, 9> kActivityNames{
-    "other",    "idle",      "input",
-    "loss",     "optimizer", "compile",
-    "compiled", "profiler",  "compiled_backward"};
+inline constexpr std::array<std::string_view, 11> kActivityNames{
+    "other",    "idle",     "input",    "loss", "optimizer", "compile",
+    "compiled", "profiler", "compiled", "loss", "loss"};
 
 constexpr std::string_view name_of(Phase phase) {
   return kPhaseNames[static_cast<std::size_t>(phase)];

@@ -100,6 +100,36 @@ Json steps_json(const Steps& steps) {
           {"breakdown", breakdown}};
 }
 
+Json loss_json(const Profile& profile) {
+  if (profile.loss_curve.empty()) return nullptr;
+  Json loss{{"blocks", Json::array()}, {"diminishing_returns", nullptr}};
+  for (const LossBlock& block : profile.loss_curve) {
+    loss["blocks"].push_back({{"first_step", block.first_step},
+                              {"steps", block.steps},
+                              {"mean_loss", block.mean_loss},
+                              {"joules", or_null(block.joules)},
+                              {"loss_gained", or_null(block.loss_gained)},
+                              {"progress", or_null(block.progress)},
+                              {"joules_per_loss", or_null(block.joules_per_loss)}});
+  }
+  if (const auto& knee = profile.diminishing_returns) {
+    loss["diminishing_returns"] = {{"after_steps", knee->after_steps},
+                                   {"improvement_share", knee->improvement_share},
+                                   {"energy_share", knee->energy_share}};
+  }
+  return loss;
+}
+
+Json carbon_json(const Carbon& carbon) {
+  return {{"kg_co2e", or_null(carbon.kg)},
+          {"kwh", or_null(carbon.kwh)},
+          {"grams_per_kwh", carbon.grams_per_kwh},
+          {"intensity_source", carbon.intensity_source},
+          {"pue", carbon.pue},
+          {"price_per_kwh", or_null(carbon.price_per_kwh)},
+          {"cost", or_null(carbon.cost)}};
+}
+
 }  // namespace
 
 std::string to_json(const Profile& profile) {
@@ -110,6 +140,8 @@ std::string to_json(const Profile& profile) {
                     {"outside", outside_json(profile)},
                     {"steps", steps_json(profile.steps)},
                     {"kernels", Json::array()},
+                    {"loss", loss_json(profile)},
+                    {"carbon", carbon_json(profile.carbon)},
                     {"warnings", profile.warnings}};
   return report.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }

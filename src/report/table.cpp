@@ -15,7 +15,6 @@ namespace {
 
 constexpr std::size_t kRowsByDefault = 60;
 constexpr std::size_t kLineWidth = 100;
-constexpr std::size_t kTextColumns = 2;
 
 using Row = std::vector<std::string>;
 
@@ -36,7 +35,7 @@ std::string wrap(const std::string& text, std::string_view indent) {
 }
 
 /// Text to the left and figures to the right. An empty row is a rule.
-std::string align(const std::vector<Row>& rows, std::string_view rule) {
+std::string align(const std::vector<Row>& rows, std::string_view rule, std::size_t text_columns) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const Row& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i)
@@ -51,7 +50,7 @@ std::string align(const std::vector<Row>& rows, std::string_view rule) {
         continue;
       }
       const std::string padding(widths[i] - display_width(row[i]), ' ');
-      line += (i > 0 ? "  " : "") + (i < kTextColumns ? row[i] + padding : padding + row[i]);
+      line += (i > 0 ? "  " : "") + (i < text_columns ? row[i] + padding : padding + row[i]);
     }
     out += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
   }
@@ -98,12 +97,13 @@ class Table {
       row.resize(row.size() + (phases_.size() > 1 ? 2 * phases_.size() : 0));
       add_row(std::move(row), outside.cost);
     }
-    out += align(rows_, options_.ascii ? "-" : "─");
+    out += align(rows_, rule(), 2);
     if (hidden_ > 0) {
       out += fmt::format(
           "{} layers below depth {} are counted in their parents; raise the depth to list them.\n",
           hidden_, depth_);
     }
+    out += loss_section();
     if (!profile_->warnings.empty()) out += "\n";
     for (const std::string& warning : profile_->warnings)
       out += wrap("warning: " + text(warning), "  ");
@@ -112,6 +112,7 @@ class Table {
 
  private:
   [[nodiscard]] bool estimated() const { return profile_->source == Source::estimated; }
+  [[nodiscard]] std::string_view rule() const { return options_.ascii ? "-" : "─"; }
   [[nodiscard]] std::string text(std::string_view raw) const {
     return printable(raw, options_.ascii);
   }
@@ -139,7 +140,7 @@ class Table {
     if (estimated()) out += " (range " + range(profile.energy) + ")";
     if (profile.idle_watts)
       out += ", " + format_watts(*profile.idle_watts, options_.ascii) + " when idle";
-    out += "\n" + wrap(text(profile.method), "");
+    out += "\n" + wrap(text(profile.method), "") + carbon_line();
 
     const Steps& steps = profile.steps;
     if (!steps.mean_seconds || !steps.breakdown) return out;
@@ -152,6 +153,41 @@ class Table {
             time(steps.breakdown->input);
     if (steps.breakdown->compile > 0) line += ", compile " + time(steps.breakdown->compile);
     return out + wrap(line + ", other " + time(steps.breakdown->other) + ".", "");
+  }
+
+  [[nodiscard]] std::string carbon_line() const {
+    const Carbon& carbon = profile_->carbon;
+    if (!carbon.kg) return "";
+    const std::string_view about = estimated() ? "~" : "";
+    std::string line = fmt::format("{}{} CO2e at {:g} g/kWh ({}) and a PUE of {:g}", about,
+                                   format_grams(*carbon.kg * 1000, options_.ascii),
+                                   carbon.grams_per_kwh, text(carbon.intensity_source), carbon.pue);
+    if (carbon.cost)
+      line += fmt::format("; cost {}{:.3g} at {:g} a kWh", about, *carbon.cost,
+                          carbon.price_per_kwh.value_or(0));
+    return wrap(line + ".", "");
+  }
+
+  [[nodiscard]] std::string loss_section() const {
+    if (profile_->loss_curve.empty()) return "";
+    const auto amount = [&](std::optional<double> value) {
+      return joules(value ? std::optional{Energy{*value}} : std::nullopt);
+    };
+    std::vector<Row> rows{
+        {"Steps", "mean loss", estimated() ? "estimate" : "energy", "per unit of loss"}, {}};
+    for (const LossBlock& block : profile_->loss_curve) {
+      std::string price;
+      if (block.progress) price = *block.progress ? amount(block.joules_per_loss) : "no progress";
+      rows.push_back({fmt::format("{}-{}", block.first_step + 1, block.first_step + block.steps),
+                      fmt::format("{:#.4g}", block.mean_loss), amount(block.joules), price});
+    }
+    std::string out = "\n" + align(rows, rule(), 1);
+    if (const auto& knee = profile_->diminishing_returns) {
+      out += fmt::format("After step {}, the last {} of the improvement took {} of the energy.\n",
+                         knee->after_steps, format_percent(knee->improvement_share),
+                         format_percent(knee->energy_share));
+    }
+    return out;
   }
 
   void add_header() {

@@ -47,6 +47,9 @@ std::string format_seconds(double seconds, bool ascii) {
 }
 
 std::string format_joules(double joules, bool ascii) { return with_unit(joules, "J", ascii); }
+std::string format_grams(double grams, bool ascii) {
+  return grams >= 1e6 ? digits(grams / 1e6) + " t" : with_unit(grams, "g", ascii);
+}
 std::string format_watts(double watts, bool ascii) { return with_unit(watts, "W", ascii); }
 
 std::string format_joule_range(double low, double high, bool ascii) {

@@ -1,6 +1,7 @@
 #include "runfile/batches.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "runfile/chunk.hpp"
 
@@ -115,6 +116,28 @@ std::vector<Reading> decode_readings(std::string_view payload, Nanos base, std::
     readings.push_back(reading);
   }
   return readings;
+}
+
+std::string encode_losses(std::span<const Loss> losses) {
+  std::string out;
+  for (const Loss& loss : losses) {
+    put(out, static_cast<std::uint64_t>(loss.kind));
+    put(out, static_cast<std::uint64_t>(loss.time));
+    put(out, std::bit_cast<std::uint64_t>(loss.value));
+  }
+  return out;
+}
+
+std::vector<Loss> decode_losses(std::string_view payload) {
+  std::vector<Loss> losses;
+  while (!payload.empty()) {
+    Loss& loss = losses.emplace_back();
+    loss.kind =
+        static_cast<LossKind>(at_most(get(payload), static_cast<std::uint64_t>(LossKind::given)));
+    loss.time = get_duration(payload, kLatestTime);
+    loss.value = std::bit_cast<double>(get(payload));
+  }
+  return losses;
 }
 
 }  // namespace layerwatt::runfile

@@ -1,4 +1,4 @@
-// The delta-varint payloads: events and readings. Decoders throw Malformed.
+// The delta-varint payloads: events, readings and losses. Decoders throw Malformed.
 #pragma once
 
 #include <span>
@@ -15,5 +15,8 @@ EventBatch decode_events(std::string_view payload, TimeRange range);
 
 std::string encode_readings(std::span<const Reading> readings, Nanos base);
 std::vector<Reading> decode_readings(std::string_view payload, Nanos base, std::size_t counters);
+
+std::string encode_losses(std::span<const Loss> losses);
+std::vector<Loss> decode_losses(std::string_view payload);
 
 }  // namespace layerwatt::runfile

@@ -44,6 +44,10 @@ std::string encode_start(const RunInfo& info) {
              {"pid", info.pid},
              {"counters", json::array()}};
   put_optional(start, "watts_per_core", info.watts_per_core);
+  put_optional(start, "grams_per_kwh", info.grid.grams_per_kwh);
+  if (!info.grid.source.empty()) start["intensity_source"] = info.grid.source;
+  put_optional(start, "pue", info.grid.pue);
+  put_optional(start, "price_per_kwh", info.grid.price_per_kwh);
   for (const CounterInfo& counter : info.counters) {
     json entry{{"name", counter.name},
                {"unit", counter.quantity == Quantity::microjoules ? "uJ" : "cpu_ns"},
@@ -61,6 +65,8 @@ void decode_start(std::string_view payload, RunInfo& info) {
     start.at("host").get_to(info.host);
     start.at("pid").get_to(info.pid);
     info.watts_per_core = get_optional<double>(start, "watts_per_core");
+    info.grid = {get_optional<double>(start, "grams_per_kwh"), start.value("intensity_source", ""),
+                 get_optional<double>(start, "pue"), get_optional<double>(start, "price_per_kwh")};
     if (start.at("counters").size() > kMaxCounters) throw Malformed{};
     for (const json& entry : start.at("counters")) {
       const auto unit = entry.at("unit").get<std::string>();

@@ -20,40 +20,65 @@ namespace fs = std::filesystem;
 constexpr std::string_view kGiveARun = "Give the path that was passed to layerwatt.profile().";
 constexpr std::string_view kRestore = "Restore it from a copy, or record the run again.";
 
+/// What a file holds up to `offset`.
+struct Scanned {
+  std::uint64_t offset = kPreambleSize;
+  RunInfo info;
+  std::vector<std::uint64_t> events;  ///< Offsets of chunks that passed their checksums.
+  std::vector<std::uint64_t> readings;
+  std::vector<std::uint64_t> losses;
+  std::uint64_t dropped = 0;
+  std::uint64_t damaged_bytes = 0;
+  std::uint64_t unknown_chunks = 0;
+  bool started = false;
+  bool ended = false;
+};
+
 class StoredRun final : public Run {
  public:
   StoredRun(File file, fs::path name, const std::optional<Ongoing>& ongoing)
       : file_{std::move(file)}, name_{std::move(name)} {
-    check_preamble();
+    if (const auto* earlier =
+            ongoing ? dynamic_cast<const StoredRun*>(ongoing->earlier.get()) : nullptr) {
+      scanned_ = earlier->scanned_;
+    } else {
+      check_preamble();
+    }
     scan();
-    if (!started_) throw refuse("it is damaged at its start", kRestore);
+    info_ = scanned_.info;
+    if (!scanned_.started) throw refuse("it is damaged at its start", kRestore);
     if (ongoing) {
       info_.range.end = std::clamp(ongoing->until, info_.range.begin, info_.range.end);
       if (ongoing->warning) info_.warnings.push_back(*ongoing->warning);
     } else {
       report_losses();
     }
-    if (dropped_ > 0) {
-      info_.warnings.push_back(
-          fmt::format("{} spans or step marks were dropped because the recorder's buffers were "
-                      "full. Their time "
-                      "and energy went to the enclosing layer, and call counts are too low.",
-                      dropped_));
+    if (scanned_.dropped > 0) {
+      info_.warnings.push_back(fmt::format(
+          "{} spans or step marks were dropped because the recorder's buffers were "
+          "full. Their time and energy went to the enclosing layer, and call counts are too low.",
+          scanned_.dropped));
     }
   }
 
   [[nodiscard]] const RunInfo& info() const override { return info_; }
-  [[nodiscard]] std::size_t event_batches() const override { return events_.size(); }
-  [[nodiscard]] std::size_t reading_batches() const override { return readings_.size(); }
+  [[nodiscard]] std::size_t event_batches() const override { return scanned_.events.size(); }
+  [[nodiscard]] std::size_t reading_batches() const override { return scanned_.readings.size(); }
 
   [[nodiscard]] EventBatch events(std::size_t batch) const override {
-    return decode(events_[batch], decode_events);
+    return decode(scanned_.events[batch], decode_events);
   }
 
   [[nodiscard]] std::vector<Reading> readings(std::size_t batch) const override {
-    return decode(readings_[batch], [&](std::string_view payload, TimeRange range) {
+    return decode(scanned_.readings[batch], [&](std::string_view payload, TimeRange range) {
       return decode_readings(payload, range.begin, info_.counters.size());
     });
+  }
+
+  [[nodiscard]] std::size_t loss_batches() const override { return scanned_.losses.size(); }
+  [[nodiscard]] std::vector<Loss> losses(std::size_t batch) const override {
+    return decode(scanned_.losses[batch],
+                  [](std::string_view payload, TimeRange) { return decode_losses(payload); });
   }
 
  private:
@@ -94,12 +119,12 @@ class StoredRun final : public Run {
 
   void scan() {
     const std::uint64_t size = file_.size();
-    std::uint64_t offset = kPreambleSize;
+    std::uint64_t& offset = scanned_.offset;
     while (offset + kHeaderSize <= size) {
       const auto header = decode_header(file_.read_at(offset, kHeaderSize));
       if (header && offset + kHeaderSize + header->size > size) break;  // A torn tail.
       const std::uint64_t next = header ? offset + kHeaderSize + header->size : next_marker(offset);
-      if (!header || !accept(*header, offset)) damaged_bytes_ += next - offset;
+      if (!header || !accept(*header, offset)) scanned_.damaged_bytes += next - offset;
       offset = next;
     }
   }
@@ -117,13 +142,13 @@ class StoredRun final : public Run {
   bool accept(const ChunkHeader& header, std::uint64_t offset) {
     const std::string payload = file_.read_at(offset + kHeaderSize, header.size);
     if (checksum(payload) != header.checksum) return false;
-    if (header.type < ChunkType::start || header.type > ChunkType::end) {
-      ++unknown_chunks_;
+    if (header.type < ChunkType::start || header.type > ChunkType::losses) {
+      ++scanned_.unknown_chunks;
       return true;
     }
     if (header.version > kChunkVersion)
       throw newer(fmt::format("chunk version {}", header.version));
-    if (started_ == (header.type == ChunkType::start) || ended_) return false;
+    if (scanned_.started == (header.type == ChunkType::start) || scanned_.ended) return false;
     try {
       take(header, payload, offset);
       return true;
@@ -135,50 +160,54 @@ class StoredRun final : public Run {
   void take(const ChunkHeader& header, std::string_view payload, std::uint64_t offset) {
     switch (header.type) {
       case ChunkType::start:
-        decode_start(payload, info_);
-        info_.range = {header.range.begin, header.range.begin};
-        started_ = true;
+        decode_start(payload, scanned_.info);
+        scanned_.info.range = {header.range.begin, header.range.begin};
+        scanned_.started = true;
         break;
       case ChunkType::layers:
-        decode_layers(payload, info_);
+        decode_layers(payload, scanned_.info);
         break;
       case ChunkType::events:
-        if (header.range.begin < info_.range.end) throw Malformed{};
-        info_.range.end = header.range.end;
-        events_.push_back(offset);
+        if (header.range.begin < scanned_.info.range.end) throw Malformed{};
+        scanned_.info.range.end = header.range.end;
+        scanned_.events.push_back(offset);
         break;
       case ChunkType::readings:
-        readings_.push_back(offset);
+        scanned_.readings.push_back(offset);
+        break;
+      case ChunkType::losses:
+        scanned_.losses.push_back(offset);
         break;
       case ChunkType::notes: {
         const Notes notes = decode_notes(payload);
-        info_.warnings.insert(info_.warnings.end(), notes.warnings.begin(), notes.warnings.end());
-        info_.unseen = notes.unseen;
-        dropped_ = notes.dropped;
+        scanned_.info.warnings.insert(scanned_.info.warnings.end(), notes.warnings.begin(),
+                                      notes.warnings.end());
+        scanned_.info.unseen = notes.unseen;
+        scanned_.dropped = notes.dropped;
         break;
       }
       case ChunkType::end:
-        info_.range.end = std::max(info_.range.begin, header.range.end);
-        ended_ = true;
+        scanned_.info.range.end = std::max(scanned_.info.range.begin, header.range.end);
+        scanned_.ended = true;
         break;
     }
   }
 
   void report_losses() {
     const std::string name = printable(name_.string());
-    if (damaged_bytes_ > 0) {
+    if (scanned_.damaged_bytes > 0) {
       info_.warnings.push_back(fmt::format(
           "{} is damaged: {} bytes were skipped, so calls may be missing and their cost counted as "
           "\"other\". {}",
-          name, damaged_bytes_, kRestore));
+          name, scanned_.damaged_bytes, kRestore));
     }
-    if (unknown_chunks_ > 0) {
+    if (scanned_.unknown_chunks > 0) {
       info_.warnings.push_back(
           fmt::format("{} holds {} chunks from a newer layerwatt, which were skipped. Upgrade to "
                       "read them.",
-                      name, unknown_chunks_));
+                      name, scanned_.unknown_chunks));
     }
-    if (!ended_) {
+    if (!scanned_.ended) {
       info_.warnings.push_back(fmt::format(
           "{} is incomplete: the job is still running or was killed, or the file was cut short. "
           "This report covers the first {:.1f} s; for more, wait for the job or use a whole copy.",
@@ -189,13 +218,7 @@ class StoredRun final : public Run {
   File file_;
   fs::path name_;
   RunInfo info_;
-  std::vector<std::uint64_t> events_;  // Offsets of chunks that passed their checksums.
-  std::vector<std::uint64_t> readings_;
-  std::uint64_t dropped_ = 0;
-  std::uint64_t damaged_bytes_ = 0;
-  std::uint64_t unknown_chunks_ = 0;
-  bool started_ = false;
-  bool ended_ = false;
+  Scanned scanned_;
 };
 
 Error cannot_open(const fs::path& path, int code) {

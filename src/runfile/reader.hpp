@@ -18,6 +18,7 @@ std::shared_ptr<const Run> open_run(const std::filesystem::path& path);
 struct Ongoing {
   Nanos until = 0;  ///< Read the run as if it ended here.
   std::optional<std::string> warning;
+  std::shared_ptr<const Run> earlier;  ///< An earlier reading of it, to carry on from.
 };
 
 std::shared_ptr<const Run> open_run(File file, const std::filesystem::path& name,

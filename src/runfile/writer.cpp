@@ -93,6 +93,10 @@ void Writer::readings(std::span<const Reading> readings) {
   append(ChunkType::readings, range, encode_readings(readings, range.begin));
 }
 
+void Writer::losses(std::span<const Loss> losses) {
+  if (!losses.empty()) append(ChunkType::losses, {time_, time_}, encode_losses(losses));
+}
+
 void Writer::end(Nanos time) { append(ChunkType::end, {time, time}, {}); }
 
 void Writer::append(ChunkType type, TimeRange range, std::string_view payload) {

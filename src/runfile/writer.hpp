@@ -27,6 +27,7 @@ class Writer {
   /// All the events from the last call up to `until`.
   void events(std::vector<Event> events, Nanos until);
   void readings(std::span<const Reading> readings);
+  void losses(std::span<const Loss> losses);
   void end(Nanos time);
 
   [[nodiscard]] const File& file() const { return file_; }

@@ -25,7 +25,10 @@ constexpr Nanos kFlushEvery = 400 * kMillisecond;
 RunInfo describe_process(const Sensors& sensors, const SessionOptions& options) {
   std::array<char, 256> host{};
   ::gethostname(host.data(), host.size() - 1);
-  RunInfo info{.host = host.data(), .pid = ::getpid(), .watts_per_core = options.watts_per_core};
+  RunInfo info{.host = host.data(),
+               .pid = ::getpid(),
+               .watts_per_core = options.watts_per_core,
+               .grid = options.grid};
   for (const auto& counter : sensors.counters) info.counters.push_back(counter->info());
   return info;
 }
@@ -36,13 +39,15 @@ RunInfo describe_process(const Sensors& sensors, const SessionOptions& options) 
 class Session::Active {
  public:
   Active(Recorder& recorder, const SessionOptions& options, Sensors sensors)
-      : recorder_{&recorder}, writer_{options.path} {
-    RunInfo info = describe_process(sensors, options);
+      : recorder_{&recorder},
+        info_{describe_process(sensors, options)},
+        on_readings_{options.on_readings},
+        writer_{options.path} {
     sampler_.emplace(std::move(sensors.counters));
-    info.range.begin = now();
-    info.unix_start =
+    info_.range.begin = now();
+    info_.unix_start =
         std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count();
-    writer_.start(info);
+    writer_.start(info_);
     thread_ = start_background("lw-writer", [this] { keep_writing(); });
   }
 
@@ -64,9 +69,22 @@ class Session::Active {
     notes_changed_ = true;
   }
 
+  void add_loss(const Loss& loss) {
+    const std::scoped_lock lock{pending_mutex_};
+    losses_.push_back(loss);
+  }
+
+  void gather_readings() {
+    const std::scoped_lock lock{pending_mutex_};
+    if (!sampler_) return;
+    const std::vector<Reading> fresh = sampler_->take();
+    if (on_readings_) on_readings_(info_, fresh);
+    readings_.insert(readings_.end(), fresh.begin(), fresh.end());
+  }
+
   std::shared_ptr<const Run> snapshot() {
     const std::scoped_lock control{control_mutex_};
-    runfile::Ongoing ongoing{.until = sampler_ ? now() : end_};
+    runfile::Ongoing ongoing{.until = sampler_ ? now() : end_, .earlier = last_snapshot_};
     if (sampler_) sampler_->settle();
     {
       const std::scoped_lock lock{write_mutex_};
@@ -78,7 +96,8 @@ class Session::Active {
                               .what();
       }
     }
-    return runfile::open_run(writer_.file().duplicate(), writer_.path(), ongoing);
+    last_snapshot_ = runfile::open_run(writer_.file().duplicate(), writer_.path(), ongoing);
+    return last_snapshot_;
   }
 
   void stop() {
@@ -94,6 +113,7 @@ class Session::Active {
     thread_.join();
     flush();
     writer_.end(end_);
+    const std::scoped_lock lock{pending_mutex_};
     sampler_.reset();
   }
 
@@ -116,7 +136,10 @@ class Session::Active {
   void flush() {
     const Nanos cutoff = now();
     recorder_->drain(cutoff, events_);
+    gather_readings();
     std::unique_lock lock{pending_mutex_};
+    const auto readings = std::exchange(readings_, {});
+    const auto losses = std::exchange(losses_, {});
     const auto layers = std::exchange(layers_, {});
     const std::uint64_t dropped = recorder_->dropped();
     notes_changed_ = std::exchange(notes_.dropped, dropped) != dropped || notes_changed_;
@@ -127,18 +150,24 @@ class Session::Active {
 
     writer_.layers(layers);
     if (has_notes) writer_.notes(notes);
-    if (sampler_) writer_.readings(sampler_->take());
+    writer_.readings(readings);
+    writer_.losses(losses);
     writer_.events(std::exchange(events_, {}), cutoff);
   }
 
   Recorder* recorder_;
+  RunInfo info_;
+  decltype(SessionOptions::on_readings) on_readings_;
 
   std::mutex control_mutex_;  // Orders stop() and snapshot().
   std::optional<Sampler> sampler_;
   Nanos end_ = 0;
+  std::shared_ptr<const Run> last_snapshot_;
 
   std::mutex pending_mutex_;  // Never held during a write, so a slow disk cannot stall the job.
   std::map<LayerId, LayerInfo> layers_;
+  std::vector<Reading> readings_;
+  std::vector<Loss> losses_;
   runfile::Notes notes_;
   std::set<std::string> warned_;
   bool notes_changed_ = false;
@@ -153,9 +182,15 @@ class Session::Active {
 
 Session::Session(const SessionOptions& options) : pid_{::getpid()} {
   Sensors sensors = find_powercap(options.sysfs);
+  std::erase_if(sensors.counters, [&](const auto& counter) {
+    return counter->info().name.ends_with("dram") ? options.leave_out_ram : options.leave_out_cpu;
+  });
+  if (options.leave_out_cpu && sensors.counters.empty()) {
+    sensors.problems = {"The CPU is disabled and there is no other counter, so energy is unknown."};
+  }
   problems_ = sensors.problems;
   const auto share = sensors.counters.empty() ? std::nullopt : cpu_share_warning(options.sysfs);
-  sensors.counters.push_back(cpu_time_counter());
+  if (!options.leave_out_cpu) sensors.counters.push_back(cpu_time_counter());
   active_ = std::make_unique<Active>(recorder_, options, std::move(sensors));
   for (const std::string& problem : problems_) warn(problem);
   if (share) warn(*share);
@@ -181,6 +216,14 @@ void Session::warn(const std::string& warning) {
 
 void Session::set_unseen(Unseen unseen) {
   if (!forked()) active_->set_unseen(unseen);
+}
+
+void Session::add_loss(const Loss& loss) {
+  if (!forked()) active_->add_loss(loss);
+}
+
+void Session::gather_readings() {
+  if (!forked()) active_->gather_readings();
 }
 
 std::shared_ptr<const Run> Session::snapshot() {

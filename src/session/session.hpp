@@ -1,8 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,6 +18,11 @@ struct SessionOptions {
   std::optional<std::filesystem::path> path;
   std::filesystem::path sysfs = sysfs_root();
   std::optional<double> watts_per_core;
+  Grid grid;
+  bool leave_out_cpu = false;
+  bool leave_out_ram = false;
+  /// Hears of every reading once, in order, and must be quick.
+  std::function<void(const RunInfo&, std::span<const Reading>)> on_readings;
 };
 
 /// One recording: it joins the sensors and the recorder to a run file, which a thread of its own
@@ -35,6 +42,9 @@ class Session {
   /// Adds a warning to the run, once.
   void warn(const std::string& warning);
   void set_unseen(Unseen unseen);
+  void add_loss(const Loss& loss);
+  /// Passes the latest readings to `on_readings` now. It never waits for a counter or the disk.
+  void gather_readings();
 
   /// The run so far, or all of it once stopped. Waits for the counters to catch up.
   std::shared_ptr<const Run> snapshot();

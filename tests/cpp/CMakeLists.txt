@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
 add_executable(layerwatt_tests
-  attribution_test.cpp counters_test.cpp record_test.cpp report_test.cpp runfile_test.cpp
+  attribution_test.cpp counters_test.cpp loss_test.cpp record_test.cpp report_test.cpp runfile_test.cpp
   sensors_test.cpp session_test.cpp simulation.cpp timeline_test.cpp)
 target_link_libraries(layerwatt_tests PRIVATE layerwatt_analysis layerwatt_report layerwatt_session
                                               GTest::gtest_main)

@@ -57,6 +57,9 @@ class MemoryRun final : public Run {
     return polls;
   }
 
+  [[nodiscard]] std::size_t loss_batches() const override { return 1; }
+  [[nodiscard]] std::vector<Loss> losses(std::size_t /*batch*/) const override { return loss_log; }
+
   [[nodiscard]] Analysis analyze(const AnalysisOptions& options = {}) const {
     return Analysis{std::make_shared<MemoryRun>(*this), options};
   }
@@ -65,6 +68,7 @@ class MemoryRun final : public Run {
   RunInfo about;
   std::vector<Event> log;
   std::vector<Reading> polls;
+  std::vector<Loss> loss_log;
 };
 
 class TempFolder {

@@ -1,6 +1,11 @@
+import contextlib
+import sys
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+import layerwatt
 
 settings.register_profile(
     "quick",
@@ -20,3 +25,16 @@ def sysfs(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("LAYERWATT_SYSFS", str(root))
     torch.manual_seed(0)
     return root
+
+
+@pytest.fixture
+def ga(tmp_path, monkeypatch):
+    """A `GA` that works in an empty folder, and is detached afterwards."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    made = layerwatt.GA()
+    yield made
+    with contextlib.suppress(RuntimeError):
+        made.detach_model()
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

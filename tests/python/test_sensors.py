@@ -1,5 +1,6 @@
 """RAPL, through a stand-in for /sys and the real sampler."""
 
+import csv
 import shutil
 import time
 
@@ -82,8 +83,8 @@ def test_with_no_working_counter_energy_is_called_an_estimate_everywhere(sysfs, 
     assert set(report.to_pandas()["source"]) == {"estimated"}
     assert {one["source"] for one in report.passes()} == {"estimated"}
     report.to_csv(tmp_path / "report.csv")
-    rows = (tmp_path / "report.csv").read_text().splitlines()[1:]
-    assert {row.rpartition(",")[2] for row in rows} == {"estimated"}
+    rows = csv.DictReader((tmp_path / "report.csv").read_text().splitlines())
+    assert {row["source"] for row in rows} == {"estimated"}
 
 
 @pytest.mark.parametrize("fault", ["freezes", "vanishes"])

@@ -33,6 +33,8 @@ _is_tracing = torch.compiler.is_dynamo_compiling
 class Listener(NamedTuple):
     capture: Capture
     session: Session
+    loss: int  # The id of the loss module.
+    on_loss: Callable[[object], None]
 
 
 class _Patch:
@@ -111,42 +113,48 @@ class Hooks:
 
     @private.never_compile
     def _enter(self, activity: Activity, token: int) -> None:
-        for capture, _ in self.listeners:
-            capture.enter(activity, token)
+        for listener in self.listeners:
+            listener.capture.enter(activity, token)
 
     @private.never_compile
     def _leave(self, token: int) -> None:
-        for capture, _ in self.listeners:
-            capture.leave(token)
+        for listener in self.listeners:
+            listener.capture.leave(token)
 
     def _wrap_call(self, original: Function) -> Function:
-        tag = torch.compiler.disable(self._tag)
+        observe = torch.compiler.disable(self._observe)
 
         def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             if _is_tracing():
                 return original(module, *args, **kwargs)
             listeners = self.listeners
-            tagging = False
+            curious: tuple[Listener, ...] = ()
             try:
                 # `kwargs` is new in each call, so it names the span wherever Ctrl-C lands.
-                for capture, _ in listeners:
-                    tagging |= capture.enter_module(module, kwargs)
+                for listener in listeners:
+                    if listener.capture.enter_module(module, kwargs):
+                        curious += (listener,)
                 output = original(module, *args, **kwargs)
-                if tagging and torch.is_grad_enabled():
-                    tag(output)
+                for listener in curious:
+                    observe(listener, module, output)
                 return output
             finally:
-                for capture, _ in listeners:
-                    capture.leave_module(kwargs)
+                for listener in listeners:
+                    listener.capture.leave_module(kwargs)
 
         return call
 
-    def _tag(self, output: object) -> None:
-        for capture, session in self.listeners:
+    @staticmethod
+    def _observe(listener: Listener, module: nn.Module, output: object) -> None:
+        if id(module) == listener.loss:
+            listener.on_loss(output)
+        elif torch.is_grad_enabled():
             try:
-                capture.tag_outputs(list(_nodes_in(output)))
+                listener.capture.tag_outputs(list(_nodes_in(output)))
             except Exception as error:  # noqa: BLE001 - the job goes on
-                session.warn(f"A thread's backward cost may be misplaced: {type(error).__name__}.")
+                listener.session.warn(
+                    f"A thread's backward cost may be misplaced: {type(error).__name__}."
+                )
 
     def _wrap_engine(self, original: Function) -> Function:
         begin = torch.compiler.disable(self._begin_backward)
@@ -165,7 +173,7 @@ class Hooks:
         return run_backward
 
     def _begin_backward(self, passes: list[BackwardPass], outputs: Any, inputs: Any) -> None:
-        for capture, session in self.listeners:
+        for capture, session, *_ in self.listeners:
             if private.compiled_autograd_is_on():
                 session.warn('Compiled autograd hides layers: backward is counted as "other".')
                 continue
@@ -214,8 +222,8 @@ class Hooks:
             return
         self._close_finished_steps(sys._getframe(1).f_back)
         if not self._steps.frames:  # Otherwise it was called by another optimizer's step.
-            for capture, _session in self.listeners:
-                capture.optimizer_stepped(id(optimizer) >> 4 & 0xFFFFFFFF)
+            for listener in self.listeners:
+                listener.capture.optimizer_stepped(id(optimizer) >> 4 & 0xFFFFFFFF)
 
     @private.never_compile
     def _close_finished_steps(self, frame: FrameType | None) -> None:

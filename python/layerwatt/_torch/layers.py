@@ -57,7 +57,7 @@ class Layers:
 
     def add_loss(self, loss: nn.Module) -> None:
         self._losses.add(id(loss))
-        self._bind(loss, Role.LOSS)
+        self._bind(loss, Role.CRITERION)
 
     def add_root(self, root: nn.Module) -> None:
         with self._lock:
@@ -67,6 +67,14 @@ class Layers:
 
     def roots(self) -> list[nn.Module]:
         return [root for ref in list(self._roots.values()) if (root := ref()) is not None]
+
+    def outline(self, model: nn.Module) -> list[tuple[str, int]]:
+        bare, _ = self._unwrap(model)
+        named = [*nn.Module.named_children(bare), (_type_name(bare), bare)]
+        families = [(name, private.family(self._unwrap(module)[0])) for name, module in named]
+        return [
+            (_text(name), self._ids[family]) for name, family in families if family in self._ids
+        ]
 
     def refresh(self) -> None:
         """Takes in modules that were added, and lazy parameters that now have a size."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -70,12 +71,12 @@ class Watcher:
         self._model = model
         self._loss = loss
 
-    def attach(self, session: Session) -> None:
+    def attach(self, session: Session, on_loss: Callable[[object], None]) -> None:
         capture = Capture(
             session, torch.compiler.disable(self._resolve), private.next_sequence or int
         )
         self._layers = Layers(session, capture, self._model)
-        self._listener = Listener(capture, session)
+        self._listener = Listener(capture, session, id(self._loss), on_loss)
         if self._loss is not None:
             self._layers.add_loss(self._loss)
         if self._model is not None:
@@ -91,6 +92,10 @@ class Watcher:
                 )
         self._note_unseen(session)
         _Shared.join(self._listener)
+
+    def outline(self) -> list[tuple[str, int]]:
+        """The names and ids of the model's direct children, and then of the model, by its type."""
+        return [] if self._model is None else self._layers.outline(self._model)
 
     def refresh(self) -> None:
         """Brings the run's description of the model up to date."""

@@ -1,0 +1,76 @@
+"""One live session and what feeds it, shared by `profile` and `GA`."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from layerwatt import _core
+from layerwatt._extras import require
+from layerwatt._losses import LossLog
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from layerwatt._torch.watcher import Watcher
+
+
+def watch(model: nn.Module | None, loss: nn.Module | None) -> Watcher:
+    require("torch", "Profiling a model", "torch")
+    from layerwatt._torch.watcher import Watcher
+
+    return Watcher(model, loss)
+
+
+class Recording:
+    """Starts at once, and stops when told to or when the interpreter exits."""
+
+    def __init__(
+        self,
+        watcher: Watcher | None,
+        grid: _core.Grid,
+        path: str | os.PathLike[str] | None = None,
+        watts_per_core: float | None = None,
+        disabled: Collection[str] = (),
+    ) -> None:
+        self.budget = _core.Budget()
+        self.session = _core.Session(
+            path, watts_per_core, grid, "cpu" in disabled, "ram" in disabled, self.budget
+        )
+        self.losses = LossLog(self.session, self.budget)
+        self.stopped = False
+        self._watcher = watcher
+        self._pid = os.getpid()
+        try:
+            atexit.register(self.stop)
+            if watcher is not None:
+                watcher.attach(self.session, self.losses.add)
+        except BaseException:
+            self.stop()
+            raise
+
+    def analyze(self) -> _core.Analysis:
+        if self._watcher is not None:
+            self._watcher.refresh()
+        self.losses.flush()
+        return self.session.analyze()
+
+    def should_stop(self, joules: float | None, joules_per_loss: float | None, window: int) -> bool:
+        if joules_per_loss is not None and len(self.losses) >= window:
+            self.losses.flush()
+        self.session.gather_readings()
+        return self.budget.exceeded(joules, joules_per_loss, max(window, 0))
+
+    def stop(self) -> None:
+        watcher, self._watcher = self._watcher, None
+        try:
+            if watcher is not None:
+                watcher.detach()
+            if os.getpid() == self._pid:
+                self.losses.flush()
+        finally:
+            self.session.stop()
+            self.stopped = True
+            atexit.unregister(self.stop)

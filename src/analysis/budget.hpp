@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "analysis/domains.hpp"
+
+namespace layerwatt {
+
+/// A running total of a live run's energy, and the stop rules on it. Each call costs the same
+/// however long the run is. Any thread may call any method.
+class Budget {
+ public:
+  struct Limits {
+    std::optional<double> joules;
+    std::optional<double> joules_per_loss;
+    std::uint64_t window = 0;  ///< Losses to a block.
+  };
+
+  void take(const RunInfo& info, std::span<const Reading> readings);
+  void add_loss(const Loss& loss);
+  /// Starts the count of energy and losses afresh.
+  void reset();
+  /// Whether a limit is passed. Throws Error for a limit that makes no sense.
+  bool exceeded(const Limits& limits);
+
+ private:
+  struct Channel {
+    Incrementer incrementer;
+    Feed feed;
+  };
+
+  [[nodiscard]] std::optional<double> joules() const;
+
+  std::mutex mutex_;
+  RunInfo info_;
+  std::vector<Channel> channels_;
+  double origin_ = 0;
+  double block_origin_ = 0;
+  bool has_given_losses_ = false;
+  LossBlock open_;
+  std::optional<LossBlock> last_;
+};
+
+}  // namespace layerwatt

@@ -1,0 +1,95 @@
+#include "analysis/pass_log.hpp"
+
+#include <algorithm>
+
+#include "analysis/loss_curve.hpp"
+#include "analysis/passes.hpp"
+#include "analysis/slice.hpp"
+
+namespace layerwatt {
+
+PassLog::PassLog(std::span<const LayerId> layers)
+    : sites_{sites_of(layers)}, series_(layers.size()) {}
+
+void PassLog::update(const std::shared_ptr<const Run>& run) {
+  const TimeRange range = run->info().range;
+  start_ = range.begin;
+  for (; loss_batches_ < run->loss_batches(); ++loss_batches_) {
+    for (const Loss& loss : run->losses(loss_batches_)) {
+      if (loss.kind != LossKind::given && loss.time >= since_) losses_.push_back(loss);
+    }
+  }
+  if (analysis_ && range.end <= read_until_)
+    return;  // Writing has failed, and the run stands still.
+  const bool outgrown = 2 * range.length() > 3 * (fitted_until_ - start_);
+  if (!analysis_ || outgrown || !extend(*run)) {
+    analysis_.emplace(run);
+    fitted_until_ = range.end;
+    series_.assign(series_.size(), {});
+    take(*run, analysis_->tariffs(), 0);
+  }
+  read_until_ = range.end;
+}
+
+bool PassLog::extend(const Run& run) {
+  // The margin lets the counter's rhythm be picked up before the first pass that counts.
+  const Slice slice{run, unfinished_from_ - kSecond};
+  std::vector<std::string> warnings;
+  Feeds feeds = choose_feeds(slice, run.info().watts_per_core, warnings);
+  std::vector<Tariff> tariffs = analysis_.value().tariffs();
+  if (feeds.live.size() != tariffs.size()) return false;
+  for (std::size_t i = 0; i < tariffs.size(); ++i) {
+    if (feeds.live[i].meter.counter != tariffs[i].feed.meter.counter) return false;
+    tariffs[i].watts.resize(Site::count(run.info().layers.size()), tariffs[i].feed.mean_watts);
+    tariffs[i].feed = std::move(feeds.live[i]);
+  }
+  take(slice, tariffs, read_until_);
+  return true;
+}
+
+void PassLog::take(const Run& part, std::span<const Tariff> tariffs, Nanos after) {
+  const Collected collected = collect_passes(
+      part, LayerTree{part.info().layers}, tariffs,
+      {.sites = sites_, .origin = start_, .begun_from = since_, .ended_after = after});
+  unfinished_from_ = collected.unfinished_from;
+  for (std::size_t i = 0; i < series_.size(); ++i) {
+    series_[i].append(collected.passes[2 * i], collected.passes[(2 * i) + 1]);
+  }
+}
+
+void PassLog::forget_before(Nanos time) {
+  since_ = time;
+  series_.assign(series_.size(), {});
+  losses_.clear();
+}
+
+std::vector<double> PassLog::losses() const {
+  std::vector<double> values;
+  values.reserve(losses_.size());
+  for (const Loss& loss : losses_) values.push_back(loss.value);
+  return values;
+}
+
+std::vector<LossBlock> PassLog::loss_blocks(std::size_t series, std::size_t size) const {
+  const std::vector<Pass> passes = series_.at(series).totals();
+  // Validation is left out, unless nothing was trained.
+  const bool trained = std::ranges::count(losses_, LossKind::training, &Loss::kind) > 0;
+  std::vector<LossBlock> blocks;
+  LossBlock block{.joules = 0};
+  auto pass = passes.begin();
+  for (const Loss& loss : losses_) {
+    const bool counts = !trained || loss.kind == LossKind::training;
+    for (; pass != passes.end() && pass->start_seconds <= to_seconds(loss.time - start_); ++pass) {
+      if (counts) block.joules = add_known(block.joules, pass->joules);
+    }
+    if (!counts) continue;
+    block.mean_loss += loss.value / static_cast<double>(size);
+    if (++block.steps < size) continue;
+    if (!blocks.empty()) judge_progress(block, blocks.back());
+    blocks.push_back(block);
+    block = {.first_step = blocks.size() * size, .joules = 0};
+  }
+  return blocks;
+}
+
+}  // namespace layerwatt
