@@ -33,7 +33,7 @@ RunActivity survey_activity(const Run& run, std::vector<std::string>& warnings) 
   Survey survey;
   survey.sites.resize(Site::count(run.info().layers.size()));
   Timeline::replay(run, survey);
-  return {std::move(survey.sites), survey.steps.finish(run.info().unseen, warnings)};
+  return {std::move(survey.sites), survey.steps.finish(run.info(), warnings)};
 }
 
 }  // namespace layerwatt

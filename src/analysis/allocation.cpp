@@ -69,8 +69,9 @@ bool WindowStream::next(Window& window) {
   times_.move_to(window.times);
 
   double predicted = 0;
-  for (const auto& [site, seconds] : window.times)
+  for (const auto& [site, seconds] : window.times) {
     predicted += seconds * tariff_->watts[site.index()];
+  }
   window.gain.reset();
   window.joules = window.doubt = 0;
   if (!joined.joules || predicted <= 0) return true;

@@ -89,20 +89,30 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
 
   Pricing pricing{.range_factor = feeds.range_factor};
   std::vector<Share> shares(activity.sites.size());
+  std::vector<bool> missed(shares.size());
   std::optional<std::string> vague;
   for (const Feed& feed : feeds.live) {
     Attribution attribution = attribute(*run_, activity, feed);
     // Every counter's draws come from the same seed, so their errors add as if they moved together.
-    for (std::size_t site = 0; site < shares.size(); ++site)
+    for (std::size_t site = 0; site < shares.size(); ++site) {
       shares[site].add(attribution.sites[site]);
+      if (!attribution.sites[site].joules) missed[site] = true;
+    }
     pricing.joules += attribution.joules;
     pricing.doubt += attribution.doubt;
     profile_.domains.push_back(describe(attribution, feeds.source));
     if (!vague) vague = vagueness_warning(attribution);
     tariffs_.push_back(std::move(attribution.tariff));
   }
-  for (const Feed& feed : feeds.dead)
+  // What the other counters saw of a layer that one missed would pass for the whole of it.
+  for (std::size_t site = 0; site < shares.size(); ++site) {
+    if (missed[site] && Site::at(site).is_layer()) {
+      shares[Site{Activity::other}.index()].add(std::exchange(shares[site], {}));
+    }
+  }
+  for (const Feed& feed : feeds.dead) {
     profile_.domains.push_back({.name = feed.name, .gaps = feed.gaps});
+  }
   if (vague) profile_.warnings.push_back(*vague);
 
   if (!feeds.live.empty()) {
@@ -161,8 +171,9 @@ std::vector<std::pair<std::string, Series>> Analysis::series(std::size_t depth) 
   const std::vector<Site> sites = sites_of(ids);
   const auto passes =
       collect_passes(*run_, tree_, tariffs_, {sites, run_->info().range.begin}).passes;
-  for (std::size_t i = 0; i < ids.size(); ++i)
+  for (std::size_t i = 0; i < ids.size(); ++i) {
     named[i].second.append(passes[2 * i], passes[(2 * i) + 1]);
+  }
   return named;
 }
 

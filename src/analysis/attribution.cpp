@@ -51,8 +51,9 @@ Attribution attribute(const Run& run, const RunActivity& activity, const Feed& f
   const std::vector<Block> blocks = gather_equations(run, result.tariff, doubts.edge_seconds);
   const Columns columns = choose_columns(run.info(), activity.sites, kColumns);
   const Fit fit = fit_watts(blocks, columns, feed.mean_watts);
-  for (std::size_t site = 0; site < sites; ++site)
+  for (std::size_t site = 0; site < sites; ++site) {
     result.tariff.watts[site] = fit.watts[columns.of_site[site]];
+  }
   result.equations = count_equations(blocks);
   result.unknowns = columns.list.size();
 
@@ -68,9 +69,9 @@ Attribution attribute(const Run& run, const RunActivity& activity, const Feed& f
     }
   }
   // A plain difference of readings is off by up to one update at either end.
-  if (!feed.outlasts_run && feed.period &&
+  if (!feed.outlasts_run && feed.updates > 0 &&
       run.info().counters[feed.meter.counter].quantity == Quantity::microjoules) {
-    result.doubt = 0.4 * feed.mean_watts * to_seconds(*feed.period);
+    result.doubt = 0.4 * feed.joules / static_cast<double>(feed.updates);
   }
 
   doubts.blocks = blocks;

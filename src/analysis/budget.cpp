@@ -66,8 +66,9 @@ bool Budget::exceeded(const Limits& limits) {
   const bool sensible = (limits.joules || limits.joules_per_loss) &&
                         limits.joules.value_or(1) > 0 && limits.joules_per_loss.value_or(1) > 0 &&
                         limits.window > 0;
-  if (!sensible)
+  if (!sensible) {
     throw Error{"Give max_joules, max_joules_per_loss or both, and a window, all above 0."};
+  }
   const std::scoped_lock lock{mutex_};
   const auto total = joules();
   if (!total) return false;

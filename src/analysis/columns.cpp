@@ -24,8 +24,9 @@ Columns choose_columns(const RunInfo& info, std::span<const SiteUse> sites, std:
       fresh.pooled = columns.list.size() >= most;
     }
     if (fresh.pooled) {
-      if (pools.size() >= most / 4 && !pools.contains({fresh.type, site.phase()}))
+      if (pools.size() >= most / 4 && !pools.contains({fresh.type, site.phase()})) {
         fresh.type = SIZE_MAX;
+      }
       column = pools.emplace(std::pair{fresh.type, site.phase()}, column).first->second;
     }
     if (column == columns.list.size()) columns.list.push_back(fresh);

@@ -37,8 +37,9 @@ Feed survey(const Run& run, Meter meter) {
   feed.last_value = stream.incrementer().last_value();
 
   double seconds = to_seconds(info.range.length());
-  for (const Gap& gap : feed.gaps)
+  for (const Gap& gap : feed.gaps) {
     seconds -= gap.energy_lost ? gap.end_seconds - gap.start_seconds : 0;
+  }
   feed.mean_watts = feed.joules / std::max(seconds, 1e-6);
   if (feed.outlasts_run && feed.updates < 16) {
     // So short a run is mostly ends; whole increments around it give a better rate.
@@ -52,8 +53,9 @@ Feed survey(const Run& run, Meter meter) {
 
 std::string describe_gaps(const Feed& feed, const CounterInfo& counter) {
   double lost = 0;
-  for (const Gap& gap : feed.gaps)
+  for (const Gap& gap : feed.gaps) {
     lost += gap.energy_lost ? gap.end_seconds - gap.start_seconds : 0;
+  }
   const Gap& gap = feed.gaps.front();
   return fmt::format(
       "Gap in {}: from {:.2f} s to {:.2f} s its counter {}{}. {} Check {} and its driver, and "
@@ -119,10 +121,16 @@ Feeds choose_feeds(const Run& run, std::optional<double> watts_per_core,
       continue;
     }
     const bool moved = feed.updates > 0 || feed.outlasts_run;
-    if (!moved && feed.gaps.empty())
+    if (!moved && feed.gaps.empty()) {
       feed.gaps.push_back({0, to_seconds(info.range.length()), "was frozen"});
+    }
     if (!feed.gaps.empty()) warnings.push_back(describe_gaps(feed, counter));
     (moved ? feeds.live : feeds.dead).push_back(std::move(feed));
+  }
+  // Memory alone says nothing of a job whose processor's counter is dead.
+  const auto is_memory = [](const Feed& feed) { return feed.name.ends_with("dram"); };
+  if (std::ranges::all_of(feeds.live, is_memory) && !std::ranges::all_of(feeds.dead, is_memory)) {
+    feeds.live.clear();
   }
   if (feeds.live.empty()) {
     fall_back_on_cpu_time(run, watts_per_core, feeds);

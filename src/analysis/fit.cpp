@@ -104,8 +104,9 @@ class Regression {
       if (!move.allFinite() || move.dot(slope) < 0.05) return;
       move /= std::max(1.0, move.cwiseAbs().maxCoeff() / 1.5);
       const double before = objective(log_power_);
-      for (int halving = 0; halving < 12 && objective(log_power_ + move) > before; ++halving)
+      for (int halving = 0; halving < 12 && objective(log_power_ + move) > before; ++halving) {
         move /= 2;
+      }
       log_power_ += move;
     }
   }

@@ -97,12 +97,12 @@ void Incrementer::changed(TimeRange bracket, std::uint64_t before, std::uint64_t
   const std::uint64_t rise = wrapped ? range.value_or(0) - before + after : after - before;
   const double joules = static_cast<double>(rise) * meter_.joules_per_unit;
   const double seconds = to_seconds(bracket.end - last_change_);
-  if (wrapped && has_rhythm()) {
-    const double usual = update_joules_ * std::max(seconds / update_seconds_, 1 / updates_);
-    if (joules > 1000 * usual) {
-      lose("was reset");
-      return;
-    }
+  // A reset looks like a wrap, and one bad reading like a reset and a leap back.
+  const bool suspect = std::exchange(was_reset_, false) || wrapped;
+  if (suspect && !is_plausible(joules, seconds)) {
+    was_reset_ = wrapped;
+    lose("was reset");
+    return;
   }
   if (was_failing || (has_rhythm() && is_stalled(bracket.end))) {
     // A counter that kept counting out of sight comes back with more than one update's worth.
@@ -134,6 +134,13 @@ void Incrementer::note_gap(Nanos end, std::string_view cause, bool lost) {
   if (last_change_ >= run.end) return;
   gaps_.push_back({to_seconds(last_change_ - run.begin),
                    to_seconds(std::min(end, run.end) - run.begin), std::string{cause}, lost});
+}
+
+bool Incrementer::is_plausible(double joules, double seconds) const {
+  constexpr double kMostWatts = 2000;
+  if (joules > kMostWatts * std::max(seconds, 0.5)) return false;
+  if (updates_ < 3 || update_seconds_ <= 0) return true;
+  return joules <= 50 * update_joules_ * std::max(seconds / update_seconds_, 1 / updates_);
 }
 
 bool Incrementer::has_rhythm() const { return updates_ >= 8 && update_seconds_ > 0; }

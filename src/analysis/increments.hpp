@@ -55,6 +55,7 @@ class Incrementer {
  private:
   void changed(TimeRange bracket, std::uint64_t before, std::uint64_t after, bool was_failing);
   void note_gap(Nanos end, std::string_view cause, bool lost);
+  [[nodiscard]] bool is_plausible(double joules, double seconds) const;
   [[nodiscard]] bool has_rhythm() const;
   [[nodiscard]] bool is_stalled(Nanos time) const;
 
@@ -67,6 +68,7 @@ class Incrementer {
   Nanos last_change_;
   Nanos last_seen_;
   bool finished_ = false;
+  bool was_reset_ = false;
   // The ordinary updates so far, against which an odd one is judged.
   double updates_ = 0;
   double update_seconds_ = 0;

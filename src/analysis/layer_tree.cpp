@@ -47,8 +47,9 @@ LayerTree::LayerTree(std::span<const LayerInfo> layers) : nodes(layers.size()) {
       if (count > 1) node.short_name += "#" + std::to_string(count);
       node.name += node.short_name;
       if (node.depth == kMaxDepth) continue;
-      for (auto child = children[id].rbegin(); child != children[id].rend(); ++child)
+      for (auto child = children[id].rbegin(); child != children[id].rend(); ++child) {
         pending.emplace_back(*child, id);
+      }
     }
   }
 }

@@ -28,8 +28,9 @@ void add_energy(const Run& run, const Tariff& tariff, std::span<const Nanos> end
       const Nanos to = std::clamp(ends[block], from, window.range.end);
       std::optional<double>& joules = blocks[block].joules;
       if (!window.gain && to > from) joules.reset();
-      if (joules)
+      if (joules) {
         *joules += window.joules * to_seconds(to - from) / to_seconds(window.range.length());
+      }
       if (ends[block] <= window.range.end) ++block;
       from = to;
     }

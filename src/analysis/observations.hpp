@@ -87,8 +87,9 @@ class Observations {
           const double weighted = row.weight * group.gain * a.seconds;
           target(a.column) += weighted * energy;
           through_gain(a.column) += weighted * row.predicted;
-          for (const Term& b : terms_of(row))
+          for (const Term& b : terms_of(row)) {
             normal(b.column, a.column) += weighted * group.gain * b.seconds;
+          }
         }
       }
       normal.noalias() -= (through_gain / along) * through_gain.transpose();
@@ -115,8 +116,9 @@ class Observations {
     double sum = 0;
     for (const Group& group : groups_) {
       sum += square(group.gain - 1) / gain_variance_;
-      for (const Row& row : group.rows)
+      for (const Row& row : group.rows) {
         sum += (row.weight * square(row.residual)) - std::log(row.weight);
+      }
     }
     return sum;
   }

@@ -19,8 +19,7 @@ void PassLog::update(const std::shared_ptr<const Run>& run) {
       if (loss.kind != LossKind::given && loss.time >= since_) losses_.push_back(loss);
     }
   }
-  if (analysis_ && range.end <= read_until_)
-    return;  // Writing has failed, and the run stands still.
+  if (analysis_ && range.end <= read_until_) return;  // Writing has failed.
   const bool outgrown = 2 * range.length() > 3 * (fitted_until_ - start_);
   if (!analysis_ || outgrown || !extend(*run)) {
     analysis_.emplace(run);

@@ -92,8 +92,9 @@ class Collector final : public TimelineObserver {
     Collected collected{.unfinished_from = end};
     for (const Site site : query_.sites) collected.passes.push_back(passes_.at(site.index()));
     for (const auto& open : open_) {
-      if (!open.empty())
+      if (!open.empty()) {
         collected.unfinished_from = std::min(collected.unfinished_from, open.front().begin);
+      }
     }
     return collected;
   }

@@ -99,11 +99,13 @@ struct Search {
     Nanos step = stride(best.response.delay) / 2;
     for (int round = 0; round < 12 && step > stride(0) / 12; ++round) {
       const auto [centre, before] = best;
-      for (const Nanos move : {-step, step})
-        best = std::min(best, judge({centre.delay + move, centre.window}));
       for (const Nanos move : {-step, step}) {
-        if (best.response.delay > 0)
+        best = std::min(best, judge({centre.delay + move, centre.window}));
+      }
+      for (const Nanos move : {-step, step}) {
+        if (best.response.delay > 0) {
           best = std::min(best, judge({best.response.delay, centre.window + (6 * move)}));
+        }
       }
       if (best.misfit > before - 2) step /= 2;
     }

@@ -85,7 +85,7 @@ std::vector<Outside> outside_rows(std::span<const SiteUse> uses, std::span<const
       share.add(shares[site]);
       seconds += uses[site].wall_seconds;
     }
-    if (seconds > 0) rows.push_back({activity, pricing.cost(seconds, share)});
+    if (seconds > 0 || share.joules) rows.push_back({activity, pricing.cost(seconds, share)});
   }
   return rows;
 }

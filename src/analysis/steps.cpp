@@ -12,6 +12,7 @@ namespace layerwatt {
 namespace {
 
 constexpr std::size_t kStepsKept = 512;
+constexpr std::size_t kTopLevelSitesKept = 256;
 
 template <typename Parts>
 double sum_of(const Parts& parts) {
@@ -25,22 +26,27 @@ void StepFinder::segment(const Segment& segment) {
   Part part = kCompute;
   if (site == Activity::input) part = kInput;
   if (site == Activity::compile) part = kCompile;
-  if (site == Activity::other || site == Activity::idle || site == Activity::profiler)
+  if (site == Activity::other || site == Activity::idle || site == Activity::profiler) {
     part = kOther;
+  }
   clock_[part] += to_seconds(segment.range.length()) * segment.weight;
 }
 
 void StepFinder::entered(const Event& /*event*/, Site site, std::size_t depth) {
   const bool is_call = site.is_layer() && site.phase() == Phase::forward;
   if (depth > 0 || !(is_call || site == Activity::compiled)) return;
-  by_calls_.cut();
-  by_calls_.extend(clock_);
-  called_ = true;
+  const auto known = std::ranges::find(by_calls_, site, &std::pair<Site, Series>::first);
+  if (known != by_calls_.end()) {
+    known->second.extend(last_work_);
+    known->second.cut();
+  } else if (by_calls_.size() < kTopLevelSitesKept) {
+    by_calls_.emplace_back(site, Series{});
+  }
 }
 
 void StepFinder::exited(const Event& /*event*/, Site site, std::size_t depth) {
   // The loss and the backward pass belong to the call before them, the wait for input to the next.
-  if (called_ && depth == 0 && site != Activity::input) by_calls_.extend(clock_);
+  if (depth == 0 && site != Activity::input) last_work_ = clock_;
 }
 
 void StepFinder::marked(const Event& event) {
@@ -59,13 +65,30 @@ void StepFinder::marked(const Event& event) {
   by_optimizer_.extend(clock_);
 }
 
-Steps StepFinder::finish(Unseen unseen, std::vector<std::string>& warnings) {
+/// The calls of the largest whole model; or, where only its parts are called, of the part that
+/// recurs least often.
+StepFinder::Series& StepFinder::choose_calls(const RunInfo& info, Series& none) {
+  for (auto& [site, series] : by_calls_) {
+    series.extend(last_work_);
+    series.cut();
+  }
+  const auto best = std::ranges::max_element(by_calls_, {}, [&](const auto& candidate) {
+    const auto& [site, series] = candidate;
+    const bool whole = site.is_layer() && info.layers[site.layer()].parent == kNoLayer;
+    return std::tuple{whole ? info.layers[site.layer()].params.value_or(1) : 0, series.count() > 1,
+                      -static_cast<double>(series.count())};
+  });
+  return best == by_calls_.end() ? none : best->second;
+}
+
+Steps StepFinder::finish(const RunInfo& info, std::vector<std::string>& warnings) {
+  Series none;
   const std::array<std::pair<Series*, const char*>, 3> choices{
-      {{&by_optimizer_, "optimizer"}, {&by_calls_, "calls"}, {&by_marks_, "marks"}}};
+      {{&by_optimizer_, "optimizer"}, {&choose_calls(info, none), "calls"}, {&by_marks_, "marks"}}};
   for (const auto& [series, source] : choices) {
     series->cut();
     if (series->count() == 0) continue;
-    Steps steps = series->summarise(unseen);
+    Steps steps = series->summarise(info.unseen);
     steps.source = source;
     if (by_marks_.count() > 0 && by_marks_.count() != steps.count) {
       warnings.push_back(

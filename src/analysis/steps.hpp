@@ -19,7 +19,7 @@ class StepFinder final : public TimelineObserver {
   void exited(const Event& event, Site site, std::size_t depth) override;
   void marked(const Event& event) override;
 
-  Steps finish(Unseen unseen, std::vector<std::string>& warnings);
+  Steps finish(const RunInfo& info, std::vector<std::string>& warnings);
 
  private:
   enum Part : std::uint8_t { kInput, kCompute, kCompile, kOther, kParts };
@@ -53,11 +53,13 @@ class StepFinder final : public TimelineObserver {
     Moments later_;
   };
 
+  Series& choose_calls(const RunInfo& info, Series& none);
+
   Seconds clock_{};
   Series by_optimizer_;
-  Series by_calls_;
+  std::vector<std::pair<Site, Series>> by_calls_;  // For each site that is called at the top level.
   Series by_marks_;
-  bool called_ = false;
+  Seconds last_work_{};
   std::set<std::uint32_t> in_step_;
   std::set<std::uint32_t> in_last_step_;
 };

@@ -51,8 +51,9 @@ std::vector<Draws> common_errors(const Doubts& doubts, std::span<const SiteUse> 
     double total = 0;
     for (const SiteTime& time : times) total += joules(time);
     Draws mean{};
-    for (const SiteTime& time : times)
+    for (const SiteTime& time : times) {
       add_to(mean, errors[time.site.index()], joules(time) / total);
+    }
     return mean;
   };
 

@@ -47,8 +47,9 @@ Error usage_error(const std::string& problem) {
 }
 
 void write_output(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0)
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) {
     return;
+  }
   throw file_error("write", "standard output", describe_errno(errno),
                    "Send it somewhere with room.");
 }

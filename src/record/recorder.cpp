@@ -24,8 +24,9 @@ void Recorder::drain(Nanos cutoff, std::vector<Event>& out) {
     std::uint64_t read = lane.read.load(std::memory_order_relaxed);
     if (read == written) continue;
     const auto merged = static_cast<std::ptrdiff_t>(out.size());
-    for (; read < written && slot(index, read).time < cutoff; ++read)
+    for (; read < written && slot(index, read).time < cutoff; ++read) {
       out.push_back(slot(index, read));
+    }
     lane.read.store(read, std::memory_order_release);
     if (merged == 0 || out.begin() + merged == out.end()) continue;
     const auto later = std::ranges::upper_bound(out.begin(), out.begin() + merged,

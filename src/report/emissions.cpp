@@ -83,8 +83,9 @@ bool append_to(const fs::path& path, Cells& cells) {
   std::string newline = start.substr(end, start.compare(end, 2, "\r\n") == 0 ? 2 : 1);
   if (newline.empty()) newline = "\n";
   if (size > 0 && file.read_at(size - 1, 1).find_first_of("\r\n") != 0) text += newline;
-  for (const std::string& column : columns)
+  for (const std::string& column : columns) {
     text += cells[column] + (&column == &columns.back() ? newline : ",");
+  }
   if (file.write(text)) return true;
   const int code = errno;
   [[maybe_unused]] const int undone = ::ftruncate(file.descriptor(), static_cast<off_t>(size));

@@ -38,8 +38,9 @@ std::string wrap(const std::string& text, std::string_view indent) {
 std::string align(const std::vector<Row>& rows, std::string_view rule, std::size_t text_columns) {
   std::vector<std::size_t> widths(rows.front().size());
   for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i)
+    for (std::size_t i = 0; i < row.size(); ++i) {
       widths[i] = std::max(widths[i], display_width(row[i]));
+    }
   }
   std::string out;
   for (const Row& row : rows) {
@@ -104,9 +105,10 @@ class Table {
           hidden_, depth_);
     }
     out += loss_section();
-    if (!profile_->warnings.empty()) out += "\n";
-    for (const std::string& warning : profile_->warnings)
+    if (!profile_->warnings.empty()) out += '\n';
+    for (const std::string& warning : profile_->warnings) {
       out += wrap("warning: " + text(warning), "  ");
+    }
     return out;
   }
 
@@ -138,16 +140,18 @@ class Table {
       out += time(profile.seconds) + ", energy unknown";
     }
     if (estimated()) out += " (range " + range(profile.energy) + ")";
-    if (profile.idle_watts)
+    if (profile.idle_watts) {
       out += ", " + format_watts(*profile.idle_watts, options_.ascii) + " when idle";
+    }
     out += "\n" + wrap(text(profile.method), "") + carbon_line();
 
     const Steps& steps = profile.steps;
     if (!steps.mean_seconds || !steps.breakdown) return out;
     std::string line = fmt::format("{} step{} of {}", steps.count, steps.count == 1 ? "" : "s",
                                    time(*steps.mean_seconds));
-    if (steps.stddev_seconds)
+    if (steps.stddev_seconds) {
       line += (options_.ascii ? " +/- " : " ± ") + time(*steps.stddev_seconds);
+    }
     if (steps.warmup > 0) line += fmt::format(" ({} left out as warm-up)", steps.warmup);
     line += ": compute " + time(steps.breakdown->host_compute) + ", input " +
             time(steps.breakdown->input);
@@ -162,9 +166,10 @@ class Table {
     std::string line = fmt::format("{}{} CO2e at {:g} g/kWh ({}) and a PUE of {:g}", about,
                                    format_grams(*carbon.kg * 1000, options_.ascii),
                                    carbon.grams_per_kwh, text(carbon.intensity_source), carbon.pue);
-    if (carbon.cost)
+    if (carbon.cost) {
       line += fmt::format("; cost {}{:.3g} at {:g} a kWh", about, *carbon.cost,
                           carbon.price_per_kwh.value_or(0));
+    }
     return wrap(line + ".", "");
   }
 

@@ -98,8 +98,9 @@ void decode_layers(std::string_view payload, RunInfo& info) {
     for (const json& entry : list) {
       const auto id = entry.at("id").get<std::uint64_t>();
       if (id >= kMaxLayers) throw Malformed{};
-      if (info.layers.size() <= id)
+      if (info.layers.size() <= id) {
         info.layers.resize(id + 1, {.name = "unknown", .type = "unknown"});
+      }
       info.layers[id] = {.parent = entry.value("parent", kNoLayer),
                          .name = entry.at("name").get<std::string>(),
                          .type = entry.at("type").get<std::string>(),

@@ -17,6 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::uint64_t kSmallRun = 1'000'000;
 constexpr std::string_view kGiveARun = "Give the path that was passed to layerwatt.profile().";
 constexpr std::string_view kRestore = "Restore it from a copy, or record the run again.";
 
@@ -38,6 +39,11 @@ class StoredRun final : public Run {
  public:
   StoredRun(File file, fs::path name, const std::optional<Ongoing>& ongoing)
       : file_{std::move(file)}, name_{std::move(name)} {
+    // A program may keep thousands of small reports, and would run out of descriptors.
+    if (!(ongoing && ongoing->earlier) && file_.size() <= kSmallRun) {
+      bytes_ = file_.read_at(0, file_.size());
+      file_ = File{};
+    }
     if (const auto* earlier =
             ongoing ? dynamic_cast<const StoredRun*>(ongoing->earlier.get()) : nullptr) {
       scanned_ = earlier->scanned_;
@@ -82,6 +88,11 @@ class StoredRun final : public Run {
   }
 
  private:
+  [[nodiscard]] std::string read_at(std::uint64_t offset, std::size_t count) const {
+    return file_ ? file_.read_at(offset, count)
+                 : bytes_.substr(std::min(offset, bytes_.size()), count);
+  }
+
   [[nodiscard]] Error refuse(std::string_view cause, std::string_view remedy) const {
     return file_error("read the run", name_, cause, remedy);
   }
@@ -92,7 +103,7 @@ class StoredRun final : public Run {
   }
 
   void check_preamble() const {
-    const std::string preamble = file_.read_at(0, kPreambleSize + kMarker.size());
+    const std::string preamble = read_at(0, kPreambleSize + kMarker.size());
     if (preamble.empty()) throw refuse("the file is empty", kRestore);
     const bool ours =
         preamble.starts_with(kMagic) || kMagic.starts_with(preamble) || preamble.ends_with(kMarker);
@@ -108,9 +119,9 @@ class StoredRun final : public Run {
   [[nodiscard]] std::invoke_result_t<Decoder, std::string_view, TimeRange> decode(
       std::uint64_t offset, const Decoder& decoder) const {
     try {
-      const auto header = decode_header(file_.read_at(offset, kHeaderSize));
+      const auto header = decode_header(read_at(offset, kHeaderSize));
       if (!header) throw Malformed{};
-      return decoder(file_.read_at(offset + kHeaderSize, header->size), header->range);
+      return decoder(read_at(offset + kHeaderSize, header->size), header->range);
     } catch (const Malformed&) {
       throw refuse(fmt::format("it is damaged at byte {}, or changed while open", offset),
                    kRestore);
@@ -118,10 +129,10 @@ class StoredRun final : public Run {
   }
 
   void scan() {
-    const std::uint64_t size = file_.size();
+    const std::uint64_t size = (file_ ? file_.size() : bytes_.size());
     std::uint64_t& offset = scanned_.offset;
     while (offset + kHeaderSize <= size) {
-      const auto header = decode_header(file_.read_at(offset, kHeaderSize));
+      const auto header = decode_header(read_at(offset, kHeaderSize));
       if (header && offset + kHeaderSize + header->size > size) break;  // A torn tail.
       const std::uint64_t next = header ? offset + kHeaderSize + header->size : next_marker(offset);
       if (!header || !accept(*header, offset)) scanned_.damaged_bytes += next - offset;
@@ -132,7 +143,7 @@ class StoredRun final : public Run {
   [[nodiscard]] std::uint64_t next_marker(std::uint64_t offset) const {
     constexpr std::size_t kStride = 4096;
     for (++offset;; offset += kStride) {
-      const std::string bytes = file_.read_at(offset, kStride + kMarker.size());
+      const std::string bytes = read_at(offset, kStride + kMarker.size());
       const std::size_t found = bytes.find(kMarker);
       if (found != std::string::npos) return offset + found;
       if (bytes.size() <= kStride) return offset + bytes.size();
@@ -140,14 +151,15 @@ class StoredRun final : public Run {
   }
 
   bool accept(const ChunkHeader& header, std::uint64_t offset) {
-    const std::string payload = file_.read_at(offset + kHeaderSize, header.size);
+    const std::string payload = read_at(offset + kHeaderSize, header.size);
     if (checksum(payload) != header.checksum) return false;
     if (header.type < ChunkType::start || header.type > ChunkType::losses) {
       ++scanned_.unknown_chunks;
       return true;
     }
-    if (header.version > kChunkVersion)
+    if (header.version > kChunkVersion) {
       throw newer(fmt::format("chunk version {}", header.version));
+    }
     if (scanned_.started == (header.type == ChunkType::start) || scanned_.ended) return false;
     try {
       take(header, payload, offset);
@@ -216,6 +228,7 @@ class StoredRun final : public Run {
   }
 
   File file_;
+  std::string bytes_;  // In place of the file, if it is small.
   fs::path name_;
   RunInfo info_;
   Scanned scanned_;

@@ -77,8 +77,9 @@ std::map<std::string, std::vector<fs::path>> list_domains(const fs::path& sysfs)
     std::string name = read_line(folder / "name").value_or("");
     if (name == "dram") {
       const auto parent = zones.find(id.substr(0, id.rfind(':')));
-      if (parent != zones.end())
+      if (parent != zones.end()) {
         name.insert(0, read_line(parent->second / "name").value_or("") + "/");
+      }
     } else if (!name.starts_with("package") && !name.starts_with("psys")) {
       continue;
     }
