@@ -1,4 +1,4 @@
-"""Trains a small classifier on scikit-learn's digits, and shows each unit of loss getting dearer."""
+"""Trains a classifier on scikit-learn's digits, and shows each unit of loss getting dearer."""
 
 import torch
 from sklearn.datasets import load_digits

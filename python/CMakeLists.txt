@@ -3,7 +3,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN layerwatt
-                    bindings/backward.cpp bindings/capture.cpp bindings/module.cpp)
+                    bindings/backward.cpp bindings/capture.cpp bindings/module.cpp
+                    bindings/teardown.cpp)
 target_include_directories(_core PRIVATE .)
 target_link_libraries(_core PRIVATE layerwatt_analysis layerwatt_report layerwatt_session)
 install(TARGETS _core DESTINATION layerwatt)

@@ -4,12 +4,18 @@
 #include <string>
 #include <unordered_set>
 
+#include "bindings/teardown.hpp"
+
 namespace layerwatt::python {
 namespace {
 
 // AccumulateGrad has no number. It runs straight after the node that completes its gradient, so
 // without a hook of its own it falls to the layer that used the parameter.
 constexpr Origins::Sequence kUnnumbered = UINT64_MAX;
+
+// Freeing a graph recurses at most through one band of numbers, once the graph is this large.
+constexpr Origins::Sequence kBand = 128;
+constexpr std::size_t kLargeGraph = 1024;
 
 struct Node {
   nb::object object;
@@ -42,26 +48,39 @@ Graph walk(Capture& capture, const nb::list& roots) {
   Graph graph;
   std::unordered_set<PyObject*> seen;  // Safe, since `graph` keeps every node in it alive.
   const auto visit = [&](nb::handle object, const Origins* table, Origins::Sequence newer) {
-    if (object.is_none()) return;
+    if (object.is_none()) return kUnnumbered;
     const auto sequence = nb::cast<Origins::Sequence>(object.attr(sequence_nr)());
-    if (sequence == kUnnumbered) return;
+    if (sequence == kUnnumbered) return sequence;
     graph.in_order = graph.in_order && sequence < newer;
-    if (!seen.insert(object.ptr()).second) return;
-    if (table != local && (sequence >= newer || table->owner(sequence) == Origins::kNoCall))
+    if (!seen.insert(object.ptr()).second) return sequence;
+    if (table != local && (sequence >= newer || table->owner(sequence) == Origins::kNoCall)) {
       table = local;
+    }
     if (const Origins* tag = key ? find_tag(object, key) : nullptr) {
       table = tag;
       graph.in_order = false;
     }
     graph.forgotten = graph.forgotten || table->forgotten(sequence);
     graph.nodes.push_back({nb::borrow(object), sequence, {table, table->owner(sequence)}});
+    return sequence;
   };
+  std::vector<std::pair<nb::handle, std::vector<nb::object>>> crossings;
   for (const nb::handle root : roots) visit(root, local, kUnnumbered);
   for (std::size_t done = 0; done < graph.nodes.size();) {
     const Node node = graph.nodes[done++];
     const auto edges = nb::cast<nb::tuple>(node.object.attr(next_functions));
-    for (const nb::handle edge : edges)
-      visit(nb::cast<nb::tuple>(edge)[0], node.owner.table, node.sequence);
+    std::vector<nb::object> beyond;
+    for (const nb::handle edge : edges) {
+      nb::object successor = nb::cast<nb::tuple>(edge)[0];
+      const Origins::Sequence sequence = visit(successor, node.owner.table, node.sequence);
+      if (sequence != kUnnumbered && sequence / kBand != node.sequence / kBand) {
+        beyond.push_back(std::move(successor));
+      }
+    }
+    if (!beyond.empty()) crossings.emplace_back(node.object, std::move(beyond));
+  }
+  if (graph.nodes.size() >= kLargeGraph) {
+    for (auto& [node, beyond] : crossings) free_from_a_loop(node, std::move(beyond));
   }
   if (graph.in_order) std::ranges::sort(graph.nodes, std::greater{}, &Node::sequence);
   return graph;
@@ -168,7 +187,7 @@ void BackwardPass::end() {
 
 void tag_outputs(Capture& capture, const nb::list& nodes) {
   const ThreadSpans& spans = capture.own();
-  if (spans.frames.empty() || nodes.size() == 0) return;
+  if (spans.frames.empty() || nodes.empty()) return;
   const Origins::CallId call = spans.frames.back().call.id;
   auto table = std::make_unique<Origins>(spans.origins.since(call));
   table->close(call, capture.next_sequence());
@@ -178,8 +197,9 @@ void tag_outputs(Capture& capture, const nb::list& nodes) {
   const nb::str key = tag_key(capture);
   for (const nb::handle node : nodes) {
     // An input that is passed straight through was made elsewhere.
-    if (view->owner(nb::cast<Origins::Sequence>(node.attr("_sequence_nr")())) == Origins::kNoCall)
+    if (view->owner(nb::cast<Origins::Sequence>(node.attr("_sequence_nr")())) == Origins::kNoCall) {
       continue;
+    }
     node.attr("metadata").attr("setdefault")(key, tag);
     capture.has_tags = true;
   }

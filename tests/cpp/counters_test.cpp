@@ -55,6 +55,33 @@ TEST(Counters, AResetIsNotTakenForAWrap) {
   EXPECT_EQ(count_warnings(profile.warnings, "was reset"), 1);
 }
 
+TEST(Counters, AnEarlyResetOrOneBadReadingAddsNothing) {
+  MemoryRun early = run_with({{.name = "package-0", .range = 262'143'328'850}});
+  early.read(0, 100'000'000'000);
+  tick(early, 10, 1020, 10);
+  EXPECT_NEAR(early.profile().energy.value().joules, 9.9, 0.02);
+
+  MemoryRun glitch = run_with({{.name = "package-0", .range = kWrap}});
+  tick(glitch, 0, 500, 10, 900'000'000);
+  glitch.read(510, 0);
+  tick(glitch, 520, 1020, 10, 905'200'000);
+  EXPECT_NEAR(glitch.profile().energy.value().joules, 9.8, 0.02);
+}
+
+TEST(Counters, MemoryDoesNotStandInForADeadPackage) {
+  for (const int alive_ms : {0, 400}) {
+    MemoryRun run = run_with({{.name = "package-0"}, {.name = "package-0/dram"}});
+    run.span({run.layer(0, "late"), Phase::forward}, 700, 800);
+    tick(run, 0, alive_ms, 50);
+    run.read(1000, 50'000 * alive_ms);
+    tick(run, 0, 1020, 3, 0, 1);
+    const Profile profile = run.profile();
+    EXPECT_EQ(profile.source, alive_ms > 0 ? Source::measured : Source::none);
+    EXPECT_FALSE(profile.layers[1].total.energy);
+    expect_conserved(profile);
+  }
+}
+
 TEST(Counters, MirroredDiesCountOnceAndSeparateDiesAddUp) {
   const std::vector<CounterInfo> dies{{.name = "package-0-die-0", .twin_group = "package-0"},
                                       {.name = "package-0-die-1", .twin_group = "package-0"}};

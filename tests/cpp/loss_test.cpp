@@ -20,8 +20,9 @@ namespace {
 MemoryRun run_with_losses(const std::vector<double>& losses) {
   MemoryRun run{100.0 * static_cast<double>(losses.size())};
   run.about.counters = {{.name = "package-0"}};
-  for (std::size_t i = 0; i <= (10 * losses.size()) + 2; ++i)
+  for (std::size_t i = 0; i <= (10 * losses.size()) + 2; ++i) {
     run.read(10.0 * static_cast<double>(i), i * 100'000);
+  }
   double ms = 0;
   for (const double loss : losses) run.loss_log.push_back({MemoryRun::at(ms += 100), loss});
   return run;
@@ -79,8 +80,9 @@ TEST(Budget, StopsAtItsJoulesThroughAWrapCountingMirrorsOnce) {
   Budget budget;
   for (std::uint64_t joules = 0; joules < 12; ++joules) {
     run.polls.clear();
-    for (const std::uint32_t die : {0, 1})
+    for (const std::uint32_t die : {0, 1}) {
       run.read(10.0 * static_cast<double>(joules), joules % 5 * 1'000'000, die);
+    }
     budget.take(run.about, run.polls);
     EXPECT_EQ(budget.exceeded({.joules = 9.5, .window = 1}), joules >= 10) << joules;
   }
@@ -130,8 +132,9 @@ TEST(PassLog, ReadingAsTheRunGrowsGivesEveryPassOnceAndItsJoules) {
     const MemoryRun& whole = simulation.run;
     runfile::Writer writer{std::nullopt};
     writer.start(whole.about);
-    for (LayerId id = 0; id < whole.about.layers.size(); ++id)
+    for (LayerId id = 0; id < whole.about.layers.size(); ++id) {
       writer.layers({{id, whole.about.layers[id]}});
+    }
     const std::vector<LayerId> wanted{4};
     PassLog log{wanted};
     runfile::Ongoing ongoing;

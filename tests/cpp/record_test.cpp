@@ -41,6 +41,7 @@ TEST(Recorder, EverySpanOfManyThreadsIsDrainedOrCounted) {
   Recorder recorder{256};
   std::atomic<std::size_t> finished = 0;
   std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
   for (std::size_t i = 0; i < kThreads; ++i) {
     threads.emplace_back([&] {
       Track track{recorder};
@@ -103,8 +104,9 @@ TEST(Origins, OldCallsAreForgottenButNotToMakeRoomForCallsWithoutNodes) {
   origins.close(origins.open({}, Origins::kNoCall, 0), 1);
   for (int i = 0; i < 100; ++i) origins.close(origins.open({}, Origins::kNoCall, 1), 1);
   EXPECT_NE(origins.owner(0), Origins::kNoCall);
-  for (Origins::Sequence node = 1; node < 9; ++node)
+  for (Origins::Sequence node = 1; node < 9; ++node) {
     origins.close(origins.open({}, Origins::kNoCall, node), node + 1);
+  }
   EXPECT_TRUE(origins.forgotten(0));
   EXPECT_EQ(origins.owner(0), Origins::kNoCall);
   EXPECT_FALSE(origins.forgotten(8));

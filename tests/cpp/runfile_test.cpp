@@ -92,8 +92,9 @@ TEST_F(RunFile, NonsenseWithValidChecksumsIsRefusedOrAnalysed) {
     for (std::size_t offset = forged.size(); offset < bytes.size();) {
       const auto header = runfile::decode_header(std::string_view{bytes}.substr(offset)).value();
       std::string payload = bytes.substr(offset + runfile::kHeaderSize, header.size);
-      if (!payload.empty() && random() % 6 == 0)
+      if (!payload.empty() && random() % 6 == 0) {
         payload[random() % payload.size()] = static_cast<char>(random());
+      }
       forged += runfile::encode_chunk(header.type, header.range, payload);
       offset += runfile::kHeaderSize + header.size;
     }

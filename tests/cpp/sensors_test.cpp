@@ -22,8 +22,9 @@ class Powercap : public testing::Test {
 
   [[nodiscard]] Names names() const {
     Names found;
-    for (const auto& counter : find_powercap(sysfs.path()).counters)
+    for (const auto& counter : find_powercap(sysfs.path()).counters) {
       found.push_back(counter->info().name);
+    }
     return found;
   }
 

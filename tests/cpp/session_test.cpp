@@ -21,6 +21,7 @@ TEST(Session, RecordsManyThreadsAndCanBeReadMeanwhile) {
   session.define(0, {.type = "Net"});
   {
     std::vector<std::jthread> threads;
+    threads.reserve(4);
     for (int i = 0; i < 4; ++i) {
       threads.emplace_back([&] {
         for (int call = 0; call < 500; ++call) Track{session.recorder()}.enter({0, Phase::forward});

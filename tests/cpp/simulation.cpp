@@ -51,8 +51,9 @@ void poll_counter(const Scenario& scenario, const Curve& curve, Dice& dice, Memo
   const auto shown = [&](double ms) {
     constexpr int kPoints = 8;
     double joules = 0;
-    for (int i = 0; i < kPoints; ++i)
+    for (int i = 0; i < kPoints; ++i) {
       joules += curve.at(ms - scenario.lag_ms - (scenario.window_ms * (i + 0.5) / kPoints));
+    }
     return static_cast<std::uint64_t>(joules / kPoints * 1e6) % kRange;
   };
   double update = -dice.between(0, scenario.period_ms);

@@ -48,8 +48,9 @@ class MemoryRun final : public Run {
   [[nodiscard]] std::size_t event_batches() const override { return 1; }
   [[nodiscard]] EventBatch events(std::size_t /*batch*/) const override {
     EventBatch batch{.range = about.range, .events = log};
-    if (!std::ranges::is_sorted(log, {}, &Event::time))
+    if (!std::ranges::is_sorted(log, {}, &Event::time)) {
       std::ranges::stable_sort(batch.events, {}, &Event::time);
+    }
     return batch;
   }
   [[nodiscard]] std::size_t reading_batches() const override { return 1; }

@@ -70,8 +70,9 @@ MemoryRun loop(const std::vector<std::uint32_t>& optimizers) {
     run.span(Activity::input, ms, ms + 2);
     run.span({root, Phase::forward}, ms + 2, ms + 5);
     run.span({root, Phase::backward}, ms + 5, ms + 8);
-    for (const std::uint32_t optimizer : optimizers)
+    for (const std::uint32_t optimizer : optimizers) {
       run.mark(EventKind::optimizer_step, ms + 10, optimizer);
+    }
     ms += 10;
   }
   return run;
@@ -92,8 +93,9 @@ TEST(Steps, ComeFromOptimizersOrCallsAndLeaveTheWarmUpOut) {
 
 TEST(Steps, ANewOptimizerCarriesOnTheCount) {
   MemoryRun run{2000};
-  for (int step = 1; step <= 1000; ++step)
+  for (int step = 1; step <= 1000; ++step) {
     run.mark(EventKind::optimizer_step, step, step <= 600 ? 1 : 2);
+  }
   EXPECT_EQ(run.profile().steps.count, 1000);
 }
 

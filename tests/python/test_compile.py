@@ -116,3 +116,20 @@ def test_autocast_gives_the_same_result():
     assert output.dtype == torch.bfloat16
     assert torch.equal(output, expected)
     assert set(calls_of(run).values()) == {1}
+
+
+def test_what_was_compiled_before_the_profile_is_not_compiled_again():
+    torch._dynamo.reset()
+    model = Net()
+    call = torch.compile(model, backend="eager")
+    step = torch.compile(torch.optim.SGD(model.parameters(), lr=0.1).step, backend="eager")
+
+    def train():
+        call(torch.ones(2, 4)).sum().backward()
+        step()
+
+    train()
+    train()
+    with torch._dynamo.config.patch(error_on_recompile=True), layerwatt.profile(model) as run:
+        train()
+    assert "compile" not in outside_of(run)

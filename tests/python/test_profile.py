@@ -1,5 +1,8 @@
 """`profile` as its users call it."""
 
+import copy
+import gc
+import os
 import time
 
 import pytest
@@ -177,3 +180,37 @@ def test_misuse_is_explained():
     assert warned(run, "No layer of the model ran")
     with pytest.raises(RuntimeError, match="already started"), run:
         pass
+
+
+def test_calling_only_the_parts_of_a_model_still_finds_its_steps():
+    twice = nn.Tanh()
+    model = nn.Sequential(twice, nn.Linear(4, 4), twice)
+    with layerwatt.profile(model) as run:
+        for _ in range(10):
+            model.forward(torch.ones(4))
+    assert run.report().to_dict()["steps"]["count"] == 10
+
+
+@pytest.mark.parametrize("give_model", [True, False])
+def test_slices_and_shallow_copies_leave_the_names_alone(give_model):
+    model = mlp()
+    with layerwatt.profile(model if give_model else None) as run:
+        model(torch.ones(4))
+        for module in model.modules():
+            module._forward_hooks = type(module._forward_hooks)()
+        for call in (model[:2], copy.copy(model), model):
+            call(torch.ones(4))
+    calls = {name: count for (name, _), count in calls_of(run).items()}
+    assert calls == {"": 2, "0": 4, "1": 4, "2": 3}
+
+
+def test_kept_reports_hold_no_descriptors():
+    def report():
+        with layerwatt.profile() as run:
+            return run.report()
+
+    reports = [report()]
+    before = len(os.listdir("/proc/self/fd"))
+    reports += [report() for _ in range(20)]
+    gc.collect()
+    assert len(os.listdir("/proc/self/fd")) <= before

@@ -10,7 +10,7 @@ import weakref
 import pytest
 import torch
 from torch import nn
-from torch.optim.optimizer import _global_optimizer_pre_hooks
+from torch.autograd.profiler import record_function
 from torch.utils.data import DataLoader
 
 import layerwatt
@@ -52,9 +52,9 @@ def test_training_is_bit_identical_and_every_block_has_both_rows(name):
 
 
 def torch_state():
-    classes = (nn.Module, torch.optim.Optimizer, DataLoader, type(iter(DataLoader([]))).__base__)
+    classes = (nn.Module, record_function, DataLoader, type(iter(DataLoader([]))).__base__)
     state = [dict(vars(one)) for one in (*classes, torch._dynamo.callback_handler)]
-    return state, torch.autograd._engine_run_backward, dict(_global_optimizer_pre_hooks)
+    return state, torch.autograd._engine_run_backward
 
 
 def test_the_fused_transformer_path_still_runs(monkeypatch):
@@ -165,3 +165,18 @@ def test_nothing_is_kept_alive():
     gc.collect()
     assert model() is None
     assert calls_of(run)["", "backward"] == 1
+
+
+def test_a_very_deep_graph_is_freed_without_overflowing_the_stack():
+    done = run_python(
+        """
+        import torch, layerwatt
+        cell, state = torch.nn.RNNCell(1, 1), None
+        with layerwatt.profile(cell):
+            for _ in range(40_000):
+                state = cell(torch.ones(1, 1), state)
+            state.sum().backward()
+            del state
+        """
+    )
+    assert done.returncode == 0, done.stderr

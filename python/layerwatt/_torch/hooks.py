@@ -5,20 +5,16 @@ One set of wrappers serves all the profiles that are open, and the last to close
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from torch.optim.optimizer import (
-    Optimizer,
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
+from torch.autograd.profiler import record_function
 from torch.utils.data import DataLoader
 
 from layerwatt._core import Activity, BackwardPass, Capture, Session
@@ -66,6 +62,9 @@ def _nodes_in(value: object, depth: int = 4) -> Iterator[Any]:
             yield value.grad_fn
     elif isinstance(value, torch.autograd.graph.GradientEdge):
         yield value.node
+    elif depth > 0 and dataclasses.is_dataclass(value) and not isinstance(value, type):
+        for field in dataclasses.fields(value):
+            yield from _nodes_in(getattr(value, field.name, None), depth - 1)
     elif depth > 0 and isinstance(value, (tuple, list, Mapping)):
         for part in value.values() if isinstance(value, Mapping) else value:
             yield from _nodes_in(part, depth - 1)
@@ -73,7 +72,7 @@ def _nodes_in(value: object, depth: int = 4) -> Iterator[Any]:
 
 class _OpenSteps(threading.local):
     def __init__(self) -> None:
-        self.frames: list[int] = []
+        self.optimizers: dict[int, int] = {}  # By the id of the step's `record_function`.
 
 
 class Hooks:
@@ -84,32 +83,26 @@ class Hooks:
         self._compiling = 0
         self._steps = _OpenSteps()
         self._calls = _Patch(private.Slot(nn.Module, "__call__"), self._wrap_call)
-        waiting = functools.partial(self._wrap_activity, Activity.INPUT)
-        optimizing = functools.partial(self._wrap_activity, Activity.OPTIMIZER)
         wanted: list[tuple[private.Slot | None, Callable[[Function], Function]]] = [
             (private.engine if private.next_sequence else None, self._wrap_engine),
-            (private.Slot(DataLoader, "__iter__"), waiting),
-            (private.next_batch, waiting),
-            (private.Slot(Optimizer, "zero_grad"), optimizing),
+            (private.Slot(DataLoader, "__iter__"), self._wrap_input),
+            (private.next_batch, self._wrap_input),
+            (private.Slot(record_function, "__enter__"), self._wrap_range_start),
+            (private.Slot(record_function, "__exit__"), self._wrap_range_end),
             (private.compile_ends and private.compile_starts, self._wrap_compile_start),
             (private.compile_starts and private.compile_ends, self._wrap_compile_end),
             (private.compiled_switch, self._wrap_compiled_switch),
         ]
         self._patches = [self._calls] + [_Patch(slot, wrap) for slot, wrap in wanted if slot]
-        self._handles: list[Any] = []
 
     def install(self) -> None:
         for patch in self._patches:
             patch.apply()
-        self._handles.append(register_optimizer_step_pre_hook(self._before_step))
-        self._handles.append(register_optimizer_step_post_hook(self._after_step))
 
     def remove(self) -> None:
         self.listeners = ()
         for patch in self._patches:
             patch.lift()
-        while self._handles:
-            self._handles.pop().remove()
 
     @private.never_compile
     def _enter(self, activity: Activity, token: int) -> None:
@@ -158,7 +151,6 @@ class Hooks:
 
     def _wrap_engine(self, original: Function) -> Function:
         begin = torch.compiler.disable(self._begin_backward)
-        end = torch.compiler.disable(self._end_backward)
 
         def run_backward(outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
             if _is_tracing() or self._compiling:
@@ -168,7 +160,8 @@ class Hooks:
                 begin(passes, outputs, args[3] if len(args) > 3 else kwargs.get("inputs"))
                 return original(outputs, *args, **kwargs)
             finally:
-                end(passes)
+                for backward in passes:
+                    backward.end()
 
         return run_backward
 
@@ -189,52 +182,42 @@ class Hooks:
                     'counted as "other".'
                 )
 
-    @staticmethod
-    def _end_backward(passes: list[BackwardPass]) -> None:
-        for backward in passes:
-            backward.end()
-
-    def _wrap_activity(self, activity: Activity, original: Function) -> Function:
+    def _wrap_input(self, original: Function) -> Function:
         def call(owner: object, /, *args: Any, **kwargs: Any) -> Any:
             if _is_tracing():
                 return original(owner, *args, **kwargs)
-            self._close_finished_steps(sys._getframe())
             try:
-                self._enter(activity, id(kwargs))
+                self._enter(Activity.INPUT, id(kwargs))
                 return original(owner, *args, **kwargs)
             finally:
                 self._leave(id(kwargs))
 
         return call
 
-    @private.never_compile
-    def _before_step(self, *_: object) -> None:
-        if _is_tracing():
-            return
-        step = sys._getframe(1)
-        self._close_finished_steps(step.f_back)
-        self._steps.frames.append(id(step))
-        self._enter(Activity.OPTIMIZER, id(step))
+    # Optimizers mark their work as ranges for torch's profiler. Their global hooks would serve, but
+    # a compiled optimizer is recompiled when those change, and a step that raises calls none.
+    def _wrap_range_start(self, original: Function) -> Function:
+        def start(scope: record_function) -> Any:
+            if not _is_tracing() and str(scope.name).startswith(private.OPTIMIZER_RANGE):
+                if scope.name.startswith(private.STEP_RANGE):
+                    self._steps.optimizers[id(scope)] = id(sys._getframe(1).f_locals.get("self"))
+                self._enter(Activity.OPTIMIZER, id(scope))
+            return original(scope)
 
-    @private.never_compile
-    def _after_step(self, optimizer: Optimizer, *_: object) -> None:
-        if _is_tracing():
-            return
-        self._close_finished_steps(sys._getframe(1).f_back)
-        if not self._steps.frames:  # Otherwise it was called by another optimizer's step.
-            for listener in self.listeners:
-                listener.capture.optimizer_stepped(id(optimizer) >> 4 & 0xFFFFFFFF)
+        return start
 
-    @private.never_compile
-    def _close_finished_steps(self, frame: FrameType | None) -> None:
-        """Closes the steps not among `frame` and its callers; one that raises calls no hook."""
-        steps = self._steps.frames
-        running = set()
-        while steps and frame is not None:
-            running.add(id(frame))
-            frame = frame.f_back
-        while steps and steps[-1] not in running:
-            self._leave(steps.pop())
+    def _wrap_range_end(self, original: Function) -> Function:
+        def end(scope: record_function, error: object, *rest: object) -> Any:
+            if not _is_tracing() and str(scope.name).startswith(private.OPTIMIZER_RANGE):
+                self._leave(id(scope))
+                optimizer = self._steps.optimizers.pop(id(scope), None)
+                # One optimizer's step may call another's, or its base class's.
+                if optimizer is not None and error is None and not self._steps.optimizers:
+                    for listener in self.listeners:
+                        listener.capture.optimizer_stepped(optimizer >> 4 & 0xFFFFFFFF)
+            return original(scope, error, *rest)
+
+        return end
 
     # Dynamo compiles with the module wrapper lifted, so its graphs and guards are those of an
     # unprofiled run, and nothing is compiled again when the profile closes.

@@ -47,9 +47,10 @@ class Layers:
         self._discovering = model is None
         self._lock = threading.RLock()
         self._watched: dict[int, weakref.ref[nn.Module]] = {}
-        self._ids: dict[int, int] = {}  # By private.family().
+        self._ids: dict[int, int] = {}  # By id() of the module.
+        self._places: dict[int, _Place] = {}
+        self._families: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._by_place: dict[_Place, int] = {}
-        self._count = 0
         self._roots: dict[int, weakref.ref[nn.Module]] = {}
         self._compiled: set[int] = set()
         self._losses: set[int] = set()
@@ -71,10 +72,8 @@ class Layers:
     def outline(self, model: nn.Module) -> list[tuple[str, int]]:
         bare, _ = self._unwrap(model)
         named = [*nn.Module.named_children(bare), (_type_name(bare), bare)]
-        families = [(name, private.family(self._unwrap(module)[0])) for name, module in named]
-        return [
-            (_text(name), self._ids[family]) for name, family in families if family in self._ids
-        ]
+        ids = [(name, self._ids.get(id(self._unwrap(module)[0]))) for name, module in named]
+        return [(_text(name), layer) for name, layer in ids if layer is not None]
 
     def refresh(self) -> None:
         """Takes in modules that were added, and lazy parameters that now have a size."""
@@ -86,9 +85,11 @@ class Layers:
         """Binds a module at its first call. `nested` means in a layer, the input or the loss."""
         with self._lock:
             bare, compiled = self._unwrap(module)
-            if private.family(bare) not in self._ids:
+            if private.is_replica(bare):
+                bare = self._families.get(private.family(bare), bare)
+            if id(bare) not in self._ids:
                 self._look_for_newcomer(bare)
-            layer = self._ids.get(private.family(bare))
+            layer = self._ids.get(id(bare))
             if layer is not None:
                 self._bind_layer(module, layer)
                 if compiled:
@@ -97,7 +98,7 @@ class Layers:
                 self._bind(module, Role.GUEST)
             elif private.is_loss(bare) or id(bare) in self._losses:
                 self._bind(module, Role.LOSS)
-            elif self._discovering and not private.is_replica(bare):
+            elif self._discovering and not self._is_view(bare):
                 self.add_root(module)
             else:
                 self._bind(module, Role.FOREIGN)
@@ -108,12 +109,18 @@ class Layers:
     def close(self) -> None:
         self._watched.clear()
 
+    def _is_view(self, module: nn.Module) -> bool:
+        """Whether it only regroups the layers of a known model, as `model[:2]` does."""
+        layers = [self._ids.get(id(child)) for child in nn.Module.children(module)]
+        inner = [layer is not None and self._places[layer].parent is not None for layer in layers]
+        return private.is_replica(module) or (bool(inner) and all(inner))
+
     def _look_for_newcomer(self, module: nn.Module) -> None:
         # Some models make a throw-away module in every pass, so each miss halves the rate of looks.
         self._misses[type(module)] += 1
         if self._misses[type(module)].bit_count() == 1:
             self.refresh()
-        if private.family(module) in self._ids:
+        if id(module) in self._ids:
             del self._misses[type(module)]
 
     @staticmethod
@@ -138,20 +145,23 @@ class Layers:
         children = list(nn.Module.named_children(module))
         params = _count_parameters(module)
 
-        layer = self._ids.get(private.family(module))
+        layer = self._ids.get(id(module))
         # A replacement carries on its forerunner's row, and so do throw-away top-level modules.
         shares_row = parent is not None or (params == 0 and not children)
         if layer is None and shares_row:
             layer = self._by_place.get(place)
         if layer is None:
-            layer = self._count
-            self._count += 1
+            layer = len(self._places)
+        elif self._places[layer].parent is not None:
+            place = self._places[layer]  # A module that two models share stays with the first.
         if shares_row:
             self._by_place[place] = layer
         if parent is not None:
             self._roots.pop(layer, None)
 
-        self._ids[private.family(module)] = layer
+        self._ids[id(module)] = layer
+        self._places[layer] = place
+        self._families[private.family(module)] = module
         self._bind_layer(given, layer)
         self._session.define(layer, *place, params, self._region(module, layer))
         for child_name, child in children:
@@ -177,15 +187,13 @@ class Layers:
     def _bind(self, module: nn.Module, role: Role, layer: int = 0) -> None:
         address = id(module)
         if address not in self._watched:
-            family = None if private.is_replica(module) else private.family(module)
 
             @private.never_compile
             def forget(_: object) -> None:  # Its address may go to another module.
                 self._capture.unbind(address)
                 self._watched.pop(address, None)
                 self._losses.discard(address)
-                if family is not None:
-                    self._ids.pop(family, None)
+                self._ids.pop(address, None)
 
             self._watched[address] = weakref.ref(module, forget)
         self._capture.bind(address, role, layer)

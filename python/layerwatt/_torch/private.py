@@ -45,6 +45,9 @@ _compiled_wrapper = _find("torch._dynamo.eval_frame", "OptimizedModule") or ()
 _scripted = _find("torch.jit", "ScriptModule") or ()
 _loss_base = _find("torch.nn.modules.loss", "_Loss") or ()
 
+OPTIMIZER_RANGE = "Optimizer."
+STEP_RANGE = "Optimizer.step#"
+
 next_sequence: Callable[[], int] | None = _find("torch.autograd", "_get_sequence_nr")
 engine = _slot(torch.autograd, "_engine_run_backward")
 next_batch = _slot(_find("torch.utils.data.dataloader", "_BaseDataLoaderIter"), "__next__")
