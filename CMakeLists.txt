@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(layerwatt VERSION 0.1.0 LANGUAGES CXX)
 
-option(LAYERWATT_PYTHON "Build the Python extension" ${SKBUILD})
+option(LAYERWATT_PYTHON "Build the Python extension" OFF)
 option(LAYERWATT_TESTS "Build the C++ tests" OFF)
 set(LAYERWATT_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 

@@ -1,33 +1,46 @@
 """Scores per-layer energy on the rig, a simulated counter with known truth, over five seeds.
 
-Usage: accuracy.py PATH/TO/rig.py. It takes five minutes, and needs an otherwise idle machine.
+Usage: accuracy.py PATH/TO/rig.py. It takes nine minutes, and needs an otherwise idle machine.
 """
 
-import json
+import runpy
 import statistics
-import subprocess
 import sys
+from typing import Any
 
-SHAPES = {
-    "1 ms": ["--period-ms", "1", "--step-ms", "40", "--seconds", "12"],
-    "100 ms": ["--period-ms", "100", "--step-ms", "70", "--seconds", "40"],
-}
+import layerwatt
+
+SHAPES = [(1, 40, 12), (100, 70, 40)]  # The counter's period and the step in ms, and the seconds.
+LAYERS = 24
 
 
-def score(rig: str, shape: list[str], seed: int) -> dict[str, float]:
-    command = [sys.executable, rig, *shape, "--seed", str(seed)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+def score_ga(rig: dict[str, Any], period: int, step: int, seconds: int, seed: int) -> float:
+    """The error of `GA`'s sums, when they are also read at the end of each of ten epochs."""
+    with rig["simulated_counter"](period / 1e3) as counter:
+        work = rig["Workload"](counter, LAYERS, step / 1e3, seed)
+        ga = layerwatt.GA()
+        ga.attach_model(work.model)
+        for _ in range(10):
+            work.train(seconds / 10)
+            sums = ga.get_sum_measurements()
+        ga.detach_model()
+    return work.error_percent({(name, phase): sums[name][phase] for name, phase in work.plan})
 
 
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    for name, shape in SHAPES.items():
-        scores = [score(sys.argv[1], shape, seed) for seed in range(1, 6)]
-        print(f"Simulated {name} counter: mean (lowest to highest)")
+    rig = runpy.run_path(sys.argv[1])
+    for shape in SHAPES:
+        scores = [
+            rig["score"](*shape, LAYERS, seed) | {"ga_error_percent": score_ga(rig, *shape, seed)}
+            for seed in range(1, 6)
+        ]
+        print(f"Simulated {shape[0]} ms counter: mean (lowest to highest)")
         for figure in scores[0]:
             values = [one[figure] for one in scores]
-            print(f"  {figure}: {statistics.mean(values):.2f} ({min(values)} to {max(values)})")
+            mean = statistics.mean(values)
+            print(f"  {figure}: {mean:.3f} ({min(values):.2f} to {max(values):.2f})", flush=True)
 
 
 if __name__ == "__main__":

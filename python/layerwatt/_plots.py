@@ -55,7 +55,9 @@ def _draw_lines(axes: Axes, series: dict[str, Any], named: list[str], smoothing:
         style: dict[str, Any] = {"color": "0.8", "linewidth": 0.5, "zorder": 1}
         if name in named:
             style = {"marker": "o" if len(values) == 1 else ""}
-        (line,) = axes.plot(_smooth(values, smoothing), label=_label(name), **style)
+        # In two passes, since one would turn an outlier into a false step.
+        smoothed = _smooth(_smooth(values, smoothing / 2), smoothing / 2)
+        (line,) = axes.plot(smoothed, label=_label(name), **style)
         legend[_label(name) if name in named else None] = line
     if None in legend:
         legend[f"{len(series) - len(named)} others"] = legend.pop(None)

@@ -1,5 +1,6 @@
 #include "analysis/activity.hpp"
 
+#include "analysis/statistics.hpp"
 #include "analysis/steps.hpp"
 #include "analysis/timeline.hpp"
 
@@ -15,6 +16,7 @@ struct Survey final : TimelineObserver {
     ++use.visits;
     use.seconds += to_seconds(segment.range.length());
     use.wall_seconds += to_seconds(segment.range.length()) * segment.weight;
+    use.squared_seconds += square(to_seconds(segment.range.length()));
     steps.segment(segment);
   }
   void entered(const Event& event, Site site, std::size_t depth) override {

@@ -11,9 +11,10 @@ namespace layerwatt {
 
 struct SiteUse {
   std::uint64_t calls = 0;
-  std::uint64_t visits = 0;  ///< The times that it became the innermost span.
-  double seconds = 0;        ///< Without its children, summed over threads.
-  double wall_seconds = 0;   ///< The same, with time shared among threads that ran at once.
+  std::uint64_t visits = 0;    ///< The times that it became the innermost span.
+  double seconds = 0;          ///< Without its children, summed over threads.
+  double wall_seconds = 0;     ///< The same, with time shared among threads that ran at once.
+  double squared_seconds = 0;  ///< Summed over visits.
 };
 
 /// All that the events tell without a sensor.

@@ -13,11 +13,14 @@ constexpr std::size_t kColumns = 256;
 constexpr double kLongestEdge = 30e-6;  // Seconds; about what a framework takes to start a layer.
 constexpr double kCpuTimeStaleness = 1e-3;  // Seconds; it is brought up to date at scheduler ticks.
 
+bool is_cpu_time(const Run& run, const Feed& feed) {
+  return run.info().counters[feed.meter.counter].quantity == Quantity::cpu_nanoseconds;
+}
+
 std::vector<Block> gather_equations(const Run& run, const Tariff& tariff, double& edge_seconds) {
   EquationBuilder builder{SegmentCursor{run}, run.info().range, tariff.watts.size(),
                           tariff.response};
-  const bool stale =
-      run.info().counters[tariff.feed.meter.counter].quantity == Quantity::cpu_nanoseconds;
+  const bool stale = is_cpu_time(run, tariff.feed);
   std::vector<double> spreads;
   TickStream ticks{run, tariff.feed.meter};
   for (const Tick* next = ticks.peek(); next != nullptr; next = ticks.peek()) {
@@ -42,14 +45,18 @@ void Share::add(const Share& other) {
 
 Attribution attribute(const Run& run, const RunActivity& activity, const Feed& feed) {
   const std::size_t sites = activity.sites.size();
-  const auto response = fit_response(run, activity, feed);
+  const bool stale = is_cpu_time(run, feed);
+  const auto response = stale ? std::nullopt : fit_response(run, activity, feed);
   Attribution result{.tariff = {feed, response.value_or(Response{}), std::vector<double>(sites)},
                      .response_known = response.has_value(),
                      .sites = std::vector<Share>(sites)};
 
   Doubts doubts;
   const std::vector<Block> blocks = gather_equations(run, result.tariff, doubts.edge_seconds);
-  const Columns columns = choose_columns(run.info(), activity.sites, kColumns);
+  // Visits shorter than a poll of CPU time could be told apart only by how their lengths vary, and
+  // what mostly varies them is being descheduled, which uses no CPU time and would mislead the fit.
+  const double briefest = stale ? to_seconds(feed.period.value_or(0)) : 0;
+  const Columns columns = choose_columns(run.info(), activity.sites, kColumns, briefest);
   const Fit fit = fit_watts(blocks, columns, feed.mean_watts);
   for (std::size_t site = 0; site < sites; ++site) {
     result.tariff.watts[site] = fit.watts[columns.of_site[site]];
@@ -69,8 +76,7 @@ Attribution attribute(const Run& run, const RunActivity& activity, const Feed& f
     }
   }
   // A plain difference of readings is off by up to one update at either end.
-  if (!feed.outlasts_run && feed.updates > 0 &&
-      run.info().counters[feed.meter.counter].quantity == Quantity::microjoules) {
+  if (!feed.outlasts_run && feed.updates > 0 && !stale) {
     result.doubt = 0.4 * feed.joules / static_cast<double>(feed.updates);
   }
 

@@ -22,7 +22,9 @@ struct Columns {
 };
 
 /// Gives the `most` longest-running layer sites a column each, and pools the rest by type and
-/// phase, so that the cost of the fit does not grow with the model.
-Columns choose_columns(const RunInfo& info, std::span<const SiteUse> sites, std::size_t most);
+/// phase, so that the cost of the fit does not grow with the model. Sites that spend their time in
+/// visits shorter than `briefest` seconds all share one column.
+Columns choose_columns(const RunInfo& info, std::span<const SiteUse> sites, std::size_t most,
+                       double briefest = 0);
 
 }  // namespace layerwatt

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "analysis/loss_curve.hpp"
-#include "analysis/passes.hpp"
 #include "analysis/slice.hpp"
 
 namespace layerwatt {
@@ -20,6 +19,7 @@ void PassLog::update(const std::shared_ptr<const Run>& run) {
     }
   }
   if (analysis_ && range.end <= read_until_) return;  // Writing has failed.
+  if (analysis_ && skip_if_quiet(*run)) return;
   const bool outgrown = 2 * range.length() > 3 * (fitted_until_ - start_);
   if (!analysis_ || outgrown || !extend(*run)) {
     analysis_.emplace(run);
@@ -28,6 +28,22 @@ void PassLog::update(const std::shared_ptr<const Run>& run) {
     take(*run, analysis_->tariffs(), 0);
   }
   read_until_ = range.end;
+}
+
+/// With no new pass the figures stay as they are, so that one getter agrees with the next.
+bool PassLog::skip_if_quiet(const Run& run) {
+  const Slice slice{run, unfinished_from_};
+  const Collected collected = collect(slice, {}, read_until_);
+  if (!std::ranges::all_of(collected.passes, &std::vector<Pass>::empty)) return false;
+  unfinished_from_ = collected.unfinished_from;
+  read_until_ = run.info().range.end;
+  return true;
+}
+
+Collected PassLog::collect(const Run& part, std::span<const Tariff> tariffs, Nanos after) const {
+  return collect_passes(
+      part, LayerTree{part.info().layers}, tariffs,
+      {.sites = sites_, .origin = start_, .begun_from = since_, .ended_after = after});
 }
 
 bool PassLog::extend(const Run& run) {
@@ -47,9 +63,7 @@ bool PassLog::extend(const Run& run) {
 }
 
 void PassLog::take(const Run& part, std::span<const Tariff> tariffs, Nanos after) {
-  const Collected collected = collect_passes(
-      part, LayerTree{part.info().layers}, tariffs,
-      {.sites = sites_, .origin = start_, .begun_from = since_, .ended_after = after});
+  const Collected collected = collect(part, tariffs, after);
   unfinished_from_ = collected.unfinished_from;
   for (std::size_t i = 0; i < series_.size(); ++i) {
     series_[i].append(collected.passes[2 * i], collected.passes[(2 * i) + 1]);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analysis/analysis.hpp"
+#include "analysis/passes.hpp"
 
 namespace layerwatt {
 
@@ -30,6 +31,9 @@ class PassLog {
   [[nodiscard]] const Profile& profile() const { return analysis_.value().profile(); }
 
  private:
+  bool skip_if_quiet(const Run& run);
+  [[nodiscard]] Collected collect(const Run& part, std::span<const Tariff> tariffs,
+                                  Nanos after) const;
   bool extend(const Run& run);
   void take(const Run& part, std::span<const Tariff> tariffs, Nanos after);
 

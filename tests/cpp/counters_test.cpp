@@ -140,6 +140,24 @@ TEST(Counters, WithNoMovingCounterCpuTimeGivesAnEstimateWithARange) {
   EXPECT_THROW(static_cast<void>(run.analyze({.watts_per_core = -3})), Error);
 }
 
+TEST(Counters, BeingDescheduledDoesNotMoveAnEstimateBetweenBriefLayers) {
+  std::mt19937 random{1};
+  MemoryRun run{4000};
+  run.about.counters = {{.name = "cpu", .quantity = Quantity::cpu_nanoseconds}};
+  const LayerId steady = run.layer(run.layer(kNoLayer, ""), "steady", "A");
+  const LayerId preempted = run.layer(0, "preempted", "B");
+  std::uint64_t cpu = 0;
+  for (double ms = 0; ms < 4000; cpu += 1'000'000) {
+    if (cpu % 8'000'000 == 0) run.read(ms, cpu);
+    const double end = ms + 1 + (random() % 20 == 0 ? 3 : 0);
+    run.span({steady, Phase::forward}, ms, ms + 0.1);
+    run.span({preempted, Phase::forward}, ms + 0.1, end);
+    ms = end;
+  }
+  run.read(4000, cpu);
+  EXPECT_NEAR(run.profile().layers[1].total.share.value(), 0.1, 0.02);
+}
+
 TEST(Counters, IdlePowerIsShownWhereTheProcessRests) {
   MemoryRun run{2000};
   run.about.counters = {{.name = "package-0"},

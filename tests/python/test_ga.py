@@ -58,8 +58,10 @@ def test_getting_started(ga, name):
         for phase, joules in phases.items():
             assert len(joules) == 3
             assert min(joules) > 0
-            assert ga.get_sum_measurements()[layer][phase] == pytest.approx(sum(joules), rel=0.5)
-    assert ga.get_mean_measurements()[whole]["forward"] > 0
+            assert ga.get_sum_measurements()[layer][phase] == pytest.approx(sum(joules))
+    assert ga.get_mean_measurements()[whole]["forward"] == pytest.approx(
+        sum(full[whole]["forward"]) / 3
+    )
     assert ga.to_pandas().shape == (3, 2 * len(full))
     ga.to_csv("energy")
     assert Path("energy.csv").read_text().startswith(f",{next(iter(full))}_forward,")
@@ -67,6 +69,7 @@ def test_getting_started(ga, name):
         assert ga.visualize_data(kind=kind, filename=f"{kind}.png").get_ylabel() == "Energy (J)"
         assert Path(f"{kind}.png").stat().st_size > 1000
     ga.set_tensorboard_stats()
+    assert ga.get_full_measurements() == full
     assert (
         len(read_events("runs/experiment_0")[f"Energy Consumption_{whole}"]["Energy Consumption"])
         == 3
