@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections import defaultdict
@@ -46,13 +47,21 @@ class LossLog:
     def __init__(self, session: _core.Session, budget: _core.Budget) -> None:
         self._session = session
         self._budget = budget
-        self._lock = threading.Lock()
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
         self._pending: list[tuple[int, LossKind, Any]] = []
 
     def __len__(self) -> int:
         return len(self._pending)
 
+    @property
+    def forked(self) -> bool:
+        """Whether this is a forked child, in which the locks may be held for good."""
+        return os.getpid() != self._pid
+
     def add(self, output: Any, kind: LossKind | None = None) -> None:
+        if self.forked:
+            return
         time = _core.now()
         try:
             value = _loss_in(output)
@@ -75,6 +84,8 @@ class LossLog:
             self.flush()
 
     def flush(self) -> None:
+        if self.forked:
+            return
         with self._lock:
             pending, self._pending = self._pending, []
             try:

@@ -42,7 +42,6 @@ class Recording:
         self.losses = LossLog(self.session, self.budget)
         self.stopped = False
         self._watcher = watcher
-        self._pid = os.getpid()
         try:
             atexit.register(self.stop)
             if watcher is not None:
@@ -58,6 +57,8 @@ class Recording:
         return self.session.analyze()
 
     def should_stop(self, joules: float | None, joules_per_loss: float | None, window: int) -> bool:
+        if self.losses.forked:
+            return False
         if joules_per_loss is not None and len(self.losses) >= window:
             self.losses.flush()
         self.session.gather_readings()
@@ -68,8 +69,7 @@ class Recording:
         try:
             if watcher is not None:
                 watcher.detach()
-            if os.getpid() == self._pid:
-                self.losses.flush()
+            self.losses.flush()
         finally:
             self.session.stop()
             self.stopped = True

@@ -172,6 +172,8 @@ def test_getters_between_steps_lose_and_repeat_nothing(ga):
 
 
 def test_tensorboard_shows_no_progress_as_such(ga):
+    pytest.importorskip("tensorboard")
+
     class Scripted(nn.Module):
         def forward(self, output, value):
             return output.sum() * 0 + value
