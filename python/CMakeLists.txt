@@ -2,11 +2,10 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN layerwatt
-                    bindings/backward.cpp bindings/capture.cpp bindings/module.cpp
-                    bindings/teardown.cpp)
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN layerwatt ${sources})
 target_include_directories(_core PRIVATE .)
-target_link_libraries(_core PRIVATE layerwatt_analysis layerwatt_report layerwatt_session)
+target_link_libraries(_core PRIVATE layerwatt_report layerwatt_results layerwatt_session)
 install(TARGETS _core DESTINATION layerwatt)
 if(NOT SKBUILD)
   install(DIRECTORY layerwatt DESTINATION . PATTERN __pycache__ EXCLUDE)

@@ -1,5 +1,8 @@
 """Where a neural network's energy and time go, layer by layer, forward and backward."""
 
+import importlib
+from types import ModuleType
+
 from layerwatt import _core
 from layerwatt._ga import GA
 from layerwatt._grid import Grid
@@ -8,3 +11,10 @@ from layerwatt._run import Run, profile
 
 __all__ = ["GA", "Grid", "Report", "Run", "load", "profile"]
 __version__: str = _core.version
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Imports the parts that need a framework when they are first used."""
+    if name in ("kindle", "tensorflow", "tta"):
+        return importlib.import_module(f"layerwatt.{name}")
+    raise AttributeError(f"module 'layerwatt' has no attribute {name!r}")

@@ -10,6 +10,7 @@ namespace {
 struct Survey final : TimelineObserver {
   std::vector<SiteUse> sites;
   StepFinder steps;
+  std::vector<std::vector<Nanos>> starts{kMaxLanes};
 
   void segment(const Segment& segment) override {
     SiteUse& use = sites[segment.site.index()];
@@ -21,9 +22,19 @@ struct Survey final : TimelineObserver {
   }
   void entered(const Event& event, Site site, std::size_t depth) override {
     ++sites[site.index()].calls;
+    starts[event.lane].push_back(event.time);
     steps.entered(event, site, depth);
   }
   void exited(const Event& event, Site site, std::size_t depth) override {
+    if (std::vector<Nanos>& open = starts[event.lane]; !open.empty()) {
+      if (SiteUse& use = sites[site.index()]; use.calls > 1) {
+        const double seconds = to_seconds(event.time - open.back());
+        ++use.timed_calls;
+        use.call_seconds += seconds;
+        use.call_squares += square(seconds);
+      }
+      open.pop_back();
+    }
     steps.exited(event, site, depth);
   }
   void marked(const Event& event) override { steps.marked(event); }

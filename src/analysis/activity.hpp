@@ -15,6 +15,10 @@ struct SiteUse {
   double seconds = 0;          ///< Without its children, summed over threads.
   double wall_seconds = 0;     ///< The same, with time shared among threads that ran at once.
   double squared_seconds = 0;  ///< Summed over visits.
+  // Of whole calls, children included, less the first, which holds the set-up.
+  double timed_calls = 0;
+  double call_seconds = 0;
+  double call_squares = 0;
 };
 
 /// All that the events tell without a sensor.

@@ -10,6 +10,7 @@
 #include "analysis/series.hpp"
 #include "model/profile.hpp"
 #include "model/run.hpp"
+#include "model/spans.hpp"
 
 namespace layerwatt {
 
@@ -32,6 +33,9 @@ class Analysis {
   /// The passes of the layers down to `depth`, by name. The model is named after its type.
   [[nodiscard]] std::vector<std::pair<std::string, Series>> series(std::size_t depth) const;
   [[nodiscard]] const std::vector<Tariff>& tariffs() const { return tariffs_; }
+  [[nodiscard]] const Run& run() const { return *run_; }
+  /// Plays the run's spans and power.
+  void replay(SpanSink& sink) const;
 
  private:
   std::shared_ptr<const Run> run_;

@@ -10,6 +10,12 @@ namespace {
 
 constexpr double kSigmas = 1.96;
 
+std::optional<double> call_stddev(const SiteUse& use) {
+  if (use.timed_calls < 2) return std::nullopt;
+  const double squares = use.call_squares - (use.call_seconds * use.call_seconds / use.timed_calls);
+  return std::sqrt(std::max(0.0, squares) / (use.timed_calls - 1));
+}
+
 }  // namespace
 
 Energy Pricing::total() const {
@@ -54,6 +60,7 @@ std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree,
       row.phases[static_cast<std::size_t>(phase)] = {use.calls, pricing.cost(seconds, shares[site]),
                                                      use.seconds,
                                                      truly_nothing ? 0.0 : own_joules[site]};
+      row.phases[static_cast<std::size_t>(phase)]->call_stddev_seconds = call_stddev(use);
       whole.add(shares[site]);
       whole_seconds += seconds;
       if (node.parent == kNoLayer) continue;

@@ -8,7 +8,11 @@
 #include <string_view>
 #include <vector>
 
+#include "model/advice.hpp"
+#include "model/operations.hpp"
+#include "model/part.hpp"
 #include "model/site.hpp"
+#include "model/work.hpp"
 
 namespace layerwatt {
 
@@ -37,6 +41,12 @@ struct PhaseCost {
   Cost total;  ///< With the children.
   double self_seconds = 0;
   std::optional<double> self_joules;
+  /// Both are set where devices were timed; the seconds above are then the devices'.
+  std::optional<double> host_seconds;
+  std::optional<double> device_seconds;
+  std::optional<Work> work;
+  /// The spread of one call's seconds, children included.
+  std::optional<double> call_stddev_seconds;
 };
 
 struct Layer {
@@ -49,6 +59,8 @@ struct Layer {
   std::optional<std::uint64_t> params;
   std::array<std::optional<PhaseCost>, kPhases.size()> phases;  ///< Empty where it never ran.
   Cost total;                                                   ///< Over all phases.
+  Memory memory;
+  std::optional<std::uint64_t> peak_device_bytes;
 
   [[nodiscard]] const std::optional<PhaseCost>& in(Phase phase) const {
     return phases[static_cast<std::size_t>(phase)];
@@ -70,6 +82,7 @@ struct Gap {
 
 struct Domain {
   std::string name;
+  Part part = Part::processor;
   Source source = Source::none;
   std::optional<double> joules;
   std::optional<double> period_seconds;
@@ -97,6 +110,7 @@ struct Steps {
   std::optional<double> mean_seconds;
   std::optional<double> stddev_seconds;
   std::optional<Breakdown> breakdown;
+  std::optional<Breakdown> breakdown_stddev;
 };
 
 /// Consecutive steps, and what their fall in mean loss cost.
@@ -144,6 +158,8 @@ struct Profile {
   std::vector<LossBlock> loss_curve;
   std::optional<DiminishingReturns> diminishing_returns;
   Carbon carbon;
+  Operations operations;
+  std::vector<Advice> advice;  ///< Most at stake first.
   std::vector<std::string> warnings;
 };
 

@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "model/grid.hpp"
+#include "model/part.hpp"
 #include "model/site.hpp"
 #include "model/time.hpp"
 
@@ -65,7 +67,8 @@ struct Loss {
   bool operator==(const Loss&) const = default;
 };
 
-enum class Quantity : std::uint8_t { microjoules, cpu_nanoseconds };
+/// Microwatts are the latest power; the others are running totals.
+enum class Quantity : std::uint8_t { microjoules, cpu_nanoseconds, microwatts };
 
 struct CounterInfo {
   std::string name;
@@ -73,6 +76,11 @@ struct CounterInfo {
   std::optional<std::uint64_t> range;  ///< Where it wraps to zero, if known.
   std::string origin;                  ///< The file or call that it was read from.
   std::string twin_group;  ///< Counters that share this may be one counter, listed twice.
+  Part part = Part::processor;
+  std::string sensor = "RAPL";  ///< As the method names it: "NVML's energy counter".
+  /// A GPU's UUID or PCI address. Counters that share it are alternatives, the best first.
+  std::string device;
+  std::optional<Nanos> window;  ///< What a power reading averages over, where that is known.
 };
 
 struct LayerInfo {
@@ -115,6 +123,10 @@ class Run {
   [[nodiscard]] virtual std::vector<Reading> readings(std::size_t batch) const = 0;
   [[nodiscard]] virtual std::size_t loss_batches() const = 0;
   [[nodiscard]] virtual std::vector<Loss> losses(std::size_t batch) const = 0;
+  /// What other stages stored with the run under this name, oldest first.
+  [[nodiscard]] virtual std::vector<std::string> attachments(std::string_view /*kind*/) const {
+    return {};
+  }
 };
 
 }  // namespace layerwatt

@@ -1,16 +1,8 @@
-#include <nlohmann/json.hpp>
-
+#include "report/json_parts.hpp"
 #include "report/report.hpp"
 
 namespace layerwatt {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-template <typename Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json(nullptr);
-}
 
 void put_energy(Json& object, const std::optional<Energy>& energy) {
   object["joules"] = energy ? Json(energy->joules) : Json(nullptr);
@@ -27,6 +19,7 @@ Json domain_json(const Domain& domain) {
                     {"energy_lost", gap.energy_lost}});
   }
   return {{"name", domain.name},
+          {"part", name_of(domain.part)},
           {"joules", or_null(domain.joules)},
           {"source", name_of(domain.source)},
           {"period_seconds", or_null(domain.period_seconds)},
@@ -61,7 +54,10 @@ Json layers_json(const Profile& profile) {
       put_energy(row, cost->total.energy);
       row["self_joules"] = or_null(cost->self_joules);
       row["params"] = or_null(layer.params);
-      row["macs"] = nullptr;
+      put_work(row, layer, *cost);
+      row["host_seconds"] = cost->host_seconds.value_or(cost->total.seconds);
+      row["device_seconds"] = or_null(cost->device_seconds);
+      row["peak_device_bytes"] = or_null(layer.peak_device_bytes);
       row["region"] = layer.region.empty() ? Json(nullptr) : Json(layer.region);
       rows.push_back(std::move(row));
     }
@@ -79,8 +75,8 @@ Json outside_json(const Profile& profile) {
   return rows;
 }
 
-Json steps_json(const Steps& steps) {
-  const Breakdown parts = steps.breakdown.value_or(Breakdown{});
+Json breakdown_json(const std::optional<Breakdown>& known) {
+  const Breakdown parts = known.value_or(Breakdown{});
   Json breakdown{{"input", parts.input},
                  {"host_compute", parts.host_compute},
                  {"kernel_launch", or_null(parts.kernel_launch)},
@@ -89,15 +85,20 @@ Json steps_json(const Steps& steps) {
                  {"collectives", or_null(parts.collectives)},
                  {"compile", parts.compile},
                  {"other", parts.other}};
-  if (!steps.breakdown) {
+  if (!known) {
     for (Json& part : breakdown) part = nullptr;
   }
+  return breakdown;
+}
+
+Json steps_json(const Steps& steps) {
   return {{"count", steps.count},
           {"warmup_count", steps.warmup},
           {"source", steps.source},
           {"mean_seconds", or_null(steps.mean_seconds)},
           {"stddev_seconds", or_null(steps.stddev_seconds)},
-          {"breakdown", breakdown}};
+          {"breakdown", breakdown_json(steps.breakdown)},
+          {"breakdown_stddev", breakdown_json(steps.breakdown_stddev)}};
 }
 
 Json loss_json(const Profile& profile) {
@@ -133,16 +134,17 @@ Json carbon_json(const Carbon& carbon) {
 }  // namespace
 
 std::string to_json(const Profile& profile) {
-  const Json report{{"schema", 1},
-                    {"seconds", profile.seconds},
-                    {"energy", energy_json(profile)},
-                    {"layers", layers_json(profile)},
-                    {"outside", outside_json(profile)},
-                    {"steps", steps_json(profile.steps)},
-                    {"kernels", Json::array()},
-                    {"loss", loss_json(profile)},
-                    {"carbon", carbon_json(profile.carbon)},
-                    {"warnings", profile.warnings}};
+  Json report{{"schema", 1},
+              {"seconds", profile.seconds},
+              {"energy", energy_json(profile)},
+              {"layers", layers_json(profile)},
+              {"outside", outside_json(profile)},
+              {"steps", steps_json(profile.steps)},
+              {"kernels", Json::array()},
+              {"loss", loss_json(profile)},
+              {"carbon", carbon_json(profile.carbon)},
+              {"warnings", profile.warnings}};
+  put_operations(report, profile.operations);
   return report.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 

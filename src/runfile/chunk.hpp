@@ -21,7 +21,16 @@ inline constexpr std::uint16_t kChunkVersion = 1;
 /// Keeps the sum or difference of two stored times from overflowing.
 inline constexpr Nanos kLatestTime = Nanos{1} << 60U;
 
-enum class ChunkType : std::uint16_t { start = 1, layers, events, readings, notes, end, losses };
+enum class ChunkType : std::uint16_t {
+  start = 1,
+  layers,
+  events,
+  readings,
+  notes,
+  end,
+  losses,
+  attachment
+};
 
 struct ChunkHeader {
   ChunkType type = ChunkType::start;

@@ -1,5 +1,7 @@
 #include "runfile/metadata.hpp"
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "runfile/chunk.hpp"
@@ -10,6 +12,14 @@ namespace {
 using nlohmann::json;
 
 constexpr std::size_t kMaxCounters = 1024;
+constexpr std::array<std::string_view, 3> kUnits{"uJ", "cpu_ns", "uW"};
+
+template <typename Enum, std::size_t N>
+Enum named(const std::array<std::string_view, N>& names, const std::string& name) {
+  const auto* const found = std::ranges::find(names, name);
+  if (found == names.end()) throw Malformed{};
+  return static_cast<Enum>(found - names.begin());
+}
 
 std::string dump(const json& value) {
   return value.dump(-1, ' ', false, json::error_handler_t::replace);
@@ -50,9 +60,13 @@ std::string encode_start(const RunInfo& info) {
   put_optional(start, "price_per_kwh", info.grid.price_per_kwh);
   for (const CounterInfo& counter : info.counters) {
     json entry{{"name", counter.name},
-               {"unit", counter.quantity == Quantity::microjoules ? "uJ" : "cpu_ns"},
+               {"unit", kUnits[static_cast<std::size_t>(counter.quantity)]},
                {"origin", counter.origin},
-               {"twin_group", counter.twin_group}};
+               {"twin_group", counter.twin_group},
+               {"part", name_of(counter.part)},
+               {"sensor", counter.sensor},
+               {"device", counter.device}};
+    put_optional(entry, "window_ns", counter.window);
     put_optional(entry, "range", counter.range);
     start["counters"].push_back(entry);
   }
@@ -69,14 +83,17 @@ void decode_start(std::string_view payload, RunInfo& info) {
                  get_optional<double>(start, "pue"), get_optional<double>(start, "price_per_kwh")};
     if (start.at("counters").size() > kMaxCounters) throw Malformed{};
     for (const json& entry : start.at("counters")) {
-      const auto unit = entry.at("unit").get<std::string>();
-      if (unit != "uJ" && unit != "cpu_ns") throw Malformed{};
-      info.counters.push_back(
-          {.name = entry.at("name").get<std::string>(),
-           .quantity = unit == "uJ" ? Quantity::microjoules : Quantity::cpu_nanoseconds,
-           .range = get_optional<std::uint64_t>(entry, "range"),
-           .origin = entry.at("origin").get<std::string>(),
-           .twin_group = entry.at("twin_group").get<std::string>()});
+      const auto window = get_optional<Nanos>(entry, "window_ns");
+      if (window && (*window <= 0 || *window > 3600 * kSecond)) throw Malformed{};
+      info.counters.push_back({.name = entry.at("name").get<std::string>(),
+                               .quantity = named<Quantity>(kUnits, entry.at("unit")),
+                               .range = get_optional<std::uint64_t>(entry, "range"),
+                               .origin = entry.at("origin").get<std::string>(),
+                               .twin_group = entry.at("twin_group").get<std::string>(),
+                               .part = named<Part>(kPartNames, entry.value("part", "processor")),
+                               .sensor = entry.value("sensor", "RAPL"),
+                               .device = entry.value("device", ""),
+                               .window = window});
     }
   });
 }

@@ -28,6 +28,7 @@ struct Scanned {
   std::vector<std::uint64_t> events;  ///< Offsets of chunks that passed their checksums.
   std::vector<std::uint64_t> readings;
   std::vector<std::uint64_t> losses;
+  std::vector<std::pair<std::string, std::uint64_t>> attachments;
   std::uint64_t dropped = 0;
   std::uint64_t damaged_bytes = 0;
   std::uint64_t unknown_chunks = 0;
@@ -85,6 +86,18 @@ class StoredRun final : public Run {
   [[nodiscard]] std::vector<Loss> losses(std::size_t batch) const override {
     return decode(scanned_.losses[batch],
                   [](std::string_view payload, TimeRange) { return decode_losses(payload); });
+  }
+
+  [[nodiscard]] std::vector<std::string> attachments(std::string_view kind) const override {
+    std::vector<std::string> found;
+    for (const auto& [name, offset] : scanned_.attachments) {
+      if (name != kind) continue;
+      found.push_back(decode(offset, [&](std::string_view payload, TimeRange) {
+        if (payload.size() <= kind.size()) throw Malformed{};
+        return std::string{payload.substr(kind.size() + 1)};
+      }));
+    }
+    return found;
   }
 
  private:
@@ -153,14 +166,18 @@ class StoredRun final : public Run {
   bool accept(const ChunkHeader& header, std::uint64_t offset) {
     const std::string payload = read_at(offset + kHeaderSize, header.size);
     if (checksum(payload) != header.checksum) return false;
-    if (header.type < ChunkType::start || header.type > ChunkType::losses) {
+    if (header.type < ChunkType::start || header.type > ChunkType::attachment) {
       ++scanned_.unknown_chunks;
       return true;
     }
     if (header.version > kChunkVersion) {
       throw newer(fmt::format("chunk version {}", header.version));
     }
-    if (scanned_.started == (header.type == ChunkType::start) || scanned_.ended) return false;
+    const bool may_follow_end = header.type == ChunkType::notes ||
+                                header.type == ChunkType::attachment ||
+                                header.type == ChunkType::layers;
+    if (scanned_.started == (header.type == ChunkType::start)) return false;
+    if (scanned_.ended && !may_follow_end) return false;
     try {
       take(header, payload, offset);
       return true;
@@ -189,6 +206,10 @@ class StoredRun final : public Run {
         break;
       case ChunkType::losses:
         scanned_.losses.push_back(offset);
+        break;
+      case ChunkType::attachment:
+        if (payload.find('\0') == std::string_view::npos) throw Malformed{};
+        scanned_.attachments.emplace_back(payload.substr(0, payload.find('\0')), offset);
         break;
       case ChunkType::notes: {
         const Notes notes = decode_notes(payload);

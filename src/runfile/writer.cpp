@@ -97,6 +97,10 @@ void Writer::losses(std::span<const Loss> losses) {
   if (!losses.empty()) append(ChunkType::losses, {time_, time_}, encode_losses(losses));
 }
 
+void Writer::attachment(std::string_view kind, std::string_view bytes) {
+  append(ChunkType::attachment, {time_, time_}, (std::string{kind} + '\0').append(bytes));
+}
+
 void Writer::end(Nanos time) { append(ChunkType::end, {time, time}, {}); }
 
 void Writer::append(ChunkType type, TimeRange range, std::string_view payload) {

@@ -29,6 +29,8 @@ class Writer {
   void readings(std::span<const Reading> readings);
   void losses(std::span<const Loss> losses);
   void end(Nanos time);
+  /// Like layers and notes, it may follow the end.
+  void attachment(std::string_view kind, std::string_view bytes);
 
   [[nodiscard]] const File& file() const { return file_; }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }

@@ -28,6 +28,7 @@ class Counter {
 struct Sensors {
   std::vector<std::unique_ptr<Counter>> counters;
   std::vector<std::string> problems;  ///< Why something is missing, each with its remedy.
+  std::vector<std::string> remarks;   ///< For the report alone.
 };
 
 }  // namespace layerwatt

@@ -99,6 +99,8 @@ std::unique_ptr<Counter> open_zone(const std::string& name, const fs::path& fold
   CounterInfo info{.name = name, .origin = (folder / "energy_uj").string()};
   info.range = parse_number<std::uint64_t>(read_line(folder / "max_energy_range_uj").value_or(""));
   if (info.range == 0U) info.range.reset();
+  if (name.ends_with("dram")) info.part = Part::memory;
+  if (name.starts_with("psys")) info.part = Part::board;
   // Intel counts each die apart, while some kernels list AMD's one counter once per die.
   const std::size_t die = name.find("-die-");
   if (die != std::string::npos && !name.ends_with("dram")) info.twin_group = name.substr(0, die);

@@ -77,6 +77,11 @@ std::vector<Reading> Sampler::take() {
   return std::exchange(readings_, {});
 }
 
+std::vector<std::string> Sampler::take_warnings() {
+  const std::scoped_lock lock{mutex_};
+  return std::exchange(warnings_, {});
+}
+
 void Sampler::run() {
   Nanos seen = 0;
   std::vector<Reading> fresh;

@@ -24,6 +24,8 @@ class Sampler {
   void settle();
   /// The readings since the last call.
   std::vector<Reading> take();
+  /// What the sensors have had to say since the last call.
+  std::vector<std::string> take_warnings();
 
  private:
   struct Channel {
@@ -51,6 +53,7 @@ class Sampler {
   std::condition_variable wake_;
   std::condition_variable done_;
   std::vector<Reading> readings_;
+  std::vector<std::string> warnings_;
   Nanos requested_ = 0;
   Nanos settled_ = 0;
   bool wait_for_updates_ = false;

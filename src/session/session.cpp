@@ -12,13 +12,12 @@
 #include "model/error.hpp"
 #include "runfile/reader.hpp"
 #include "runfile/writer.hpp"
-#include "sensors/cpu_share.hpp"
-#include "sensors/cpu_time.hpp"
 #include "sensors/sampler.hpp"
 
 namespace layerwatt {
 namespace {
 
+constexpr std::size_t kLargestAttachment = std::size_t{1} << 30U;
 constexpr Nanos kDrainEvery = 40 * kMillisecond;
 constexpr Nanos kFlushEvery = 400 * kMillisecond;
 
@@ -58,9 +57,7 @@ class Session::Active {
 
   void warn(const std::string& warning) {
     const std::scoped_lock lock{pending_mutex_};
-    if (!warned_.insert(warning).second) return;
-    notes_.warnings.push_back(warning);
-    notes_changed_ = true;
+    note(warning);
   }
 
   void set_unseen(Unseen unseen) {
@@ -74,10 +71,23 @@ class Session::Active {
     losses_.push_back(loss);
   }
 
+  void attach(std::string kind, std::string bytes) {
+    const std::scoped_lock lock{pending_mutex_};
+    attachments_.emplace_back(std::move(kind), std::move(bytes));
+  }
+
+  /// Once the writer's thread has gone, whoever adds to the run writes it.
+  void write_if_stopped() {
+    if (!stopped_) return;
+    const std::scoped_lock lock{write_mutex_};
+    write_pending();
+  }
+
   void gather_readings() {
     const std::scoped_lock lock{pending_mutex_};
     if (!sampler_) return;
     const std::vector<Reading> fresh = sampler_->take();
+    for (std::string& warning : sampler_->take_warnings()) note(std::move(warning));
     if (on_readings_) on_readings_(info_, fresh);
     readings_.insert(readings_.end(), fresh.begin(), fresh.end());
   }
@@ -113,11 +123,21 @@ class Session::Active {
     thread_.join();
     flush();
     writer_.end(end_);
-    const std::scoped_lock lock{pending_mutex_};
-    sampler_.reset();
+    {
+      const std::scoped_lock lock{pending_mutex_};
+      sampler_.reset();
+    }
+    stopped_ = true;
+    write_if_stopped();
   }
 
  private:
+  void note(std::string warning) {
+    if (!warned_.insert(warning).second) return;
+    notes_.warnings.push_back(std::move(warning));
+    notes_changed_ = true;
+  }
+
   void keep_writing() {
     std::unique_lock lock{write_mutex_};
     Nanos due = 0;
@@ -137,7 +157,13 @@ class Session::Active {
     const Nanos cutoff = now();
     recorder_->drain(cutoff, events_);
     gather_readings();
+    write_pending();
+    writer_.events(std::exchange(events_, {}), cutoff);
+  }
+
+  void write_pending() {
     std::unique_lock lock{pending_mutex_};
+    const auto attachments = std::exchange(attachments_, {});
     const auto readings = std::exchange(readings_, {});
     const auto losses = std::exchange(losses_, {});
     const auto layers = std::exchange(layers_, {});
@@ -152,7 +178,7 @@ class Session::Active {
     if (has_notes) writer_.notes(notes);
     writer_.readings(readings);
     writer_.losses(losses);
-    writer_.events(std::exchange(events_, {}), cutoff);
+    for (const auto& [kind, bytes] : attachments) writer_.attachment(kind, bytes);
   }
 
   Recorder* recorder_;
@@ -162,12 +188,14 @@ class Session::Active {
   std::mutex control_mutex_;  // Orders stop() and snapshot().
   std::optional<Sampler> sampler_;
   Nanos end_ = 0;
+  std::atomic<bool> stopped_ = false;
   std::shared_ptr<const Run> last_snapshot_;
 
   std::mutex pending_mutex_;  // Never held during a write, so a slow disk cannot stall the job.
   std::map<LayerId, LayerInfo> layers_;
   std::vector<Reading> readings_;
   std::vector<Loss> losses_;
+  std::vector<std::pair<std::string, std::string>> attachments_;
   runfile::Notes notes_;
   std::set<std::string> warned_;
   bool notes_changed_ = false;
@@ -181,19 +209,12 @@ class Session::Active {
 };
 
 Session::Session(const SessionOptions& options) : pid_{::getpid()} {
-  Sensors sensors = find_powercap(options.sysfs);
-  std::erase_if(sensors.counters, [&](const auto& counter) {
-    return counter->info().name.ends_with("dram") ? options.leave_out_ram : options.leave_out_cpu;
-  });
-  if (options.leave_out_cpu && sensors.counters.empty()) {
-    sensors.problems = {"The CPU is disabled and there is no other counter, so energy is unknown."};
-  }
+  Sensors sensors = find_sensors(options.sensors);
   problems_ = sensors.problems;
-  const auto share = sensors.counters.empty() ? std::nullopt : cpu_share_warning(options.sysfs);
-  if (!options.leave_out_cpu) sensors.counters.push_back(cpu_time_counter());
+  const std::vector<std::string> remarks = sensors.remarks;
   active_ = std::make_unique<Active>(recorder_, options, std::move(sensors));
   for (const std::string& problem : problems_) warn(problem);
-  if (share) warn(*share);
+  for (const std::string& remark : remarks) warn(remark);
 }
 
 Session::~Session() {
@@ -207,11 +228,22 @@ Session::~Session() {
 bool Session::forked() const { return ::getpid() != pid_; }
 
 void Session::define(LayerId id, LayerInfo layer) {
-  if (!forked()) active_->define(id, std::move(layer));
+  if (forked()) return;
+  active_->define(id, std::move(layer));
+  active_->write_if_stopped();
 }
 
 void Session::warn(const std::string& warning) {
-  if (!forked()) active_->warn(warning);
+  if (forked()) return;
+  active_->warn(warning);
+  active_->write_if_stopped();
+}
+
+void Session::attach(std::string kind, std::string bytes) {
+  if (bytes.size() > kLargestAttachment) throw Error{"A run cannot store over 1 GB at once."};
+  if (forked()) return;
+  active_->attach(std::move(kind), std::move(bytes));
+  active_->write_if_stopped();
 }
 
 void Session::set_unseen(Unseen unseen) {

@@ -10,17 +10,16 @@
 
 #include "model/run.hpp"
 #include "record/recorder.hpp"
-#include "sensors/powercap.hpp"
+#include "sensors/discovery.hpp"
 
 namespace layerwatt {
 
 struct SessionOptions {
   std::optional<std::filesystem::path> path;
-  std::filesystem::path sysfs = sysfs_root();
+  SensorOptions sensors;
   std::optional<double> watts_per_core;
   Grid grid;
-  bool leave_out_cpu = false;
-  bool leave_out_ram = false;
+
   /// Hears of every reading once, in order, and must be quick.
   std::function<void(const RunInfo&, std::span<const Reading>)> on_readings;
 };
@@ -43,6 +42,9 @@ class Session {
   void warn(const std::string& warning);
   void set_unseen(Unseen unseen);
   void add_loss(const Loss& loss);
+  /// Stores bytes for another stage. Like `define` and `warn`, it works after `stop` too. Throws
+  /// Error past 1 GB.
+  void attach(std::string kind, std::string bytes);
   /// Passes the latest readings to `on_readings` now. It never waits for a counter or the disk.
   void gather_readings();
 

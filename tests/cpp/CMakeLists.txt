@@ -1,12 +1,30 @@
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
-add_executable(layerwatt_tests
-  attribution_test.cpp counters_test.cpp loss_test.cpp record_test.cpp report_test.cpp runfile_test.cpp
-  sensors_test.cpp session_test.cpp simulation.cpp timeline_test.cpp)
-target_link_libraries(layerwatt_tests PRIVATE layerwatt_analysis layerwatt_report layerwatt_session
-                                              GTest::gtest_main)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(layerwatt_tests ${sources})
+target_link_libraries(layerwatt_tests PRIVATE layerwatt_report layerwatt_results layerwatt_session
+                                              layerwatt_json ZLIB::ZLIB GTest::gtest_main)
 if(NOT LAYERWATT_SANITIZE)
   target_compile_options(layerwatt_tests PRIVATE -O0)  # The tests' own code builds faster so.
 endif()
 gtest_discover_tests(layerwatt_tests DISCOVERY_MODE PRE_TEST)
+
+# Stand-ins for vendors' libraries, which the tests load in place of the real ones.
+file(GLOB stand_ins CONFIGURE_DEPENDS ../stand_ins/*.cpp)
+foreach(source ${stand_ins})
+  cmake_path(GET source STEM name)
+  add_library(stand_in_${name} MODULE ${source})
+  target_link_libraries(stand_in_${name} PRIVATE Threads::Threads)
+  set_target_properties(stand_in_${name} PROPERTIES CXX_VISIBILITY_PRESET default PREFIX ""
+                        OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/stand_ins")
+  add_dependencies(layerwatt_tests stand_in_${name})
+  install(TARGETS stand_in_${name} DESTINATION stand_ins)
+endforeach()
+
+file(CONFIGURE OUTPUT paths.hpp CONTENT [[
+#pragma once
+#define STAND_INS "@CMAKE_BINARY_DIR@/stand_ins"
+#define TEST_DATA "@PROJECT_SOURCE_DIR@/tests/data"
+]] @ONLY)
+target_include_directories(layerwatt_tests PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")

@@ -1,0 +1,27 @@
+// Each file bind_NAME.cpp adds one part of the module, whose types are in layerwatt/_core/NAME.pyi.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+namespace layerwatt::python {
+
+namespace nb = nanobind;
+namespace fs = std::filesystem;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using nb::literals::operator""_a;
+
+void bind_series(nb::module_& module);
+void bind_results(nb::module_& module);
+void bind_session(nb::module_& module);
+void bind_capture(nb::module_& module);
+void bind_count(nb::module_& module);
+
+}  // namespace layerwatt::python

@@ -1,0 +1,66 @@
+#include "analysis/budget.hpp"
+#include "bindings/bind.hpp"
+#include "model/error.hpp"
+#include "results/results.hpp"
+#include "session/session.hpp"
+
+namespace layerwatt::python {
+
+void bind_session(nb::module_& module) {
+  module.def("now", &now);
+  nb::enum_<LossKind>(module, "LossKind")
+      .value("TRAINING", LossKind::training)
+      .value("EVALUATION", LossKind::evaluation)
+      .value("GIVEN", LossKind::given);
+  nb::class_<Budget>(module, "Budget")
+      .def(nb::init<>())
+      .def("add_loss",
+           [](Budget& self, double value, LossKind kind) { self.add_loss({0, value, kind}); })
+      .def("reset", &Budget::reset)
+      .def(
+          "exceeded",
+          [](Budget& self, std::optional<double> joules, std::optional<double> per_loss,
+             std::uint64_t window) { return self.exceeded({joules, per_loss, window}); },
+          "joules"_a.none(), "joules_per_loss"_a.none(), "window"_a);
+  nb::class_<Session>(module, "Session")
+      .def(
+          "__init__",
+          [](Session* self, std::optional<fs::path> path, std::optional<double> watts_per_core,
+             const Grid& grid, bool leave_out_cpu, bool leave_out_ram, Budget& budget) {
+            if (watts_per_core) check_watts_per_core(*watts_per_core);
+            new (self) Session{
+                {.path = std::move(path),
+                 .sensors = {.leave_out_cpu = leave_out_cpu, .leave_out_ram = leave_out_ram},
+                 .watts_per_core = watts_per_core,
+                 .grid = grid,
+                 .on_readings = std::bind_front(&Budget::take, &budget)}};
+          },
+          "path"_a.none(), "watts_per_core"_a.none(), "grid"_a, "leave_out_cpu"_a,
+          "leave_out_ram"_a, "budget"_a, nb::keep_alive<1, 7>())
+      .def("add_loss", [](Session& self, Nanos time, double value,
+                          LossKind kind) { self.add_loss({time, value, kind}); })
+      .def("gather_readings", &Session::gather_readings)
+      .def_prop_ro("problems", &Session::problems)
+      .def(
+          "define",
+          [](Session& self, LayerId id, std::optional<LayerId> parent, std::string name,
+             std::string type, std::optional<std::uint64_t> params, std::string region) {
+            if (id >= kMaxLayers) throw Error{"The run has more layers than a run file can hold."};
+            self.define(id, {parent.value_or(kNoLayer), std::move(name), std::move(type), params,
+                             std::move(region)});
+          },
+          "id"_a, "parent"_a.none(), "name"_a, "type"_a, "params"_a.none(), "region"_a)
+      .def("warn", &Session::warn)
+      .def("attach",
+           [](Session& self, std::string kind, const nb::bytes& bytes) {
+             self.attach(std::move(kind), {bytes.c_str(), bytes.size()});
+           })
+      .def("set_unseen", [](Session& self, bool device,
+                            bool collectives) { self.set_unseen({device, collectives}); })
+      .def("mark_step", [](Session& self) { Track{self.recorder()}.mark(EventKind::user_step); })
+      .def(
+          "analyze", [](Session& self) { return Results{self.snapshot()}; }, WithoutGil{})
+      .def("stop", &Session::stop, WithoutGil{});
+}
+
+}  // namespace layerwatt::python

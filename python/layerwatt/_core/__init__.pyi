@@ -1,0 +1,7 @@
+from .capture import *  # noqa: F403
+from .count import *  # noqa: F403
+from .results import *  # noqa: F403
+from .series import *  # noqa: F403
+from .session import *  # noqa: F403
+
+version: str

@@ -1,0 +1,44 @@
+import enum
+from collections.abc import Callable
+from typing import Any, final
+
+from .session import Session
+
+class Role(enum.Enum):
+    LAYER = 0
+    WRAPPER = 1
+    LOSS = 2
+    CRITERION = 3
+    FOREIGN = 4
+    GUEST = 5
+
+class Activity(enum.Enum):
+    INPUT = 2
+    OPTIMIZER = 4
+    COMPILE = 5
+    COMPILED = 6
+
+@final
+class BackwardPass:
+    def begin(self, roots: list[Any], in_order: bool, /) -> None: ...
+    def end(self) -> None: ...
+
+@final
+class Capture:
+    def __init__(
+        self,
+        session: Session,
+        resolve: Callable[[Any, bool], None],
+        next_sequence: Callable[[], int],
+        /,
+    ) -> None: ...
+    def bind(self, module: int, role: Role, layer: int, /) -> None: ...
+    def unbind(self, module: int, /) -> None: ...
+    def enter_module(self, module: object, token: object, /) -> bool: ...
+    def leave_module(self, token: object, /) -> None: ...
+    def enter(self, activity: Activity, token: int, /) -> None: ...
+    def leave(self, token: int, /) -> None: ...
+    def optimizer_stepped(self, optimizer: int, /) -> None: ...
+    def tag_outputs(self, nodes: list[Any], /) -> None: ...
+    def backward_pass(self) -> BackwardPass: ...
+    def close(self) -> None: ...

@@ -1,0 +1,100 @@
+#include "report/report.hpp"
+
+#include <fmt/format.h>
+
+#include <vector>
+
+#include "cli/command.hpp"
+#include "results/results.hpp"
+
+namespace layerwatt::cli {
+namespace {
+
+constexpr std::string_view kReportHelp =
+    R"(RUN is the path that was given to layerwatt.profile(model, path=...).
+
+  --format table|json|csv   What to write (default: table).
+  -o, --output FILE         Write to FILE. It may replace a report, but no other file.
+  --depth N                 Levels of the table to show below the model.
+  --sort model|energy|time  Order of the layers within each parent (default: model).
+  --ascii                   Draw the table in plain ASCII (the default unless the locale is UTF-8).
+  --watts-per-core W        Power of one busy core, where energy is estimated.
+  --grams-per-kwh G         Carbon intensity of the electricity (default: the world average).
+  --pue P                   The facility's energy over the computers' (default: 1).
+  --price-per-kwh P         Price of the electricity, in any currency.
+)";
+
+struct ReportRequest {
+  std::vector<std::filesystem::path> paths;
+  std::string format = "table";
+  std::optional<std::string> output;
+  TableOptions table{.ascii = !terminal_takes_utf8()};
+  AnalysisOptions analysis;
+  bool help = false;
+};
+
+ReportRequest parse_report(Arguments& arguments) {
+  ReportRequest request;
+  while (arguments.next()) {
+    const std::string& option = arguments.word();
+    if (!arguments.is_option()) {
+      request.paths.emplace_back(option);
+    } else if (option == "-h" || option == "--help") {
+      request.help = true;
+    } else if (option == "--format") {
+      request.format = arguments.value();
+    } else if (option == "-o" || option == "--output") {
+      request.output = arguments.value();
+    } else if (option == "--depth") {
+      request.table.depth = arguments.number<std::size_t>("a whole number from 0");
+    } else if (option == "--sort") {
+      request.table.sort = parse_sort_order(arguments.value());
+    } else if (arguments.is_flag("--ascii")) {
+      request.table.ascii = true;
+    } else if (option == "--watts-per-core") {
+      request.analysis.watts_per_core = arguments.number<double>();
+    } else if (option == "--grams-per-kwh") {
+      request.analysis.grid.grams_per_kwh = arguments.number<double>();
+    } else if (option == "--pue") {
+      request.analysis.grid.pue = arguments.number<double>();
+    } else if (option == "--price-per-kwh") {
+      request.analysis.grid.price_per_kwh = arguments.number<double>();
+    } else {
+      throw arguments.unknown();
+    }
+  }
+  return request;
+}
+
+int report(Arguments arguments) {
+  const ReportRequest request = parse_report(arguments);
+  if (request.help) return write_help(kReportCommand);
+  if (request.paths.empty()) throw usage_error("report takes the path of one run.");
+  if (request.format != "table" && request.format != "json" && request.format != "csv") {
+    throw usage_error("Unknown format '" + request.format + "'. Choose table, json or csv.");
+  }
+  const Results results{request.paths, request.analysis};
+  const Profile& profile = results.profile();
+  std::string text;
+  if (request.format == "table") text = to_table(profile, request.table);
+  if (request.format == "json") text = to_json(profile);
+  if (request.format == "csv") {
+    text = to_csv(profile);
+    // The other forms carry their warnings with them.
+    for (const std::string& warning : profile.warnings) {
+      fmt::print(stderr, "warning: {}\n", printable(warning, request.table.ascii));
+    }
+  }
+  if (request.output) {
+    save_report(*request.output, text);
+  } else {
+    write_output(text);
+  }
+  return 0;
+}
+
+}  // namespace
+
+const Command kReportCommand{"report", "report RUN [options]", kReportHelp, report};
+
+}  // namespace layerwatt::cli

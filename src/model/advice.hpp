@@ -1,0 +1,16 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace layerwatt {
+
+struct Advice {
+  std::string kind;
+  std::string evidence;
+  std::string fix;
+  double seconds = 0;  ///< At stake over the run.
+  std::optional<double> joules;
+};
+
+}  // namespace layerwatt

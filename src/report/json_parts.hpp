@@ -1,0 +1,23 @@
+// The parts of the JSON report that are written apart.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "model/profile.hpp"
+
+namespace layerwatt {
+
+using Json = nlohmann::ordered_json;
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json(nullptr);
+}
+
+/// Adds `macs` and the other counted keys to one row of `layers`.
+void put_work(Json& row, const Layer& layer, const PhaseCost& cost);
+/// Adds `kernels` and the other keys that come from a trace.
+void put_operations(Json& report, const Operations& operations);
+
+}  // namespace layerwatt
