@@ -95,6 +95,7 @@ def profile(
     loss: nn.Module | None = None,
     grid: Grid | None = None,
     watts_per_core: float | None = None,
+    count: bool = True,
 ) -> Run:
     """Profiles the code in a `with` block, leaving the model and its results as they were.
 
@@ -105,6 +106,7 @@ def profile(
         grid: The electricity's carbon intensity and price.
         watts_per_core: The power of one busy core, for the estimate that is made where there is
             no energy counter.
+        count: Whether to count each layer's MACs and memory, once the block has ended.
     """
     needs_torch = model is not None or loss is not None
     watcher = watch(model, loss) if needs_torch or importlib.util.find_spec("torch") else None
