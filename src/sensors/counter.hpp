@@ -7,28 +7,55 @@
 #include <utility>
 #include <vector>
 
+#include "model/file.hpp"
 #include "model/run.hpp"
 
 namespace layerwatt {
 
-/// A cumulative count that the sampler polls.
+/// What a read costs, which decides how the sampler polls.
+enum class ReadCost : std::uint8_t {
+  slight,      ///< Microseconds.
+  slow,        ///< It may take milliseconds, or never return.
+  disturbing,  ///< Slow, and on some hosts it lowers the device's energy counter.
+};
+
+/// A running total or a power, which the sampler polls.
 class Counter {
  public:
-  explicit Counter(CounterInfo info) : info_{std::move(info)} {}
+  explicit Counter(CounterInfo info, ReadCost cost = ReadCost::slight)
+      : info_{std::move(info)}, cost_{cost} {}
   virtual ~Counter() = default;
 
   [[nodiscard]] const CounterInfo& info() const { return info_; }
-  /// The raw count, or nothing if it cannot be read just now. Called on the sampler's thread.
+  [[nodiscard]] ReadCost cost() const { return cost_; }
+  /// The raw value, or nothing if it cannot be read just now. Called on a sampler's thread.
   virtual std::optional<std::uint64_t> read() noexcept = 0;
+  /// What it reads through, if that can be handed down to a job under the name `info().origin`.
+  [[nodiscard]] virtual const File* file() const { return nullptr; }
 
  private:
   CounterInfo info_;
+  ReadCost cost_;
+};
+
+/// A GPU as it was found.
+struct GpuState {
+  std::string name;
+  std::string device;  ///< As in its counters.
+  std::optional<std::uint64_t> memory_bytes;
+  std::optional<std::uint64_t> used_bytes;
+  std::optional<double> utilisation;  ///< From 0 to 1.
+  std::optional<double> limit_watts;
 };
 
 struct Sensors {
   std::vector<std::unique_ptr<Counter>> counters;
   std::vector<std::string> problems;  ///< Why something is missing, each with its remedy.
   std::vector<std::string> remarks;   ///< For the report alone.
+  std::vector<std::string> unused;    ///< What else was passed over and why, for a list of devices.
+  std::vector<GpuState> gpus;
+
+  void add(Sensors more);
 };
 
 }  // namespace layerwatt

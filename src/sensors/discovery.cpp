@@ -1,21 +1,79 @@
 #include "sensors/discovery.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "model/text.hpp"
 #include "sensors/cpu_share.hpp"
 #include "sensors/cpu_time.hpp"
+#include "sensors/hwmon.hpp"
+#include "sensors/perf.hpp"
+#include "sensors/powercap.hpp"
 
 namespace layerwatt {
+namespace {
+
+Sensors find_gpu_sensors(const SensorOptions& options, const Sensors& host) {
+  Sensors gpus = find_nvml(options.nvml);
+  const auto board = std::ranges::find(host.counters, Part::board,
+                                       [](const auto& counter) { return counter->info().part; });
+  const bool has_board = board != host.counters.end();
+  const bool is_psys = has_board && (*board)->info().name.starts_with("psys");
+  // The module of a Jetson or a Grace Hopper holds its GPU.
+  if (has_board && !is_psys) gpus = {.gpus = std::move(gpus.gpus)};
+  gpus.add(find_hwmon_gpus(options.sysfs));
+  if (is_psys && !gpus.counters.empty()) {
+    gpus.remarks.emplace_back(
+        "Only the platform's counter (psys) could be read, and on some boards it includes the GPU, "
+        "which would then count twice. Take each domain's joules apart.");
+  }
+  return gpus;
+}
+
+}  // namespace
+
+Sensors find_processor_sensors(const std::filesystem::path& sysfs) {
+  Sensors failed;
+  for (const auto find : {find_powercap, find_perf_power, find_hwmon_processors}) {
+    Sensors found = find(sysfs);
+    if (!found.counters.empty()) return found;
+    failed.add(std::move(found));
+  }
+  failed.problems.push_back(fmt::format(
+      "No energy counter under {}. To measure, run on a host with RAPL; in a container, mount the "
+      "host's /sys and name it in LAYERWATT_SYSFS.",
+      printable((sysfs / "class/powercap").string())));
+  failed.problems.resize(1);
+  return failed;
+}
 
 Sensors find_sensors(const SensorOptions& options) {
-  Sensors sensors = find_powercap(options.sysfs);
+  Sensors sensors = find_processor_sensors(options.sysfs);
+  const bool unmeasured = sensors.counters.empty();
   std::erase_if(sensors.counters, [&](const auto& counter) {
     return counter->info().part == Part::memory ? options.leave_out_ram : options.leave_out_cpu;
   });
+  Sensors gpus = options.leave_out_gpu ? Sensors{} : find_gpu_sensors(options, sensors);
   if (options.leave_out_cpu && sensors.counters.empty()) {
-    sensors.problems = {"The CPU is disabled and there is no other counter, so energy is unknown."};
+    sensors.problems.clear();
+    if (gpus.counters.empty()) {
+      sensors.problems = {
+          "The CPU is disabled and there is no other counter, so energy is unknown."};
+    }
+  } else if (unmeasured) {
+    sensors.problems.front() +=
+        gpus.counters.empty()
+            ? " Energy is an estimate from CPU time."
+            : " Energy is the GPUs' alone, or an estimate from CPU time if the job uses none.";
   }
   const auto share = sensors.counters.empty() ? std::nullopt : cpu_share_warning(options.sysfs);
   if (share) sensors.remarks.push_back(*share);
-  if (!options.leave_out_cpu) sensors.counters.push_back(cpu_time_counter());
+  sensors.add(std::move(gpus));
+  if (!options.leave_out_cpu) {
+    sensors.counters.push_back(options.descendants ? descendants_cpu_time_counter()
+                                                   : cpu_time_counter());
+  }
   return sensors;
 }
 

@@ -3,7 +3,8 @@
 #include <filesystem>
 
 #include "sensors/counter.hpp"
-#include "sensors/powercap.hpp"
+#include "sensors/nvml.hpp"
+#include "sensors/sysfs.hpp"
 
 namespace layerwatt {
 
@@ -12,9 +13,16 @@ struct SensorOptions {
   bool leave_out_cpu = false;
   bool leave_out_ram = false;
   bool leave_out_gpu = false;
+  /// Whether CPU time is that of this process's descendants, in place of its own.
+  bool descendants = false;
+  NvmlOptions nvml;
 };
 
-/// Every sensor that a run should read, with no domain twice, and then the process's CPU time.
+/// The processors' and memory's sensors, by the first route that works. It only reads files under
+/// `sysfs`, so it may run with privilege.
+Sensors find_processor_sensors(const std::filesystem::path& sysfs);
+
+/// Every sensor that a run should read, with no domain twice, and then the job's CPU time.
 Sensors find_sensors(const SensorOptions& options);
 
 }  // namespace layerwatt

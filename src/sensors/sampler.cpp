@@ -1,117 +1,143 @@
 #include "sensors/sampler.hpp"
 
 #include <algorithm>
+#include <condition_variable>
+#include <map>
+#include <mutex>
 #include <utility>
 
 #include "model/background.hpp"
+#include "sensors/cpu_time.hpp"
+#include "sensors/poller.hpp"
 
 namespace layerwatt {
-namespace {
 
-constexpr Nanos kCpuTimePoll = 8 * kMillisecond;
-constexpr Nanos kHeartbeat = 250 * kMillisecond;  // Tells a still counter from a lost reading.
-constexpr Nanos kLagAllowance = 5 * kMillisecond;
-constexpr Nanos kSlowestPeriod = 130 * kMillisecond;
-constexpr Nanos kLongestSettle = 400 * kMillisecond;
+/// What the threads share with the sampler, which a stuck one outlives.
+struct Sampler::Shared {
+  struct Progress {
+    Nanos settled = 0;
+    Nanos polling_since = 0;  ///< 0 between polls.
+    bool finished = false;
+  };
 
-}  // namespace
+  std::mutex mutex;
+  std::condition_variable wake;
+  std::condition_variable done;
+  std::vector<Progress> threads;
+  Poller::News news;
+  Nanos taken_until = 0;
+  Nanos requested = 0;
+  bool wait_for_updates = false;
+  bool stopping = false;
 
-std::optional<Reading> Sampler::Channel::poll(bool keep) {
-  const Nanos began = now();
-  Reading reading{.since = last_poll == 0 ? began : last_poll, .value = counter->read()};
-  reading.time = now();
-  if (reading.value && value && reading.value != value) {
-    schedule.changed(reading.time);
-    changed_after = reading.since;
-    keep = true;
+  void run(Poller& poller, Progress& progress, bool slow) {
+    Nanos seen = 0;
+    Poller::News fresh;
+    std::unique_lock lock{mutex};
+    while (!stopping) {
+      const bool asked = std::exchange(seen, requested) != requested;
+      progress.polling_since = now();
+      lock.unlock();
+      const Nanos due = poller.poll(asked, fresh);
+      if (slow) discount_this_thread();
+      lock.lock();
+      progress.polling_since = 0;
+      news.readings.insert(news.readings.end(), fresh.readings.begin(), fresh.readings.end());
+      fresh.readings.clear();
+      news.warnings.insert(news.warnings.end(), fresh.warnings.begin(), fresh.warnings.end());
+      fresh.warnings.clear();
+      if (progress.settled < seen && (!wait_for_updates || poller.has_shown(seen))) {
+        progress.settled = seen;
+        done.notify_all();
+      }
+      wake.wait_for(lock, std::chrono::nanoseconds{due - now()},
+                    [&] { return stopping || requested != seen; });
+    }
+    progress.finished = true;
+    done.notify_all();
   }
-  keep = keep || !counts_energy() || failing == reading.value.has_value() ||
-         reading.time - last_kept > kHeartbeat;
-  failing = !reading.value;
-  if (reading.value) value = reading.value;
-  last_poll = began;
-  due = reading.time +
-        (counts_energy() ? schedule.wait(reading.time) : schedule.jitter(kCpuTimePoll));
-  if (!keep) return std::nullopt;
-  last_kept = reading.time;
-  return reading;
-}
 
-bool Sampler::Channel::has_shown(Nanos time) const {
-  if (!counts_energy() || last_poll - time > kLongestSettle) return true;
-  // Three changes give the analysis a period, by which it cuts the increments at the run's ends.
-  if (changed_after >= time + kLagAllowance && schedule.changes() >= 3) return true;
-  const Nanos patience = std::max(kSlowestPeriod, 2 * schedule.period().value_or(0));
-  return last_poll - schedule.last_change() > patience;
-}
+  /// Waits until each thread is ready, or has been so long in one read that it may never return.
+  template <typename Ready>
+  void await(std::unique_lock<std::mutex>& lock, Ready ready) {
+    const auto is_due = [&](const Progress& thread) {
+      const bool stuck = thread.polling_since != 0 && now() - thread.polling_since > 2 * kSecond;
+      return !ready(thread) && !stuck;
+    };
+    while (std::ranges::any_of(threads, is_due)) done.wait_for(lock, std::chrono::milliseconds{50});
+  }
+};
 
-Sampler::Sampler(std::vector<std::unique_ptr<Counter>> counters) {
-  for (auto& counter : counters) channels_.push_back({std::move(counter), PollSchedule{now()}});
-  thread_ = start_background("lw-sampler", [this] { run(); });
+Sampler::Sampler(std::vector<std::unique_ptr<Counter>> counters)
+    : shared_{std::make_shared<Shared>()} {
+  std::map<std::optional<std::string>, std::vector<Channel>> by_device;
+  for (std::uint32_t index = 0; index < counters.size(); ++index) {
+    std::optional<std::string> device;
+    if (counters[index]->cost() != ReadCost::slight) device = counters[index]->info().device;
+    by_device[device].emplace_back(std::move(counters[index]), index);
+  }
+  shared_->threads.resize(by_device.size());
+  threads_.reserve(by_device.size());
+  try {
+    for (auto& [device, channels] : by_device) {
+      threads_.push_back(start_background(
+          "lw-sampler", [shared = shared_, poller = std::make_shared<Poller>(std::move(channels)),
+                         index = threads_.size(), slow = device.has_value()] {
+            shared->run(*poller, shared->threads[index], slow);
+          }));
+    }
+  } catch (...) {
+    stop();
+    throw;
+  }
   request(false);
 }
 
-Sampler::~Sampler() {
-  {
-    const std::scoped_lock lock{mutex_};
-    stopping_ = true;
+Sampler::~Sampler() { stop(); }
+
+void Sampler::stop() {
+  std::unique_lock lock{shared_->mutex};
+  shared_->threads.resize(threads_.size());
+  shared_->stopping = true;
+  shared_->wake.notify_all();
+  shared_->await(lock, [](const Shared::Progress& thread) { return thread.finished; });
+  for (std::size_t index = 0; index < threads_.size(); ++index) {
+    // One that has finished takes the lock no more.
+    if (shared_->threads[index].finished) {
+      threads_[index].join();
+    } else {
+      threads_[index].detach();
+    }
   }
-  wake_.notify_one();
-  thread_.join();
 }
 
 void Sampler::settle() { request(true); }
 
 void Sampler::request(bool wait_for_updates) {
-  std::unique_lock lock{mutex_};
-  const Nanos time = requested_ = now();
-  wait_for_updates_ = wait_for_updates;
-  wake_.notify_one();
-  // The limit is for a driver that never returns from a read.
-  done_.wait_for(lock, std::chrono::nanoseconds{5 * kLongestSettle},
-                 [&] { return settled_ >= time; });
+  std::unique_lock lock{shared_->mutex};
+  const Nanos time = shared_->requested = now();
+  shared_->wait_for_updates = wait_for_updates;
+  shared_->wake.notify_all();
+  shared_->await(lock, [&](const Shared::Progress& thread) {
+    return thread.settled >= time || now() - time > 5 * kLongestSettle;
+  });
 }
 
 std::vector<Reading> Sampler::take() {
-  const std::scoped_lock lock{mutex_};
-  return std::exchange(readings_, {});
+  const std::scoped_lock lock{shared_->mutex};
+  std::vector<Reading> readings = std::exchange(shared_->news.readings, {});
+  if (threads_.size() < 2) return readings;
+  // A reading that is handed in after another thread's later one has its bracket widened.
+  std::ranges::stable_sort(readings, {}, &Reading::time);
+  for (Reading& reading : readings) {
+    reading.time = shared_->taken_until = std::max(reading.time, shared_->taken_until);
+  }
+  return readings;
 }
 
 std::vector<std::string> Sampler::take_warnings() {
-  const std::scoped_lock lock{mutex_};
-  return std::exchange(warnings_, {});
-}
-
-void Sampler::run() {
-  Nanos seen = 0;
-  std::vector<Reading> fresh;
-  std::unique_lock lock{mutex_};
-  while (!stopping_) {
-    const bool asked = std::exchange(seen, requested_) != requested_;
-    lock.unlock();
-    Nanos due = now() + kHeartbeat;
-    for (std::uint32_t index = 0; index < channels_.size(); ++index) {
-      Channel& channel = channels_[index];
-      // Counters that are nearly due share this wake-up.
-      if (asked || channel.due <= now() + (150 * kMicrosecond)) {
-        if (auto reading = channel.poll(asked)) {
-          reading->counter = index;
-          fresh.push_back(*reading);
-        }
-      }
-      due = std::min(due, channel.due);
-    }
-    lock.lock();
-    readings_.insert(readings_.end(), fresh.begin(), fresh.end());
-    fresh.clear();
-    const auto has_shown = [&](const Channel& channel) { return channel.has_shown(seen); };
-    if (settled_ < seen && (!wait_for_updates_ || std::ranges::all_of(channels_, has_shown))) {
-      settled_ = seen;
-      done_.notify_all();
-    }
-    wake_.wait_for(lock, std::chrono::nanoseconds{due - now()},
-                   [&] { return stopping_ || requested_ != seen; });
-  }
+  const std::scoped_lock lock{shared_->mutex};
+  return std::exchange(shared_->news.warnings, {});
 }
 
 }  // namespace layerwatt

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "sensors/counter.hpp"
+
+namespace layerwatt {
+
+std::optional<std::string> environment_value(const char* name);
+
+struct NvmlOptions {
+  std::string library = "libnvidia-ml.so.1";
+  std::optional<std::string> visible = environment_value("CUDA_VISIBLE_DEVICES");
+  bool bus_order = environment_value("CUDA_DEVICE_ORDER") == "PCI_BUS_ID";
+  /// How long the driver may take to start. Without persistence mode it needs seconds per GPU.
+  Nanos patience = 30 * kSecond;
+};
+
+/// The sensors of the NVIDIA GPUs that CUDA would show this process. It never starts CUDA.
+Sensors find_nvml(const NvmlOptions& options);
+
+}  // namespace layerwatt
