@@ -1,0 +1,153 @@
+"""Measures a few calls that run in turn, each as one layer of a profile."""
+
+from __future__ import annotations
+
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from layerwatt._run import profile
+
+_WARM_UP_RUNS = 10
+_WARM_UP_SECONDS = 1.0
+
+
+class Cost(NamedTuple):
+    """Of one stage, in each run."""
+
+    seconds: list[float]
+    joules: list[float] | None
+
+    @property
+    def mean_seconds(self) -> float:
+        return fmean(self.seconds)
+
+    @property
+    def mean_joules(self) -> float | None:
+        return None if self.joules is None else fmean(self.joules)
+
+
+class Measurement(NamedTuple):
+    costs: list[Cost]
+    runs: int
+    source: str
+    method: str
+    warnings: list[str]
+
+    @property
+    def mean_joules(self) -> float | None:
+        """Of a whole run."""
+        known = [joules for cost in self.costs if (joules := cost.mean_joules) is not None]
+        return sum(known) if len(known) == len(self.costs) else None
+
+
+def _accelerators(model: object) -> set[torch.device]:
+    tensors = (*model.parameters(), *model.buffers()) if isinstance(model, nn.Module) else ()
+    devices = {one.device for one in tensors if one.device.type not in ("cpu", "meta")}
+    if torch.cuda.is_initialized():
+        devices.add(torch.device("cuda", torch.cuda.current_device()))
+    return devices
+
+
+@contextmanager
+def undisturbed(model: object) -> Iterator[None]:
+    """Runs in eval mode without gradients, then restores the modes and the random generators."""
+    with ExitStack() as restore:
+        restore.enter_context(torch.no_grad())
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(torch.set_rng_state, torch.get_rng_state())
+        if numpy := sys.modules.get("numpy"):
+            restore.callback(numpy.random.set_state, numpy.random.get_state())
+        for device in _accelerators(model):
+            backend = getattr(torch, device.type, None)
+            if backend is not None and hasattr(backend, "get_rng_state"):
+                restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        if isinstance(model, nn.Module):
+            for module in model.modules():
+                restore.callback(setattr, module, "training", module.training)
+            model.eval()
+        yield
+
+
+def _synchronize(devices: set[torch.device]) -> None:
+    for device in devices:
+        if device.type == "mps":
+            torch.mps.synchronize()
+        elif synchronize := getattr(getattr(torch, device.type, None), "synchronize", None):
+            synchronize(device)
+
+
+class _Stage(nn.Module):
+    def __init__(self, function: Callable[[Any], Any], wait_for: set[torch.device]) -> None:
+        super().__init__()
+        # In a tuple, a module is no child: its parts then go untimed, and it may serve twice.
+        self._parts = (function, wait_for)
+
+    def forward(self, x: Any) -> Any:
+        function, wait_for = self._parts
+        y = function(x)
+        _synchronize(wait_for)
+        return y
+
+
+class Stages(nn.Module):
+    """Functions that use `model`.
+
+    With `wait`, each waits for the device, so that none's host work hides behind another's kernels.
+    Without it only those on a device that the core cannot time do.
+    """
+
+    def __init__(
+        self, functions: Sequence[Callable[[Any], Any]], model: object, wait: bool = False
+    ) -> None:
+        super().__init__()
+        self._subject = (model,)
+        self._devices = _accelerators(model)
+        wait_for = {one for one in self._devices if wait or one.type != "cuda"}
+        self._stages = [_Stage(function, wait_for) for function in functions]
+        for index, stage in enumerate(self._stages):
+            self.add_module(str(index), stage)
+
+    def call(self, index: int, x: Any) -> Any:
+        return self._stages[index](x)
+
+    def forward(self, once: Callable[[], object]) -> None:
+        once()
+
+    def measure(self, once: Callable[[], object], runs: int) -> Measurement:
+        """Warms up, and measures `runs` calls of `once`, which must `call` each stage one time."""
+        with undisturbed(*self._subject):
+            deadline = time.monotonic() + _WARM_UP_SECONDS
+            for _ in range(min(runs, _WARM_UP_RUNS)):
+                once()
+                _synchronize(self._devices)
+                if time.monotonic() > deadline:
+                    break
+            with profile(self, count=False) as run:
+                # The first is dropped: in it, the profile meets each module.
+                for _ in range(1 + runs):
+                    self(once)
+                _synchronize(self._devices)
+        report = run.report()
+        facts = report.to_dict()
+        costs = []
+        for index in range(len(self._stages)):
+            passes = report.passes(str(index))[1:]
+            if len(passes) != runs:
+                raise RuntimeError(
+                    f"Only {len(passes)} of {runs} runs were recorded. Ask for fewer. "
+                    + " ".join(facts["warnings"])
+                )
+            joules = [one["joules"] for one in passes]
+            costs.append(
+                Cost([one["seconds"] for one in passes], None if None in joules else joules)
+            )
+        energy = facts["energy"]
+        return Measurement(costs, runs, energy["source"], energy["method"], facts["warnings"])
