@@ -35,6 +35,22 @@ void bind_results(nb::module_& module) {
       .def("save_csv", [](const Results& self,
                           const fs::path& path) { save_report(path, to_csv(self.profile())); })
       .def(
+          "save_html",
+          [](const Results& self, const fs::path& path) {
+            save_report(path, [&](const Writer& write) { write(to_html(self.profile(), self)); });
+          },
+          WithoutGil{})
+      .def(
+          "save_perfetto",
+          [](const Results& self, const fs::path& path) {
+            save_report(path,
+                        [&](const Writer& write) { write_perfetto(self.profile(), self, write); });
+          },
+          WithoutGil{})
+      .def(
+          "notebook", [](const Results& self) { return to_notebook(self.profile(), self); },
+          WithoutGil{})
+      .def(
           "append_emissions",
           [](const Results& self, const fs::path& path,
              std::map<std::string, std::string> details) {

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 _LAYER_COLUMNS = (
     "name type phase calls seconds self_seconds joules joules_low joules_high self_joules "
-    "params macs region"
+    "params macs region elementwise gflops_per_second joules_per_gmac parameter_bytes "
+    "gradient_bytes optimizer_bytes output_bytes saved_bytes peak_device_bytes host_seconds "
+    "device_seconds"
 )
 
 
@@ -40,6 +42,9 @@ class Report:
 
     def __repr__(self) -> str:
         return self.table()
+
+    def _repr_html_(self) -> str:
+        return self._analysis.notebook()
 
     def table(
         self,
@@ -73,6 +78,14 @@ class Report:
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Writes what `layerwatt report --format csv` does. Only a report is ever replaced."""
         self._analysis.save_csv(os.fspath(path))
+
+    def to_html(self, path: str | os.PathLike[str]) -> None:
+        """Writes the report as one page that needs no network. Only a report is ever replaced."""
+        self._analysis.save_html(os.fspath(path))
+
+    def to_perfetto(self, path: str | os.PathLike[str]) -> None:
+        """Writes every span, and the power, for Perfetto. Only a report is ever replaced."""
+        self._analysis.save_perfetto(os.fspath(path))
 
     def passes(
         self, layer: str = "", phase: Literal["forward", "backward", "recompute"] = "forward"

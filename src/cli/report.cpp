@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <vector>
 
 #include "cli/command.hpp"
@@ -11,9 +13,10 @@ namespace layerwatt::cli {
 namespace {
 
 constexpr std::string_view kReportHelp =
-    R"(RUN is the path that was given to layerwatt.profile(model, path=...).
+    R"(PATH is a run, as given to layerwatt.profile(model, path=...), or a trace from PyTorch,
+TensorFlow or JAX. Several paths are the ranks of one job.
 
-  --format table|json|csv   What to write (default: table).
+  --format FORMAT           table (the default), json, csv, html or perfetto.
   -o, --output FILE         Write to FILE. It may replace a report, but no other file.
   --depth N                 Levels of the table to show below the model.
   --sort model|energy|time  Order of the layers within each parent (default: model).
@@ -66,35 +69,41 @@ ReportRequest parse_report(Arguments& arguments) {
   return request;
 }
 
+void write_report(const ReportRequest& request, const Results& results, const Writer& write) {
+  const Profile& profile = results.profile();
+  if (request.format == "table") write(to_table(profile, request.table));
+  if (request.format == "json") write(to_json(profile));
+  if (request.format == "html") write(to_html(profile, results));
+  if (request.format == "csv") write(to_csv(profile));
+  if (request.format == "perfetto") write_perfetto(profile, results, write);
+}
+
 int report(Arguments arguments) {
   const ReportRequest request = parse_report(arguments);
   if (request.help) return write_help(kReportCommand);
-  if (request.paths.empty()) throw usage_error("report takes the path of one run.");
-  if (request.format != "table" && request.format != "json" && request.format != "csv") {
-    throw usage_error("Unknown format '" + request.format + "'. Choose table, json or csv.");
+  if (request.paths.empty()) throw usage_error("report takes the path of a run or a trace.");
+  constexpr std::array kFormats{"table", "json", "csv", "html", "perfetto"};
+  if (std::ranges::count(kFormats, request.format) == 0) {
+    throw usage_error("Unknown format '" + request.format +
+                      "'. Choose table, json, csv, html or perfetto.");
   }
   const Results results{request.paths, request.analysis};
-  const Profile& profile = results.profile();
-  std::string text;
-  if (request.format == "table") text = to_table(profile, request.table);
-  if (request.format == "json") text = to_json(profile);
-  if (request.format == "csv") {
-    text = to_csv(profile);
-    // The other forms carry their warnings with them.
-    for (const std::string& warning : profile.warnings) {
+  if (request.output) {
+    save_report(*request.output,
+                [&](const Writer& write) { write_report(request, results, write); });
+  } else {
+    write_report(request, results, write_output);
+  }
+  if (request.format == "csv" || request.format == "perfetto") {  // The rest carry their warnings.
+    for (const std::string& warning : results.profile().warnings) {
       fmt::print(stderr, "warning: {}\n", printable(warning, request.table.ascii));
     }
-  }
-  if (request.output) {
-    save_report(*request.output, text);
-  } else {
-    write_output(text);
   }
   return 0;
 }
 
 }  // namespace
 
-const Command kReportCommand{"report", "report RUN [options]", kReportHelp, report};
+const Command kReportCommand{"report", "report PATH... [options]", kReportHelp, report};
 
 }  // namespace layerwatt::cli

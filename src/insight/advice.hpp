@@ -6,7 +6,7 @@
 
 namespace layerwatt {
 
-/// What to change, most at stake first. A healthy run gets nothing.
-inline std::vector<Advice> advise(const Profile& /*profile*/) { return {}; }
+/// What to change, most at stake first. A healthy run gets nothing. docs/advice.md has the rules.
+std::vector<Advice> advise(const Profile& profile);
 
 }  // namespace layerwatt

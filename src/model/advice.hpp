@@ -6,7 +6,8 @@
 namespace layerwatt {
 
 struct Advice {
-  std::string kind;
+  std::string kind;  ///< One of those in docs/advice.md.
+  std::string title;
   std::string evidence;
   std::string fix;
   double seconds = 0;  ///< At stake over the run.

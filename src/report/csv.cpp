@@ -1,46 +1,181 @@
 #include <fmt/format.h>
 
+#include <map>
+
+#include "model/step_parts.hpp"
 #include "report/csv_cells.hpp"
 #include "report/report.hpp"
 
 namespace layerwatt {
 namespace {
 
-std::string energy_cells(const std::optional<Energy>& energy) {
-  return energy ? fmt::format("{},{},{}", energy->joules, energy->low, energy->high) : ",,";
+// People's scripts may count columns: append, never reorder. They start with kCsvOpening.
+constexpr auto kCsvColumns = std::to_array<std::string_view>({"kind",
+                                                              "name",
+                                                              "type",
+                                                              "phase",
+                                                              "calls",
+                                                              "seconds",
+                                                              "self_seconds",
+                                                              "joules",
+                                                              "joules_low",
+                                                              "joules_high",
+                                                              "self_joules",
+                                                              "params",
+                                                              "macs",
+                                                              "region",
+                                                              "source",
+                                                              "mean_loss",
+                                                              "joules_per_loss",
+                                                              "elementwise",
+                                                              "gflops_per_second",
+                                                              "joules_per_gmac",
+                                                              "parameter_bytes",
+                                                              "gradient_bytes",
+                                                              "optimizer_bytes",
+                                                              "output_bytes",
+                                                              "saved_bytes",
+                                                              "peak_device_bytes",
+                                                              "host_seconds",
+                                                              "device_seconds",
+                                                              "stddev_seconds",
+                                                              "utilisation",
+                                                              "note"});
+
+class Sheet {
+ public:
+  explicit Sheet(Source source) : source_{source} {
+    for (const std::string_view column : kCsvColumns) set_text(column, column);
+  }
+
+  Sheet& row(std::string_view kind, std::string_view name) {
+    flush();
+    return set_text("kind", kind).set_text("name", name).set_text("source", name_of(source_));
+  }
+  Sheet& set_text(std::string_view column, std::string_view text) {
+    cells_[column] = text_cell(text);
+    return *this;
+  }
+  Sheet& set(std::string_view column, std::optional<double> number) {
+    cells_[column] = number_cell(number);
+    return *this;
+  }
+  Sheet& set_count(std::string_view column, std::optional<std::uint64_t> count) {
+    if (count) cells_[column] = std::to_string(*count);
+    return *this;
+  }
+  Sheet& set_cost(const Cost& cost) {
+    set("seconds", cost.seconds);
+    if (!cost.energy) return *this;
+    const auto [joules, low, high] = *cost.energy;
+    return set("joules", joules).set("joules_low", low).set("joules_high", high);
+  }
+  std::string finish() && {
+    flush();
+    return std::move(out_);
+  }
+
+ private:
+  void flush() {
+    for (const std::string_view column : kCsvColumns) out_.append(cells_[column]).append(",");
+    out_.back() = '\n';
+    for (auto& [column, cell] : cells_) cell.clear();
+  }
+
+  Source source_;
+  std::map<std::string_view, std::string> cells_;
+  std::string out_;
+};
+
+void add_layer_row(Sheet& sheet, const Layer& layer, Phase phase, const PhaseCost& cost) {
+  sheet.row("layer", layer.name)
+      .set_text("type", layer.type)
+      .set_text("phase", name_of(phase))
+      .set_text("region", layer.region)
+      .set_count("calls", cost.calls)
+      .set_cost(cost.total)
+      .set("self_seconds", cost.self_seconds)
+      .set("self_joules", cost.self_joules)
+      .set("host_seconds", cost.host_seconds.value_or(cost.total.seconds))
+      .set("device_seconds", cost.device_seconds)
+      .set_count("params", layer.params)
+      .set_count("parameter_bytes", layer.memory.parameters)
+      .set_count("gradient_bytes", layer.memory.gradients)
+      .set_count("optimizer_bytes", layer.memory.optimizer)
+      .set_count("output_bytes", layer.memory.outputs)
+      .set_count("saved_bytes", layer.memory.saved)
+      .set_count("peak_device_bytes", layer.peak_device_bytes);
+  if (!cost.work) return;
+  sheet.set_text("macs", fmt::format("{:.0f}", cost.work->macs))
+      .set_text("elementwise", fmt::format("{:.0f}", cost.work->elementwise))
+      .set("gflops_per_second", cost.work->gflops_per_second)
+      .set("joules_per_gmac", cost.work->joules_per_gmac);
+}
+
+void add_step_rows(Sheet& sheet, const Steps& steps) {
+  if (!steps.mean_seconds) return;
+  sheet.row("step", "step")
+      .set_count("calls", steps.count)
+      .set("seconds", steps.mean_seconds)
+      .set("stddev_seconds", steps.stddev_seconds);
+  const auto means = parts_of(steps.breakdown);
+  for (std::size_t i = 0; i < kStepParts.size(); ++i) {
+    sheet.row("step_part", kStepParts[i])
+        .set("seconds", means[i])
+        .set("stddev_seconds", parts_of(steps.breakdown_stddev)[i]);
+  }
+}
+
+void add_operation_rows(Sheet& sheet, const Operations& operations) {
+  for (const auto& [name, utilisation] : operations.devices) {
+    sheet.row("device", name).set("utilisation", utilisation);
+  }
+  for (const Operator& one : operations.operators) {
+    sheet.row("operator", one.name)
+        .set_count("calls", one.calls)
+        .set("host_seconds", one.self_seconds)
+        .set("device_seconds", one.device_seconds);
+  }
+  for (const Kernel& one : operations.kernels) {
+    sheet.row("kernel", one.name)
+        .set_count("calls", one.calls)
+        .set("seconds", one.seconds)
+        .set("joules", one.joules);
+  }
 }
 
 }  // namespace
 
 std::string to_csv(const Profile& profile) {
-  std::string out{kCsvOpening};
-  out +=
-      "joules,joules_low,joules_high,self_joules,params,macs,region,source,mean_loss,joules_per_"
-      "loss\n";
-  const std::string_view source = name_of(profile.source);
+  Sheet sheet{profile.source};
   for (const Layer& layer : profile.layers) {
     for (const Phase phase : kPhases) {
-      const auto& cost = layer.in(phase);
-      if (!cost) continue;
-      out += fmt::format(
-          "layer,{},{},{},{},{},{},{},{},{},,{},{},,\n", text_cell(layer.name),
-          text_cell(layer.type), name_of(phase), cost->calls, cost->total.seconds,
-          cost->self_seconds, energy_cells(cost->total.energy), number_cell(cost->self_joules),
-          layer.params ? std::to_string(*layer.params) : "", text_cell(layer.region), source);
+      if (const auto& cost = layer.in(phase)) add_layer_row(sheet, layer, phase, *cost);
     }
   }
   for (const auto& [activity, cost] : profile.outside) {
-    const auto joules = cost.energy ? std::optional{cost.energy->joules} : std::nullopt;
-    out += fmt::format("outside,{},,,,{},{},{},{},,,,{},,\n", name_of(activity), cost.seconds,
-                       cost.seconds, energy_cells(cost.energy), number_cell(joules), source);
+    sheet.row("outside", name_of(activity)).set_cost(cost).set("self_seconds", cost.seconds);
+    if (cost.energy) sheet.set("self_joules", cost.energy->joules);
   }
   for (const LossBlock& block : profile.loss_curve) {
-    out += fmt::format("loss_block,steps {}-{},,{},{},,,{},,,,,,,{},{},{}\n", block.first_step + 1,
-                       block.first_step + block.steps, block.progress == false ? "no progress" : "",
-                       block.steps, number_cell(block.joules), source, block.mean_loss,
-                       number_cell(block.joules_per_loss));
+    sheet
+        .row("loss_block",
+             fmt::format("steps {}-{}", block.first_step + 1, block.first_step + block.steps))
+        .set_text("phase", block.progress == false ? "no progress" : "")
+        .set_count("calls", block.steps)
+        .set("joules", block.joules)
+        .set("mean_loss", block.mean_loss)
+        .set("joules_per_loss", block.joules_per_loss);
   }
-  return out;
+  add_step_rows(sheet, profile.steps);
+  add_operation_rows(sheet, profile.operations);
+  for (const Advice& advice : profile.advice) {
+    sheet.row("advice", advice.kind)
+        .set("seconds", advice.seconds)
+        .set("joules", advice.joules)
+        .set_text("note", fmt::format("{}. {} {}", advice.title, advice.evidence, advice.fix));
+  }
+  return std::move(sheet).finish();
 }
 
 }  // namespace layerwatt

@@ -1,3 +1,4 @@
+#include "model/step_parts.hpp"
 #include "report/json_parts.hpp"
 #include "report/report.hpp"
 
@@ -76,17 +77,10 @@ Json outside_json(const Profile& profile) {
 }
 
 Json breakdown_json(const std::optional<Breakdown>& known) {
-  const Breakdown parts = known.value_or(Breakdown{});
-  Json breakdown{{"input", parts.input},
-                 {"host_compute", parts.host_compute},
-                 {"kernel_launch", or_null(parts.kernel_launch)},
-                 {"device_compute", or_null(parts.device_compute)},
-                 {"device_copy", or_null(parts.device_copy)},
-                 {"collectives", or_null(parts.collectives)},
-                 {"compile", parts.compile},
-                 {"other", parts.other}};
-  if (!known) {
-    for (Json& part : breakdown) part = nullptr;
+  const auto parts = parts_of(known);
+  Json breakdown;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    breakdown[std::string{kStepParts[i]}] = or_null(parts[i]);
   }
   return breakdown;
 }
@@ -131,6 +125,19 @@ Json carbon_json(const Carbon& carbon) {
           {"cost", or_null(carbon.cost)}};
 }
 
+Json advice_json(const std::vector<Advice>& advice) {
+  Json rows = Json::array();
+  for (const Advice& item : advice) {
+    rows.push_back({{"kind", item.kind},
+                    {"title", item.title},
+                    {"evidence", item.evidence},
+                    {"fix", item.fix},
+                    {"seconds", item.seconds},
+                    {"joules", or_null(item.joules)}});
+  }
+  return rows;
+}
+
 }  // namespace
 
 std::string to_json(const Profile& profile) {
@@ -143,6 +150,7 @@ std::string to_json(const Profile& profile) {
               {"kernels", Json::array()},
               {"loss", loss_json(profile)},
               {"carbon", carbon_json(profile.carbon)},
+              {"advice", advice_json(profile.advice)},
               {"warnings", profile.warnings}};
   put_operations(report, profile.operations);
   return report.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";

@@ -48,4 +48,27 @@ std::string align(const std::vector<Row>& rows, std::string_view rule, std::size
   return out;
 }
 
+void drop_empty_columns(std::vector<Row>& rows, std::size_t first) {
+  const auto body = std::ranges::find_if(rows, &Row::empty);
+  for (std::size_t i = rows.front().size(); i-- > first;) {
+    const auto filled = [&](const Row& row) { return !row.empty() && !row[i].empty(); };
+    if (std::any_of(body, rows.end(), filled)) continue;
+    for (Row& row : rows) {
+      if (!row.empty()) row.erase(row.begin() + static_cast<std::ptrdiff_t>(i));
+    }
+  }
+}
+
+std::string shortened(std::string_view text, std::size_t bytes) {
+  if (text.size() <= bytes) return std::string{text};
+  while (bytes > 0 && (static_cast<unsigned char>(text[bytes]) & 0xC0U) == 0x80) --bytes;
+  return std::string{text.substr(0, bytes)} + "...";
+}
+
+std::string spaced(std::string_view key) {
+  std::string words{key};
+  std::ranges::replace(words, '_', ' ');
+  return words;
+}
+
 }  // namespace layerwatt

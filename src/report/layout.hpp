@@ -15,4 +15,13 @@ std::string wrap(const std::string& text, std::string_view indent);
 /// Text to the left and figures to the right. An empty row is a rule.
 std::string align(const std::vector<Row>& rows, std::string_view rule, std::size_t text_columns);
 
+/// Removes the columns from `first` on that have nothing below the first rule.
+void drop_empty_columns(std::vector<Row>& rows, std::size_t first);
+
+/// Any text, cut between characters and ended with "..." if it is longer than `bytes`.
+std::string shortened(std::string_view text, std::size_t bytes);
+
+/// A key as words.
+std::string spaced(std::string_view key);
+
 }  // namespace layerwatt

@@ -3,11 +3,14 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "model/comparison.hpp"
 #include "model/profile.hpp"
+#include "model/spans.hpp"
 
 namespace layerwatt {
 
@@ -26,12 +29,31 @@ struct TableOptions {
 inline constexpr std::string_view kTableOpening = "layerwatt: ";
 inline constexpr std::string_view kJsonOpening = "{\n  \"schema\": 1,\n  \"seconds\":";
 inline constexpr std::string_view kCsvOpening = "kind,name,type,phase,calls,seconds,self_seconds,";
+inline constexpr std::string_view kHtmlOpening = "<!doctype html>\n<!-- A layerwatt report. -->";
+inline constexpr std::string_view kPerfettoOpening = R"({"otherData":{"producer":"layerwatt",)";
+
+inline constexpr std::size_t kMostPageBytes = 9'000'000;
+
+/// Takes the next piece of a report.
+using Writer = std::function<void(std::string_view)>;
 
 std::string to_table(const Profile& profile, const TableOptions& options = {});
 std::string to_json(const Profile& profile);
 std::string to_csv(const Profile& profile);
+/// A page that needs no other file. It says what it left out to stay within `most_bytes`.
+std::string to_html(const Profile& profile, const SpanSource& spans,
+                    std::size_t most_bytes = kMostPageBytes);
+/// A smaller page, in a frame that keeps it apart from the notebook around it.
+std::string to_notebook(const Profile& profile, const SpanSource& spans);
+/// Every span and power reading, in the Trace Event Format.
+void write_perfetto(const Profile& profile, const SpanSource& spans, const Writer& write);
+
+std::string to_table(const Comparison& comparison, bool ascii);
+std::string to_json(const Comparison& comparison);
 
 /// Writes a report whole or not at all. It replaces an earlier report, but no other file.
+void save_report(const std::filesystem::path& path,
+                 const std::function<void(const Writer&)>& produce);
 void save_report(const std::filesystem::path& path, std::string_view report);
 
 }  // namespace layerwatt

@@ -1,220 +1,140 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 #include <vector>
 
 #include "model/error.hpp"
-#include "model/text.hpp"
-#include "report/layout.hpp"
+#include "model/step_parts.hpp"
 #include "report/report.hpp"
-#include "report/units.hpp"
+#include "report/table_layers.hpp"
+#include "report/text_style.hpp"
 
 namespace layerwatt {
 namespace {
 
-constexpr std::size_t kRowsByDefault = 60;
+constexpr std::size_t kTopRows = 10;
+constexpr std::size_t kTopNameBytes = 80;
 
-class Table {
- public:
-  Table(const Profile& profile, const TableOptions& options)
-      : profile_{&profile}, options_{options}, children_(profile.layers.size() + 1) {
-    std::vector<std::size_t> path{profile.layers.size()};  // The last place holds the roots.
-    std::map<std::size_t, std::size_t> rows_at_depth;
-    for (std::size_t i = 0; i < profile.layers.size(); ++i) {
-      const Layer& layer = profile.layers[i];
-      path.resize(layer.depth + 1);
-      children_[path.back()].push_back(i);
-      path.push_back(i);
-      ++rows_at_depth[layer.depth];
-    }
-    for (const Phase phase : kPhases) {
-      if (std::ranges::any_of(profile.layers,
-                              [&](const Layer& layer) { return layer.in(phase).has_value(); })) {
-        phases_.push_back(phase);
-      }
-    }
-    std::size_t rows = 0;
-    for (const auto& [depth, count] : rows_at_depth) {
-      rows += count;
-      const bool shown =
-          options.depth ? depth <= *options.depth : depth <= 1 || rows <= kRowsByDefault;
-      if (shown) depth_ = depth;
-      hidden_ += shown ? 0 : count;
-    }
+std::string energy_lines(const Profile& profile, const TextStyle& style) {
+  std::string out{kTableOpening};
+  if (profile.energy && profile.mean_watts) {
+    out += fmt::format("{} {} in {}, {}{} on average", style.joules(profile.energy->joules),
+                       name_of(profile.source), style.time(profile.seconds), style.about(),
+                       format_watts(*profile.mean_watts, style.ascii));
+  } else {
+    out += style.time(profile.seconds) + ", energy unknown";
   }
+  if (style.estimated()) out += " (range " + style.range(profile.energy) + ")";
+  if (profile.idle_watts) {
+    out += ", " + format_watts(*profile.idle_watts, style.ascii) + " when idle";
+  }
+  return out + "\n" + (profile.method.empty() ? "" : wrap(style.text(profile.method), ""));
+}
 
-  std::string render() {
-    std::string out = summary() + "\n";
-    add_header();
-    rows_.emplace_back();
-    add_children(profile_->layers.size(), "");
-    if (!profile_->layers.empty()) rows_.emplace_back();
-    for (const Outside& outside : profile_->outside) {
-      Row row{std::string{name_of(outside.activity)}, "(outside)", ""};
-      row.resize(row.size() + (phases_.size() > 1 ? 2 * phases_.size() : 0));
-      add_row(std::move(row), outside.cost);
-    }
-    out += align(rows_, rule(), 2);
-    if (hidden_ > 0) {
-      out += fmt::format(
-          "{} layers below depth {} are counted in their parents; raise the depth to list them.\n",
-          hidden_, depth_);
-    }
-    out += loss_section();
-    if (!profile_->warnings.empty()) out += '\n';
-    for (const std::string& warning : profile_->warnings) {
-      out += wrap("warning: " + text(warning), "  ");
-    }
-    return out;
+std::string carbon_line(const Carbon& carbon, const TextStyle& style) {
+  if (!carbon.kg) return "";
+  std::string line = fmt::format("{}{} CO2e at {:g} g/kWh ({}) and a PUE of {:g}", style.about(),
+                                 format_grams(*carbon.kg * 1000, style.ascii), carbon.grams_per_kwh,
+                                 style.text(carbon.intensity_source), carbon.pue);
+  if (carbon.cost) {
+    line += fmt::format("; cost {}{:.3g} at {:g} a kWh", style.about(), *carbon.cost,
+                        carbon.price_per_kwh.value_or(0));
   }
+  return wrap(line + ".", "");
+}
 
- private:
-  [[nodiscard]] bool estimated() const { return profile_->source == Source::estimated; }
-  [[nodiscard]] std::string_view rule() const { return options_.ascii ? "-" : "─"; }
-  [[nodiscard]] std::string text(std::string_view raw) const {
-    return printable(raw, options_.ascii);
+std::string step_lines(const Steps& steps, const TextStyle& style) {
+  if (!steps.mean_seconds || !steps.breakdown) return "";
+  std::string line = fmt::format("{} step{} of {}", steps.count, steps.count == 1 ? "" : "s",
+                                 style.time(steps.mean_seconds));
+  if (steps.source == "none") line = "No steps; one window of " + style.time(steps.mean_seconds);
+  if (steps.stddev_seconds) {
+    line += " " + style.plus_minus() + " " + style.time(steps.stddev_seconds);
   }
-  [[nodiscard]] std::string time(double seconds) const {
-    return format_seconds(seconds, options_.ascii);
+  if (steps.warmup > 0) line += fmt::format(" ({} left out as warm-up)", steps.warmup);
+  std::vector<Row> rows{{"Step", "mean", "spread", "share"}, {}};
+  const auto means = parts_of(steps.breakdown);
+  const auto spreads = parts_of(steps.breakdown_stddev);
+  for (std::size_t i = 0; i < kStepParts.size(); ++i) {
+    if (means[i].value_or(0) <= 0) continue;
+    rows.push_back({spaced(kStepParts[i]), style.time(means[i]),
+                    spreads[i] ? style.plus_minus() + " " + style.time(spreads[i]) : "",
+                    format_percent(*means[i] / *steps.mean_seconds)});
   }
-  [[nodiscard]] std::string joules(const std::optional<Energy>& energy) const {
-    if (!energy) return "unknown";
-    return (estimated() ? "~" : "") + format_joules(energy->joules, options_.ascii);
-  }
-  [[nodiscard]] std::string range(const std::optional<Energy>& energy) const {
-    return energy ? format_joule_range(energy->low, energy->high, options_.ascii) : "";
-  }
+  return wrap(line + ".", "") + "\n" + style.table(std::move(rows), 1);
+}
 
-  [[nodiscard]] std::string summary() const {
-    const Profile& profile = *profile_;
-    std::string out{kTableOpening};
-    if (profile.energy && profile.mean_watts) {
-      out += fmt::format("{} {} in {}, {}{} on average", joules(profile.energy),
-                         name_of(profile.source), time(profile.seconds), estimated() ? "~" : "",
-                         format_watts(*profile.mean_watts, options_.ascii));
-    } else {
-      out += time(profile.seconds) + ", energy unknown";
-    }
-    if (estimated()) out += " (range " + range(profile.energy) + ")";
-    if (profile.idle_watts) {
-      out += ", " + format_watts(*profile.idle_watts, options_.ascii) + " when idle";
-    }
-    out += "\n" + wrap(text(profile.method), "") + carbon_line();
-
-    const Steps& steps = profile.steps;
-    if (!steps.mean_seconds || !steps.breakdown) return out;
-    std::string line = fmt::format("{} step{} of {}", steps.count, steps.count == 1 ? "" : "s",
-                                   time(*steps.mean_seconds));
-    if (steps.stddev_seconds) {
-      line += (options_.ascii ? " +/- " : " ± ") + time(*steps.stddev_seconds);
-    }
-    if (steps.warmup > 0) line += fmt::format(" ({} left out as warm-up)", steps.warmup);
-    line += ": compute " + time(steps.breakdown->host_compute) + ", input " +
-            time(steps.breakdown->input);
-    if (steps.breakdown->compile > 0) line += ", compile " + time(steps.breakdown->compile);
-    return out + wrap(line + ", other " + time(steps.breakdown->other) + ".", "");
+std::string device_lines(const Operations& operations, const TextStyle& style) {
+  std::string out;
+  for (const auto& [name, utilisation] : operations.devices) {
+    if (!utilisation) continue;
+    out += fmt::format("{} runs kernels {} of the time.\n", style.text(name),
+                       format_percent(*utilisation));
   }
-
-  [[nodiscard]] std::string carbon_line() const {
-    const Carbon& carbon = profile_->carbon;
-    if (!carbon.kg) return "";
-    const std::string_view about = estimated() ? "~" : "";
-    std::string line = fmt::format("{}{} CO2e at {:g} g/kWh ({}) and a PUE of {:g}", about,
-                                   format_grams(*carbon.kg * 1000, options_.ascii),
-                                   carbon.grams_per_kwh, text(carbon.intensity_source), carbon.pue);
-    if (carbon.cost) {
-      line += fmt::format("; cost {}{:.3g} at {:g} a kWh", about, *carbon.cost,
-                          carbon.price_per_kwh.value_or(0));
-    }
-    return wrap(line + ".", "");
+  for (const auto& [share, words] :
+       {std::pair{operations.half_share, "of device compute is in 16 bits or fewer"},
+        {operations.device_share, "of operators' executions are on a device"},
+        {operations.eager_share, "of operators' time is eager"}}) {
+    if (share) out += fmt::format("{} {}.\n", format_percent(*share), words);
   }
+  return out;
+}
 
-  [[nodiscard]] std::string loss_section() const {
-    if (profile_->loss_curve.empty()) return "";
-    const auto amount = [&](std::optional<double> value) {
-      return joules(value ? std::optional{Energy{*value}} : std::nullopt);
-    };
-    std::vector<Row> rows{
-        {"Steps", "mean loss", estimated() ? "estimate" : "energy", "per unit of loss"}, {}};
-    for (const LossBlock& block : profile_->loss_curve) {
-      std::string price;
-      if (block.progress) price = *block.progress ? amount(block.joules_per_loss) : "no progress";
-      rows.push_back({fmt::format("{}-{}", block.first_step + 1, block.first_step + block.steps),
-                      fmt::format("{:#.4g}", block.mean_loss), amount(block.joules), price});
-    }
-    std::string out = "\n" + align(rows, rule(), 1);
-    if (const auto& knee = profile_->diminishing_returns) {
-      out += fmt::format("After step {}, the last {} of the improvement took {} of the energy.\n",
-                         knee->after_steps, format_percent(knee->improvement_share),
-                         format_percent(knee->energy_share));
-    }
-    return out;
+/// The first few of `items`, whose figures `cells` gives.
+template <typename Item, typename Cells>
+std::string top_table(const std::vector<Item>& items, Row heading, const TextStyle& style,
+                      Cells cells) {
+  if (items.empty()) return "";
+  const std::size_t count = std::min(items.size(), kTopRows);
+  if (count < items.size()) heading[0] += fmt::format(" (top {} of {})", count, items.size());
+  std::vector<Row> rows{std::move(heading), {}};
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto [first, second] = cells(items[i]);
+    rows.push_back({shortened(style.text(items[i].name), kTopNameBytes),
+                    std::to_string(items[i].calls), first, second});
   }
+  return "\n" + style.table(std::move(rows), 1);
+}
 
-  void add_header() {
-    Row upper{"", "", ""};
-    Row lower{"Layer", "Type", "Calls"};
-    const std::string energy = estimated() ? "estimate" : "energy";
-    for (std::size_t i = 0; phases_.size() > 1 && i < phases_.size(); ++i) {
-      upper.insert(upper.end(), 2, std::string{name_of(phases_[i])});
-      lower.insert(lower.end(), {"time", energy});
-    }
-    upper.insert(upper.end(), {"total", "total", estimated() ? "estimate's" : "95%", ""});
-    lower.insert(lower.end(), {"time", energy, estimated() ? "range" : "interval", "share"});
-    rows_ = {upper, lower};
+std::string operation_tables(const Operations& operations, const TextStyle& style) {
+  return top_table(operations.operators, {"Operators", "Calls", "host time", "device time"}, style,
+                   [&](const Operator& one) {
+                     return std::pair{style.time(one.self_seconds), style.time(one.device_seconds)};
+                   }) +
+         top_table(operations.kernels, {"Kernels", "Calls", "time", style.energy_word()}, style,
+                   [&](const Kernel& one) {
+                     return std::pair{style.time(one.seconds), style.joules(one.joules)};
+                   });
+}
+
+std::string loss_table(const Profile& profile, const TextStyle& style) {
+  if (profile.loss_curve.empty()) return "";
+  std::vector<Row> rows{{"Steps", "mean loss", style.energy_word(), "per unit of loss"}, {}};
+  for (const LossBlock& block : profile.loss_curve) {
+    rows.push_back({fmt::format("{}-{}", block.first_step + 1, block.first_step + block.steps),
+                    fmt::format("{:#.4g}", block.mean_loss), style.joules(block.joules),
+                    block.progress == false ? "no progress" : style.joules(block.joules_per_loss)});
   }
-
-  void add_row(Row row, const Cost& total) {
-    row.insert(row.end(), {time(total.seconds), joules(total.energy), range(total.energy),
-                           total.share ? format_percent(*total.share) : ""});
-    rows_.push_back(std::move(row));
+  std::string out = "\n" + style.table(std::move(rows), 1);
+  if (const auto& knee = profile.diminishing_returns) {
+    out += fmt::format("After step {}, the last {} of the improvement took {} of the energy.\n",
+                       knee->after_steps, format_percent(knee->improvement_share),
+                       format_percent(knee->energy_share));
   }
+  return out;
+}
 
-  void add_children(std::size_t parent, const std::string& indent) {
-    std::vector<std::size_t> children = children_[parent];
-    std::ranges::stable_sort(children, std::greater{}, [&](std::size_t child) {
-      const Cost& cost = profile_->layers[child].total;
-      if (options_.sort == SortOrder::energy) return cost.energy ? cost.energy->joules : 0;
-      return options_.sort == SortOrder::time ? cost.seconds : 0;
-    });
-    for (const std::size_t child : children) {
-      const Layer& layer = profile_->layers[child];
-      std::string branch;
-      std::string below;
-      if (layer.depth > 0 && child == children.back()) {
-        branch = options_.ascii ? "`-" : "└─";
-        below = "  ";
-      } else if (layer.depth > 0) {
-        branch = options_.ascii ? "|-" : "├─";
-        below = options_.ascii ? "| " : "│ ";
-      }
-      add_layer(layer, indent + branch);
-      if (layer.depth < depth_) add_children(child, indent + below);
-    }
+std::string advice_lines(const std::vector<Advice>& advice, const TextStyle& style) {
+  std::string out = advice.empty() ? "" : "\n";
+  for (const Advice& item : advice) {
+    out += wrap(fmt::format("advice: {} ({}{} at stake). {} {}", style.text(item.title),
+                            style.time(item.seconds),
+                            item.joules ? " and " + style.joules(item.joules) : "",
+                            style.text(item.evidence), style.text(item.fix)),
+                "  ");
   }
-
-  void add_layer(const Layer& layer, const std::string& indent) {
-    const auto& forward = layer.in(Phase::forward);
-    Row row{indent + (layer.name.empty() ? "(model)" : text(layer.short_name)),
-            text(layer.region.empty() ? layer.type : layer.type + " [" + layer.region + "]"),
-            forward && forward->calls > 0 ? std::to_string(forward->calls) : ""};
-    for (std::size_t i = 0; phases_.size() > 1 && i < phases_.size(); ++i) {
-      const auto& phase = layer.in(phases_[i]);
-      row.push_back(phase ? time(phase->total.seconds) : "");
-      row.push_back(phase ? joules(phase->total.energy) : "");
-    }
-    add_row(std::move(row), layer.total);
-  }
-
-  const Profile* profile_;
-  TableOptions options_;
-  std::vector<std::vector<std::size_t>> children_;
-  std::vector<Phase> phases_;
-  std::size_t depth_ = 0;
-  std::size_t hidden_ = 0;
-  std::vector<Row> rows_;
-};
+  return out;
+}
 
 }  // namespace
 
@@ -226,7 +146,12 @@ SortOrder parse_sort_order(std::string_view name) {
 }
 
 std::string to_table(const Profile& profile, const TableOptions& options) {
-  return Table{profile, options}.render();
+  const TextStyle style{profile.source, options.ascii};
+  return energy_lines(profile, style) + carbon_line(profile.carbon, style) +
+         step_lines(profile.steps, style) + device_lines(profile.operations, style) +
+         layer_tables(profile, options) + operation_tables(profile.operations, style) +
+         loss_table(profile, style) + advice_lines(profile.advice, style) +
+         style.warnings(profile.warnings);
 }
 
 }  // namespace layerwatt

@@ -14,13 +14,16 @@ struct Scale {
 };
 
 Scale scale_for(double value, bool ascii) {
-  const std::array<Scale, 7> scales{{{1e9, "G"},
-                                     {1e6, "M"},
-                                     {1e3, "k"},
-                                     {1, ""},
-                                     {1e-3, "m"},
-                                     {1e-6, ascii ? "u" : "µ"},
-                                     {1e-9, "n"}}};
+  const std::array<Scale, 10> scales{{{1e18, "E"},
+                                      {1e15, "P"},
+                                      {1e12, "T"},
+                                      {1e9, "G"},
+                                      {1e6, "M"},
+                                      {1e3, "k"},
+                                      {1, ""},
+                                      {1e-3, "m"},
+                                      {1e-6, ascii ? "u" : "µ"},
+                                      {1e-9, "n"}}};
   for (const Scale& scale : scales) {
     if (value >= 0.9995 * scale.size) return scale;
   }
@@ -51,6 +54,15 @@ std::string format_grams(double grams, bool ascii) {
   return grams >= 1e6 ? digits(grams / 1e6) + " t" : with_unit(grams, "g", ascii);
 }
 std::string format_watts(double watts, bool ascii) { return with_unit(watts, "W", ascii); }
+std::string format_bytes(double bytes) {
+  return bytes < 1000 ? fmt::format("{:.0f} B", bytes) : with_unit(bytes, "B", true);
+}
+std::string format_count(double count) {
+  return count < 1000 ? fmt::format("{:.0f}", count) : with_unit(count, "", true);
+}
+std::string format_plain(double value) {
+  return value < 1 ? fmt::format("{:.3g}", value) : digits(value);
+}
 
 std::string format_joule_range(double low, double high, bool ascii) {
   return digits(low / scale_for(high, ascii).size) + (ascii ? "-" : "–") +

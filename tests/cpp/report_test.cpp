@@ -1,9 +1,11 @@
 #include "report/report.hpp"
 
 #include <random>
+#include <sstream>
 
 #include "model/error.hpp"
 #include "model/text.hpp"
+#include "profiles.hpp"
 #include "report/units.hpp"
 #include "support.hpp"
 
@@ -41,6 +43,49 @@ TEST(Table, SortsAndLimitsItsDepth) {
       to_table(profile, {.depth = 1, .sort = SortOrder::energy, .ascii = true});
   EXPECT_LT(sorted.find("|-slow"), sorted.find("`-quick"));
   EXPECT_FALSE(has(sorted, "inner"));
+}
+
+Profile traced_profile() {
+  Profile profile = profile_of_steps({.input = 0.25, .device_compute = 0.75}, "pytorch");
+  Layer& layer = add_leaf(profile, "fc", 75, 3e15);
+  layer.memory.saved = 2'500'000;
+  layer.phases[0]->work->gflops_per_second = 80'000;
+  layer.phases[0]->host_seconds = 2;
+  layer.phases[0]->device_seconds = 75;
+  profile.operations.kernels = {{std::string(300, 'k'), 7, 0.5}};
+  profile.operations.operators = {{"=aten::mm", 7, 0.25, 0.5}};
+  profile.operations.devices = {{"GPU 0", 0.75}};
+  profile.advice = {{"input", "Input-bound", "It waits.", "Add workers.", 25}};
+  return profile;
+}
+
+TEST(Table, ShowsWhatIsKnownAndNoMore) {
+  Profile profile = traced_profile();
+  const std::string table = to_table(profile, {.ascii = true});
+  for (const char* part :
+       {"device compute  750 ms  75.0%", "3.00 P", "80000", "2.50 MB", "GPU 0 runs kernels 75.0%",
+        "=aten::mm", "kkk...", "advice: Input-bound (25.0 s at stake). It waits. Add workers."}) {
+    EXPECT_TRUE(has(table, part)) << part << '\n' << table;
+  }
+  for (const char* part : {"collectives", "gradients", "per GMAC", "unknown"}) {
+    EXPECT_FALSE(has(table, part)) << part;
+  }
+  std::istringstream lines{table};
+  for (std::string line; std::getline(lines, line);) EXPECT_LE(line.size(), 120);
+
+  profile.energy.reset();
+  for (Layer& layer : profile.layers) layer.total.energy.reset();
+  const std::string without_energy = to_table(profile);
+  EXPECT_FALSE(has(without_energy.substr(without_energy.find('\n')), "energy"));
+}
+
+TEST(Csv, HasARowOfEachKind) {
+  const std::string csv = to_csv(traced_profile());
+  for (const char* part : {",3000000000000000,", ",2500000,", "\nstep_part,input,,,,0.25,",
+                           "\nstep_part,collectives,,,,,", "\ndevice,GPU 0,",
+                           "\noperator,'=aten::mm,,,7,", "kkk,,,7,0.5,", "\nadvice,input,,,,25,"}) {
+    EXPECT_TRUE(has(csv, part)) << part << '\n' << csv;
+  }
 }
 
 TEST(Text, AnyBytesBecomeTextThatCannotSteerATerminal) {

@@ -66,7 +66,10 @@ def test_a_run_of_format_1_opens_whole():
 
 def test_help_and_version():
     assert cli("--version").stdout == f"layerwatt {layerwatt.__version__}\n"
-    assert "--format" in cli("--help").stdout == cli("report", "-h").stdout
+    for command in ("report", "compare"):
+        options = cli(command, "-h").stdout.split("\n\n", 1)[1]
+        assert "--format" in options
+        assert options in cli("--help").stdout
 
 
 @pytest.mark.parametrize(
@@ -75,7 +78,6 @@ def test_help_and_version():
         "",
         "frobnicate",
         "report",
-        "report a b",
         "report a --format xml",
         "report a --depth -1",
         "report a --depth",

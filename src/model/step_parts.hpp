@@ -1,0 +1,23 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string_view>
+
+#include "model/profile.hpp"
+
+namespace layerwatt {
+
+inline constexpr std::array<std::string_view, 8> kStepParts{
+    "input",       "host_compute", "kernel_launch", "device_compute",
+    "device_copy", "collectives",  "compile",       "other"};
+
+/// In the order of `kStepParts`.
+inline std::array<std::optional<double>, kStepParts.size()> parts_of(
+    const std::optional<Breakdown>& step) {
+  if (!step) return {};
+  return {step->input,       step->host_compute, step->kernel_launch, step->device_compute,
+          step->device_copy, step->collectives,  step->compile,       step->other};
+}
+
+}  // namespace layerwatt

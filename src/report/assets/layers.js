@@ -1,0 +1,116 @@
+// The tables of layers, operators and kernels.
+
+const PHASE_COLOURS = { forward: "blue", backward: "orange", recompute: "purple" };
+const OPEN_ROWS = 24;
+const capital = (word) => word[0].toUpperCase() + word.slice(1);
+const field = (title, key, format) => column(title, (row) => row[key], format);
+const asIs = (text) => text;
+
+/** The tree's rows, open as deep as is easy to take in. A layer's own operators come last in it. */
+function layerRows() {
+  const rowOf = (layer) => ({
+    ...layer,
+    calls: layer.forward?.calls || null,
+    children: [...layer.children.map(rowOf), ...(layer.operators ?? []).map(({ name, calls, seconds, device }) =>
+      ({ name, label: name, type: "(operator, as traced)", calls, seconds: device ?? seconds, faint: true }))],
+  });
+  const rows = models.map(rowOf);
+  for (let level = rows, shown = rows.length; level.length > 0; ) {
+    const next = level.flatMap((row) => row.children ?? []);
+    shown += next.length;
+    if (shown > OPEN_ROWS && level !== rows) break;
+    for (const row of level) row.open = row.children?.some((child) => !child.faint);
+    level = next.filter((row) => !row.faint);
+  }
+  return [...rows, ...data.outside.map((row) => ({ ...row, label: row.name, type: "(outside)", faint: true }))];
+}
+
+function addLayers() {
+  const rows = layerRows();
+  if (rows.length === 0) return;
+  const measure = hasEnergy ? "joules" : "seconds";
+  const phases = PHASES.filter((phase) => data.layers.some((layer) => layer[phase]));
+  // An estimate's range is the same factor on every row, and would dwarf the bars.
+  const whiskers = hasEnergy && !estimated;
+  const most = largest(rows.map((row) => (whiskers ? row.high : row[measure]) ?? 0)) || 1;
+  const bars = (value, row) => value != null && meter(
+    row.faint ? [["grey", value / most]]
+      : phases.map((phase) => [PHASE_COLOURS[phase], (row[phase]?.[measure] ?? 0) / most]),
+    row.low / most, whiskers ? row.high / most : 0);
+  const byPhase = (title, key, format) => phases.map((phase) =>
+    column(`${capital(phase)} ${title}`.trim(), (row) => row[phase]?.[key], format));
+  const overPhases = (key) => (row) =>
+    phases.some((phase) => row[phase]?.[key] != null) ? sum(phases.map((phase) => row[phase]?.[key])) : null;
+
+  const names = [
+    column("Layer", (row) => row.name, (_, row) => row.label, "text"),
+    column("Type", (row) => row.type, asIs, "text soft"),
+  ];
+  const views = Object.entries({
+    cost: [
+      field("Calls", "calls", show.count),
+      field("Time", "seconds", show.seconds),
+      ...(phases.length > 1 ? byPhase("", measure, show[measure]) : []),
+      field(energyWord, "joules", show.joules),
+      column(intervalWord, (row) => row.high, (_, row) => show.range(row)),
+      field("Share", "share", show.percent),
+      field(hasEnergy ? "By phase" : "Time by phase", measure, bars),
+    ],
+    work: [
+      ...byPhase("MACs", "macs", show.amount),
+      ...byPhase("GFLOP/s", "gflops", show.plain),
+      ...byPhase("per GMAC", "perGmac", show.joules),
+      column("Host time", overPhases("host"), show.seconds),
+      column("Device time", overPhases("device"), show.seconds),
+    ],
+    memory: [
+      field("Parameters", "params", show.amount),
+      field("Weights", "parameters", show.bytes),
+      field("Gradients", "gradients", show.bytes),
+      field("Optimizer", "optimizer", show.bytes),
+      field("Outputs", "outputs", show.bytes),
+      field("Saved for backward", "saved", show.bytes),
+      field("Device peak", "peak", show.bytes),
+    ],
+  }).filter(([name, columns]) =>
+    name === "cost" || columns.some(({ value }) => data.layers.some((layer) => value(layer) != null)));
+
+  const title = models.length > 0 ? "Layers" : "Activities";
+  const card = section("layers", title, title);
+  const table = treeTable("layers", rows, [...names, ...views[0][1]]);
+  card.addTools(table.searchBox, choice("Columns", views.map(([name]) => name),
+    (name) => table.setColumns([...names, ...new Map(views).get(name)])));
+  card.add(table.node, note(
+    phases.map((phase) => colourKey(PHASE_COLOURS[phase], phase)),
+    " Totals over the run, with children.",
+    whiskers && " Whiskers are 95% intervals.",
+    data.layers.length < data.allLayers &&
+      ` These are the slowest ${show.count(data.layers.length)} of ${show.count(data.allLayers)} layers.`));
+}
+
+function addRanking(title, rows, all, measure, colour, columns, remark) {
+  if (rows.length === 0) return;
+  const card = section(title.toLowerCase(), title, title);
+  const most = largest(rows.map((row) => row[measure] ?? 0)) || 1;
+  const table = treeTable(title.toLowerCase(), rows, [
+    column("Name", (row) => row.name, asIs, "text wide"),
+    field("Calls", "calls", show.count),
+    ...columns,
+    field("Relative", measure, (value) => meter([[colour, (value ?? 0) / most]])),
+  ]);
+  table.node.style.maxHeight = "290px";
+  card.addTools(table.searchBox);
+  card.add(table.node, note(joined(
+    rows.length < all ? `The costliest ${rows.length} of ${show.count(all)}` : `${all} in all`, remark)));
+}
+
+function addOperations() {
+  const { operators, kernels, eagerShare, deviceShare } = data;
+  addRanking("Operators", operators, data.allOperators,
+    operators.some((row) => row.device > 0) ? "device" : "seconds", "blue",
+    [field("Host time", "seconds", show.seconds), field("Device time", "device", show.seconds)],
+    joined(eagerShare != null && `${show.percent(eagerShare)} of their time is eager`,
+      deviceShare != null && `${show.percent(deviceShare)} of executions are on a device`));
+  addRanking("Kernels", kernels, data.allKernels, "seconds", "green",
+    [field("Time", "seconds", show.seconds), field(energyWord, "joules", show.joules)]);
+}

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "model/profile.hpp"
+#include "model/text.hpp"
+#include "report/layout.hpp"
+#include "report/units.hpp"
+
+namespace layerwatt {
+
+/// How a terminal's cells are written. What is unknown is left empty.
+struct TextStyle {
+  Source source = Source::none;
+  bool ascii = false;
+
+  [[nodiscard]] bool estimated() const {
+    return source != Source::measured && source != Source::none;
+  }
+  [[nodiscard]] std::string about() const { return estimated() ? "~" : ""; }
+  [[nodiscard]] std::string energy_word() const { return estimated() ? "estimate" : "energy"; }
+  [[nodiscard]] std::string plus_minus() const { return ascii ? "+/-" : "±"; }
+  [[nodiscard]] std::string text(std::string_view raw) const { return printable(raw, ascii); }
+  [[nodiscard]] std::string time(std::optional<double> seconds) const {
+    return seconds ? format_seconds(*seconds, ascii) : "";
+  }
+  [[nodiscard]] std::string joules(std::optional<double> value) const {
+    return value ? about() + format_joules(*value, ascii) : "";
+  }
+  [[nodiscard]] std::string range(const std::optional<Energy>& energy) const {
+    return energy ? format_joule_range(energy->low, energy->high, ascii) : "";
+  }
+  /// The rows up to the first rule are the heading. Columns with nothing below it are left out.
+  [[nodiscard]] std::string table(std::vector<Row> rows, std::size_t text_columns) const {
+    drop_empty_columns(rows, text_columns);
+    return align(rows, ascii ? "-" : "─", text_columns);
+  }
+  [[nodiscard]] std::string warnings(const std::vector<std::string>& all) const {
+    std::string out = all.empty() ? "" : "\n";
+    for (const std::string& warning : all) out += wrap("warning: " + text(warning), "  ");
+    return out;
+  }
+};
+
+}  // namespace layerwatt
