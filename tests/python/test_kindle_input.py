@@ -44,9 +44,10 @@ def write(tmp_path, monkeypatch):
         TEXT.replace("\n", "\r\n"),
         TEXT.replace("\n", "\r"),
         TEXT.replace("    [", "\t[").replace(",  #", ",\t#").replace("3\n", "3\t\n"),
+        TEXT.replace(": ", ":\xa0").replace("\n  ", "\n\xa0\xa0"),
         f"---\n{TEXT}...\n",
     ],
-    ids=["bom", "utf-16", "utf-32", "cp1252", "crlf", "cr", "tabs", "markers"],
+    ids=["bom", "utf-16", "utf-32", "cp1252", "crlf", "cr", "tabs", "pasted", "markers"],
 )
 def test_any_way_of_saving_gives_the_same_model(write, saved):
     model = Model(write(saved, "모델 é.yaml"))
@@ -98,6 +99,7 @@ def test_error_names_file_line_row_and_nearest_kind(write):
         ([-1, 1, "\x1b[2J\n", []], r"\\x1b\[2J\\n"),
         ([-1, 10**9, "Conv", [8, 3]], "4,096 rows"),
         ([-1, 1, "Conv", [10**9, 3]], "2,147,483,648 parameters"),
+        ([-1, 4000, "C3", [4096]], "2,147,483,648 parameters"),
         ([-1, 1, "MyConv", [10**9, 3, 1]], "268,435,456 output"),
         ([-1, 1, "UpSample", [None, 10**6]], "268,435,456 output"),
         ([-1, 1, "MobileViTBlock", [8, 8, 10**9]], "256 layers"),
@@ -117,6 +119,7 @@ def test_wrong_row(row, cause):
         ({"backbone": []}, "list of rows"),
         ({"head": 3}, "list of rows"),
         ({"width_multiple": float("nan")}, "width_multiple cannot be nan"),
+        ({"input_channel": "3"}, "without quotes"),
         ({"channel_divisor": 0}, "channel_divisor cannot be 0"),
         ({"input_size": 32}, "Give .height, width"),
         ({"input_size": [10**6, 10**6]}, "elements in the input"),

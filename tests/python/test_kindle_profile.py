@@ -1,7 +1,9 @@
 """The profile of a model's rows, and MACs by Kindle's convention."""
 
 import copy
+import re
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -114,3 +116,13 @@ def test_bad_use():
         ModelProfiler(model).print_result()
     with pytest.raises(TypeError, match=r"layerwatt\.profile"):
         ModelProfiler(nn.ReLU())
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):
+    manual = (Path(__file__).parents[2] / "docs/kindle.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    Path("net.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.S)[1])
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.S)), names)
+    assert names["scores"].shape == (8, 10)
+    assert "(plain input)" in capsys.readouterr().out

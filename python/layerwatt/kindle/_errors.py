@@ -28,15 +28,22 @@ def nearest(name: object, known: Iterable[str]) -> str:
     return f"Did you mean {by_case[found[0]]}?" if found else ""
 
 
+def _unquote(value: object) -> str:
+    return ", without quotes" if isinstance(value, str) and value[:1].isdigit() else ""
+
+
 def whole(value: object, what: str, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{what} cannot be {quote(value)}. Give a whole number from {least}.")
+        raise ValueError(
+            f"{what} cannot be {quote(value)}. Give a whole number from {least}{_unquote(value)}."
+        )
     return int(value)
 
 
 def positive(value: object, what: str) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < 2**53:
-        raise ValueError(f"{what} cannot be {quote(value)}. Give a number above 0 and below 2^53.")
+        remedy = f"Give a number above 0 and below 2^53{_unquote(value)}."
+        raise ValueError(f"{what} cannot be {quote(value)}. {remedy}")
     return float(value)
 
 

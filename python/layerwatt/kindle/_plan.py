@@ -105,6 +105,12 @@ def _as_array(shape: list[Any]) -> Any:
         return copy.deepcopy(shape)
 
 
+def _size(module: nn.Module) -> tuple[int, int]:
+    """Its parts, and the elements of its parameters and buffers."""
+    parts = sum(not isinstance(one, nn.Sequential) for one in module.modules())
+    return parts, sum(one.numel() for one in (*module.parameters(), *module.buffers()))
+
+
 class _Planner:
     def __init__(self, input_shape: list[int] | None) -> None:
         self._input_shape = input_shape
@@ -144,8 +150,13 @@ class _Planner:
     def _plan_built_in(self, step: Step, generator: BuiltIn) -> None:
         generator.in_shape, generator.input_shape = step.in_shape, self._input_shape
         step.in_channel = generator.in_channel
-        sketch = generator.sketch(step.row.repeat)
-        self._charge(sketch)
+        repeat = step.row.repeat
+        if repeat > 2:  # Each repeat adds the same, so a long row is judged before it is made.
+            one, two = _size(generator.sketch(1)), _size(generator.sketch(2))
+            self._charge(*(a + (repeat - 1) * (b - a) for a, b in zip(one, two, strict=True)))
+        sketch = generator.sketch(repeat)
+        if repeat <= 2:
+            self._charge(*_size(sketch))
         if step.in_shape is None:
             step.out_channel = generator.out_channel
         else:
@@ -157,15 +168,15 @@ class _Planner:
         with torch.random.fork_rng(devices=[]):
             step.out_channel = generator.out_channel
             at_most(int(np.sum(step.out_channel)), _limits.ELEMENTS, "output elements")
-            self._charge(generator(repeat=step.row.repeat))
+            self._charge(*_size(generator(repeat=step.row.repeat)))
             if step.in_shape is not None:
                 size = _as_array(step.in_shape)
                 shape = generator.compute_out_shape(size, repeat=step.row.repeat)
                 step.out_shape = _shapes.normal(shape)
 
-    def _charge(self, module: nn.Module) -> None:
-        self._modules += sum(1 for _ in module.modules())
-        self._weights += sum(one.numel() for one in (*module.parameters(), *module.buffers()))
+    def _charge(self, modules: int, weights: int) -> None:
+        self._modules += modules
+        self._weights += weights
         at_most(self._modules, _limits.MODULES, "modules")
         at_most(self._weights, _limits.WEIGHTS, "parameters and buffer elements")
 

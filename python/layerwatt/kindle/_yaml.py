@@ -15,6 +15,8 @@ _MARKED_ENCODINGS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
+# No-break spaces, as a web page gives them. Those inside a word may be part of a file's name.
+_PASTED_SPACES = re.compile(r"(?<![^\s:,\]}-])\xa0+")
 
 
 class Document(NamedTuple):
@@ -65,8 +67,9 @@ _Loader.add_implicit_resolver(
 
 def _decode(raw: bytes) -> str:
     marked = (name for name, marks in _MARKED_ENCODINGS.items() if raw.startswith(marks))
-    # Neither a comment in a legacy code page nor a tab is a reason to refuse a file.
-    return raw.decode(next(marked, "utf-8-sig"), errors="replace").expandtabs()
+    # A comment in a legacy code page is no reason to refuse a file.
+    text = raw.decode(next(marked, "utf-8-sig"), errors="replace")
+    return _PASTED_SPACES.sub(lambda found: " " * len(found[0]), text.expandtabs())
 
 
 def read_bytes(path: Path) -> bytes:
