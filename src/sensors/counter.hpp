@@ -38,8 +38,8 @@ class Counter {
   ReadCost cost_;
 };
 
-/// A GPU as it was found.
-struct GpuState {
+/// A processor or GPU as it was found.
+struct DeviceState {
   std::string name;
   std::string device;  ///< As in its counters.
   std::optional<std::uint64_t> memory_bytes;
@@ -53,7 +53,7 @@ struct Sensors {
   std::vector<std::string> problems;  ///< Why something is missing, each with its remedy.
   std::vector<std::string> remarks;   ///< For the report alone.
   std::vector<std::string> unused;    ///< What else was passed over and why, for a list of devices.
-  std::vector<GpuState> gpus;
+  std::vector<DeviceState> gpus;
 
   void add(Sensors more);
 };

@@ -29,8 +29,9 @@ Nanos GentleSchedule::wait(PollSchedule& learnt, Nanos time) const {
   const auto period = learnt.period();
   if (!period) return learnt.jitter(std::max(step(), std::min(quiet / 40, kStillWait)));
   // A sensor that moves at almost every poll has no update to aim at.
-  if (*period < 3 * step())
+  if (*period < 3 * step()) {
     return learnt.jitter(std::max({step(), 4 * cost_, std::min(quiet / 4, kStillWait)}));
+  }
   const Nanos until_close = *period - lead_ - quiet;
   if (until_close > step()) return std::min(until_close, kLongestSleep);
   return learnt.jitter(std::max(step(), std::min((quiet - *period) / 4, kStillWait)));

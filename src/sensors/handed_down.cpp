@@ -74,7 +74,7 @@ File take_handed_down(const std::string& origin) {
   return file;
 }
 
-std::string permission_remedy() {
+std::string_view permission_remedy() {
   if (std::getenv(kHandedDown) != nullptr) {
     return "`sudo layerwatt run` did not reach this process with it. Unset LAYERWATT_SYSFS, and "
            "start this process without a launcher that closes descriptors.";

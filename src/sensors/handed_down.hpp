@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "sensors/counter.hpp"
 
@@ -15,6 +16,6 @@ void hand_down(const Sensors& sensors);
 File take_handed_down(const std::string& origin);
 
 /// What to do about a counter that only root may open.
-std::string permission_remedy();
+std::string_view permission_remedy();
 
 }  // namespace layerwatt

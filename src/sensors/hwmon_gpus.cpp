@@ -81,11 +81,11 @@ bool is_apu(const Card& card) {
                       read_line(card.folder / "device/device") == "0x74a0");
 }
 
-GpuState state_of(const Card& card) {
-  GpuState state{.name = card.name,
-                 .device = card.address,
-                 .memory_bytes = read_number(card.folder / "device/mem_info_vram_total"),
-                 .used_bytes = read_number(card.folder / "device/mem_info_vram_used")};
+DeviceState state_of(const Card& card) {
+  DeviceState state{.name = card.name,
+                    .device = card.address,
+                    .memory_bytes = read_number(card.folder / "device/mem_info_vram_total"),
+                    .used_bytes = read_number(card.folder / "device/mem_info_vram_used")};
   if (const auto percent = read_number(card.folder / "device/gpu_busy_percent")) {
     state.utilisation = static_cast<double>(*percent) / 100;
   }

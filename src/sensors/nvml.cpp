@@ -196,8 +196,8 @@ std::vector<Method> list_methods(const Api& api, Device device) {
   return methods;
 }
 
-GpuState state_of(const Api& api, const Gpu& gpu) {
-  GpuState state{.name = gpu.name, .device = gpu.uuids.front()};
+DeviceState state_of(const Api& api, const Gpu& gpu) {
+  DeviceState state{.name = gpu.name, .device = gpu.uuids.front()};
   if (Memory memory{}; api.memory(gpu.handle, &memory) == kSuccess) {
     state.memory_bytes = memory.total;
     state.used_bytes = memory.used;
@@ -205,8 +205,9 @@ GpuState state_of(const Api& api, const Gpu& gpu) {
   if (Utilization percent{}; api.utilization(gpu.handle, &percent) == kSuccess) {
     state.utilisation = percent.gpu / 100.0;
   }
-  if (unsigned limit = 0; api.limit(gpu.handle, &limit) == kSuccess)
+  if (unsigned limit = 0; api.limit(gpu.handle, &limit) == kSuccess) {
     state.limit_watts = limit / 1e3;
+  }
   return state;
 }
 

@@ -78,7 +78,7 @@ std::optional<std::string> probe(Counter& counter, std::string_view remedy) {
   const bool denied = (error == EACCES || error == EPERM) && counter.cost() == ReadCost::slight;
   return file_error("read", counter.info().origin,
                     error == EBADMSG ? "it does not hold a number" : describe_errno(error),
-                    denied ? permission_remedy() : std::string{remedy})
+                    denied ? permission_remedy() : remedy)
       .what();
 }
 
@@ -108,7 +108,7 @@ std::vector<int> read_cpu_list(const fs::path& path) {
     const auto last =
         dash == std::string::npos ? first : parse_number<std::uint16_t>(part.substr(dash + 1));
     if (!first || !last) continue;
-    for (int cpu = *first; cpu <= *last; ++cpu) cpus.push_back(cpu);
+    for (int cpu = *first, end = *last; cpu <= end; ++cpu) cpus.push_back(cpu);
   }
   return cpus;
 }

@@ -38,7 +38,7 @@ class Nvml : public testing::Test {
   /// The GPUs that were chosen, by NVML's index.
   std::string chosen(const char* setup, const char* visible) {
     std::string indices;
-    for (const GpuState& gpu : find(setup, visible).gpus) indices += gpu.name.at(4);
+    for (const DeviceState& gpu : find(setup, visible).gpus) indices += gpu.name.at(4);
     return indices;
   }
   static Texts methods(const Sensors& sensors) {

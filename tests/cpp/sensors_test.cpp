@@ -83,6 +83,7 @@ TEST_F(Powercap, NoPermissionGivesOneMessageWithTheRemedy) {
   ASSERT_EQ(sensors.problems.size(), 1);
   EXPECT_TRUE(has(sensors.problems[0], "energy_uj: permission denied")) << sensors.problems[0];
   EXPECT_TRUE(has(sensors.problems[0], "never all users"));
+  EXPECT_TRUE(has(sensors.problems[0], "sudo layerwatt run"));
 }
 
 TEST_F(Powercap, AContainerOnALargeHostIsWarned) {

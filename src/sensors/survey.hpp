@@ -1,0 +1,28 @@
+// A short look at what the host has, and at how its sensors behave.
+#pragma once
+
+#include "sensors/discovery.hpp"
+
+namespace layerwatt {
+
+struct SurveyedDevice {
+  DeviceState state;
+  std::optional<double> watts;
+};
+
+struct SurveyedSensor {
+  CounterInfo info;
+  std::optional<double> period_seconds;  ///< Empty if it moved too seldom to tell.
+  std::optional<double> watts;
+};
+
+struct DeviceSurvey {
+  std::vector<SurveyedDevice> devices;  ///< The processors together, then each GPU.
+  std::vector<SurveyedSensor> sensors;
+  std::vector<std::string> notes;  ///< What cannot be used, with the reason and the remedy.
+};
+
+/// Watches the sensors that a run would read, for about a second.
+DeviceSurvey survey_devices(const SensorOptions& options);
+
+}  // namespace layerwatt
