@@ -1,7 +1,210 @@
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <ctime>
+#include <sstream>
+
 #include "cli/command.hpp"
+#include "cli/job.hpp"
+#include "cli/privilege.hpp"
+#include "report/layout.hpp"
+#include "report/report.hpp"
+#include "results/results.hpp"
+#include "runfile/chunk.hpp"
+#include "session/session.hpp"
 
 namespace layerwatt::cli {
+namespace {
 
-const Command kRunCommand{};
+namespace fs = std::filesystem;
+
+constexpr std::string_view kRunHelp =
+    R"(Runs COMMAND and records its energy, time and carbon. Under sudo, it opens the counters that only
+root may read, and then runs COMMAND as you.
+
+  -o, --output RUN          A new folder for the run (default: layerwatt-DATE-TIME.lw).
+)";
+
+struct RunRequest {
+  std::optional<fs::path> output;
+  std::vector<std::string> command;
+  bool help = false;
+};
+
+/// The folder that a run goes into.
+struct Destination {
+  fs::path path;
+  bool is_new = true;
+
+  /// Takes back a run whose command never started.
+  void discard() const {
+    std::error_code ignored;
+    for (const fs::path& file : list_folder(path)) {
+      if (file.extension() == runfile::kExtension) fs::remove(file, ignored);
+    }
+    if (is_new) fs::remove(path, ignored);
+  }
+};
+
+struct Outcome {
+  int exec_error = 0;
+  int wait_status = 0;
+  std::shared_ptr<const Run> run;
+  std::vector<std::string> said;  ///< The warnings that were shown at the start.
+};
+
+RunRequest parse_run(Arguments& arguments) {
+  RunRequest request;
+  while (request.command.empty() && arguments.next()) {
+    const std::string& word = arguments.word();
+    if (!arguments.is_option()) {
+      request.command.push_back(word);
+      request.command.insert(request.command.end(), arguments.rest().begin(),
+                             arguments.rest().end());
+    } else if (word == "-h" || word == "--help") {
+      request.help = true;
+    } else if (word == "-o" || word == "--output") {
+      request.output = arguments.value();
+      if (request.output->empty()) throw usage_error("The run's path is empty.");
+    } else {
+      throw arguments.unknown();
+    }
+  }
+  return request;
+}
+
+/// A message that cannot be written must not change the exit status.
+void say(std::string_view text) {
+  static_cast<void>(std::fwrite(text.data(), 1, text.size(), stderr));
+}
+
+void say_warning(const std::string& warning) {
+  say(wrap("layerwatt: warning: " + printable(warning, !terminal_takes_utf8()), "  "));
+}
+
+/// Keeps a file of ours from taking the number of a stream that the caller closed.
+void reserve_streams() {
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDWR | O_CLOEXEC);
+  }
+}
+
+/// Here, or else among the temporary files.
+fs::path create_default_folder() {
+  const std::time_t time = std::time(nullptr);
+  std::tm local{};
+  std::array<char, 64> stem{};
+  static_cast<void>(std::strftime(stem.data(), stem.size(), "layerwatt-%Y%m%d-%H%M%S",
+                                  ::localtime_r(&time, &local)));
+  std::error_code ignored;
+  for (const fs::path& parent : {fs::path{}, fs::temp_directory_path(ignored)}) {
+    for (int copy = 1;; ++copy) {
+      fs::path path =
+          parent / fmt::format("{}{}.lw", stem.data(), copy > 1 ? fmt::format("-{}", copy) : "");
+      if (::mkdir(path.c_str(), 0777) == 0) return path;
+      if (errno != EEXIST) break;
+    }
+  }
+  throw file_error("create a run in", ".", describe_errno(errno), "Choose a path with -o.");
+}
+
+Outcome record(const std::vector<std::string>& command, const fs::path& path) {
+  Job job{command, Environment{}};
+  Session session{{.path = path, .sensors = {.descendants = true}}};
+  Outcome outcome{.exec_error = job.start(), .said = session.problems()};
+  if (outcome.exec_error != 0) return outcome;
+  for (const std::string& problem : outcome.said) say_warning(problem);
+  outcome.wait_status = job.wait();
+  try {
+    session.stop();
+    outcome.run = session.snapshot();
+  } catch (const std::exception& error) {
+    say_warning(error.what());
+  }
+  return outcome;
+}
+
+bool is_on_path(const std::string& program) {
+  std::istringstream folders{environment_value("PATH").value_or("/bin:/usr/bin")};
+  std::error_code ignored;
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (fs::is_regular_file(fs::path{folder} / program, ignored)) return true;
+  }
+  return false;
+}
+
+/// As a shell words it, and with its status.
+int explain_failure(const std::string& program, int error, bool sudo) {
+  const bool searched = program.find('/') == std::string::npos;
+  // A folder on the PATH that cannot be searched makes any name look forbidden.
+  if (searched && error == EACCES && !is_on_path(program)) error = ENOENT;
+  if (std::error_code ignored; !searched && fs::is_directory(program, ignored)) error = EISDIR;
+  const bool unknown = searched && error == ENOENT;
+  say(fmt::format("layerwatt: {}: {}\n", printable(program),
+                  unknown ? "command not found" : std::strerror(error)));
+  if (unknown && sudo) {
+    say("sudo replaces PATH. Give the program's full path, or keep your environment with\n"
+        "  sudo -E env \"PATH=$PATH\" layerwatt run -- COMMAND\n");
+  }
+  return error == ENOENT ? 127 : 126;
+}
+
+/// One word for a shell, safe to paste.
+std::string shell_word(const std::string& text) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view{"/._-+"}.find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  std::string word = text.starts_with('-') ? "./" : "";
+  if (std::ranges::all_of(text, plain)) return word + text;
+  for (const char c : printable(text)) word += c == '\'' ? "'\\''" : std::string(1, c);
+  return "'" + word + "'";
+}
+
+void summarize(const Outcome& outcome, const fs::path& path) {
+  try {
+    const Results results{outcome.run};
+    const std::string table = to_table(results.profile(), {.ascii = !terminal_takes_utf8()});
+    say(table.substr(0, table.find("\n\n") + 1));
+    for (const std::string& warning : results.profile().warnings) {
+      if (std::ranges::count(outcome.said, warning) == 0) say_warning(warning);
+    }
+  } catch (const std::exception& error) {
+    say_warning(error.what());
+  }
+  say(fmt::format("For the report: layerwatt report {}\n", shell_word(path.string())));
+}
+
+int run_command(Arguments arguments) {
+  reserve_streams();
+  const bool sudo = leave_sudo();
+  const RunRequest request = parse_run(arguments);
+  if (request.help) return write_help(kRunCommand);
+  if (request.command.empty()) {
+    throw usage_error("run takes a command, as in `layerwatt run -- python train.py`.");
+  }
+  std::error_code ignored;
+  const Destination destination =
+      request.output ? Destination{*request.output, !fs::exists(*request.output, ignored)}
+                     : Destination{create_default_folder()};
+  const Outcome outcome = record(request.command, destination.path);
+  if (outcome.exec_error != 0) {
+    destination.discard();
+    return explain_failure(request.command.front(), outcome.exec_error, sudo);
+  }
+  if (outcome.run) summarize(outcome, destination.path);
+  return exit_like(outcome.wait_status);
+}
+
+}  // namespace
+
+const Command kRunCommand{"run", "run [-o RUN] -- COMMAND...", kRunHelp, run_command};
 
 }  // namespace layerwatt::cli

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "model/file.hpp"
+
+namespace layerwatt::cli {
+
+using Environment = std::map<std::string, std::string>;
+
+/// A command in a child process, with this process's streams, descriptors and signal settings.
+/// Make it before any thread or driver is started, so that the command inherits nothing of theirs.
+class Job {
+ public:
+  /// The child waits for `start`. `extra` is added to its environment. Throws Error.
+  Job(std::vector<std::string> command, const Environment& extra);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  /// Calls off a command that was never started, and lets signals end this process again.
+  ~Job();
+
+  /// Gives 0, or the errno with which the command could not be executed.
+  int start();
+  /// Passes signals on until the command ends, and gives its wait status.
+  int wait();
+
+ private:
+  void pass_on(const siginfo_t& signal) const;
+
+  sigset_t handled_{};
+  sigset_t mask_before_{};
+  File gate_;
+  File failure_;
+  pid_t child_ = 0;
+};
+
+/// Ends this process by the signal that ended a command, or else gives the command's exit status.
+int exit_like(int wait_status);
+
+}  // namespace layerwatt::cli
