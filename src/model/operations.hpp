@@ -33,6 +33,12 @@ struct DeviceUse {
   std::optional<double> utilisation;  ///< The part of the steps in which a kernel ran, 0 to 1.
 };
 
+struct RankSteps {
+  std::int64_t rank = 0;
+  std::uint64_t steps = 0;
+  double mean_seconds = 0;
+};
+
 /// Shares are from 0 to 1.
 struct Operations {
   std::string framework;            ///< "pytorch", "tensorflow" or "jax"; empty with no trace.
@@ -40,6 +46,9 @@ struct Operations {
   std::vector<Operator> operators;  ///< Costliest first.
   std::vector<LayerOperators> by_layer;
   std::vector<DeviceUse> devices;
+  std::vector<RankSteps> ranks;
+  /// Set where the tables cover only so many steps of a live run.
+  std::optional<std::uint64_t> window_steps;
   std::optional<double> eager_share;   ///< Of operators' time.
   std::optional<double> device_share;  ///< Of operators' executions, those placed on a device.
   std::optional<double> half_share;    ///< Of device compute, that in 16 bits or fewer.

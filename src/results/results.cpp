@@ -2,26 +2,31 @@
 
 #include "count/profile_work.hpp"
 #include "insight/advice.hpp"
-#include "model/error.hpp"
-#include "runfile/reader.hpp"
 
 namespace layerwatt {
-namespace {
 
-std::shared_ptr<const Run> open_one(std::span<const std::filesystem::path> paths) {
-  if (paths.size() != 1) throw Error{"Give the path of one run."};
-  return runfile::open_run(paths.front());
-}
-
-}  // namespace
-
-Results::Results(std::shared_ptr<const Run> run, const AnalysisOptions& options)
-    : analysis_{std::move(run), options}, profile_{analysis_.profile()} {
+Results::Results(Subject subject, const AnalysisOptions& options)
+    : traced_{std::move(subject.traced)},
+      analysis_{traced_ ? traced_->run() : std::move(subject.run), options},
+      profile_{analysis_.profile()} {
+  if (traced_) traced_->complete(profile_);
+  if (subject.warning) profile_.warnings.push_back(*subject.warning);
   add_work(analysis_.run(), profile_);
   profile_.advice = advise(profile_);
 }
 
+Results::Results(std::shared_ptr<const Run> run, const AnalysisOptions& options)
+    : Results{subject_of(std::move(run), options), options} {}
+
 Results::Results(std::span<const std::filesystem::path> paths, const AnalysisOptions& options)
-    : Results{open_one(paths), options} {}
+    : Results{subject_of(paths, options), options} {}
+
+void Results::replay(SpanSink& sink) const {
+  if (traced_) {
+    traced_->replay(analysis_, sink);
+  } else {
+    analysis_.replay(sink);
+  }
+}
 
 }  // namespace layerwatt

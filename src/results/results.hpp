@@ -3,10 +3,12 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "analysis/analysis.hpp"
 #include "model/spans.hpp"
+#include "results/subject.hpp"
 
 namespace layerwatt {
 
@@ -20,9 +22,12 @@ class Results final : public SpanSource {
   [[nodiscard]] const Profile& profile() const { return profile_; }
   /// For single passes.
   [[nodiscard]] const Analysis& analysis() const { return analysis_; }
-  void replay(SpanSink& sink) const override { analysis_.replay(sink); }
+  void replay(SpanSink& sink) const override;
 
  private:
+  Results(Subject subject, const AnalysisOptions& options);
+
+  std::optional<trace::Traced> traced_;
   Analysis analysis_;
   Profile profile_;
 };

@@ -1,0 +1,213 @@
+#include "import/builder.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "model/text.hpp"
+
+namespace layerwatt::import {
+namespace {
+
+/// The length of the UTF-8 character at the start of `text`, or 0 if there is none.
+std::size_t character_length(std::string_view text) {
+  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
+  const unsigned lead = byte(0);
+  if (lead < 0x80) return 1;
+  const std::size_t length = 2U + (lead >= 0xe0 ? 1U : 0U) + (lead >= 0xf0 ? 1U : 0U);
+  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
+  for (std::size_t i = 1; i < length; ++i) {
+    if ((byte(i) & 0xc0U) != 0x80) return 0;
+  }
+  const bool overlong = (lead == 0xe0 && byte(1) < 0xa0) || (lead == 0xf0 && byte(1) < 0x90);
+  const bool unassignable = (lead == 0xed && byte(1) > 0x9f) || (lead == 0xf4 && byte(1) > 0x8f);
+  return overlong || unassignable ? 0 : length;
+}
+
+std::string valid_utf8(std::string_view text) {
+  std::string valid;
+  valid.reserve(text.size());
+  while (!text.empty()) {
+    const std::size_t length = character_length(text);
+    valid += length > 0 ? text.substr(0, length) : "\xef\xbf\xbd";
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return valid;
+}
+
+/// The median start of a sample of the events.
+std::optional<Nanos> typical_time(const TraceProcess& process) {
+  std::size_t events = 0;
+  for (const TraceTrack& track : process.tracks) events += track.events.size();
+  std::vector<Nanos> times;
+  for (const TraceTrack& track : process.tracks) {
+    for (std::size_t i = 0; i < track.events.size(); i += 1 + (events / 1024)) {
+      times.push_back(track.events[i].begin);
+    }
+  }
+  if (times.empty()) return std::nullopt;
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+void shift(TraceProcess& process, Nanos by) {
+  process.range = {process.range.begin + by, process.range.end + by};
+  for (TimeRange& step : process.device_steps) step = {step.begin + by, step.end + by};
+  for (TraceTrack& track : process.tracks) {
+    for (TraceEvent& event : track.events) event.begin += by;
+  }
+}
+
+/// Files with no rank are one process's if they follow each other, and several's if they overlap.
+void number_ranks(Trace& trace) {
+  std::vector<Nanos> busy_until;
+  for (TraceProcess& process : trace.processes) {
+    if (process.rank) continue;
+    auto free =
+        std::ranges::find_if(busy_until, [&](Nanos end) { return end <= process.range.begin; });
+    if (free == busy_until.end()) free = busy_until.emplace(free);
+    *free = process.range.end;
+    process.rank = free - busy_until.begin();
+  }
+  if (!busy_until.empty() && trace.processes.size() > 1) {
+    trace.warnings.emplace_back("Files that name no rank were numbered from 0, in their order.");
+  }
+  std::ranges::stable_sort(trace.processes, {}, &TraceProcess::rank);
+}
+
+}  // namespace
+
+std::string count_of(std::size_t count, std::string_view thing) {
+  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
+}
+
+TraceBuilder::TraceBuilder() { ids_.emplace(trace_.names.emplace_back(), 0); }
+
+void TraceBuilder::open(const Origin& origin) {
+  origin_ = &origin;
+  process_ = {.file = printable(origin.name.filename().string())};
+  recorded_.reset();
+  mended_names_ = records_ = 0;
+}
+
+NameId TraceBuilder::intern(std::string_view name) {
+  if (const auto known = ids_.find(name); known != ids_.end()) return known->second;
+  std::string valid = valid_utf8(name);
+  if (valid != name) {
+    ++mended_names_;
+    return intern(valid);
+  }
+  name_bytes_ += name.size();
+  if (name_bytes_ > kMostNameBytes || ids_.size() > kMostNames) {
+    throw origin_->refuse("it has more than the limit of 2 million names, or 256 MB of them",
+                          kRecordLess);
+  }
+  const auto id = static_cast<NameId>(trace_.names.size());
+  ids_.emplace(trace_.names.emplace_back(std::move(valid)), id);
+  return id;
+}
+
+std::uint32_t TraceBuilder::add_track(std::string_view name, std::optional<std::int64_t> device) {
+  if (++tracks_ > kMostTracks) {
+    throw origin_->refuse("it has more than the limit of 65,535 threads and streams",
+                          "Give fewer ranks at once.");
+  }
+  TraceTrack& track = process_.tracks.emplace_back(TraceTrack{this->name(intern(name))});
+  if (device) {
+    std::vector<TraceDevice>& devices = process_.devices;
+    const auto known = std::ranges::find(devices, *device, &TraceDevice::index);
+    track.device = static_cast<std::uint32_t>(known - devices.begin());
+    if (known == devices.end()) devices.push_back({*device});
+  }
+  return static_cast<std::uint32_t>(process_.tracks.size() - 1);
+}
+
+void TraceBuilder::count_record() {
+  if (++records_ <= kMostNames) return;
+  throw origin_->refuse("it has more than the limit of 2 million names", kRecordLess);
+}
+
+void TraceBuilder::refuse_events() const {
+  throw origin_->refuse("it has more than the limit of 50 million events", kRecordLess);
+}
+
+void TraceBuilder::warn(std::string_view text) {
+  trace_.warnings.push_back(fmt::format("{} {}", process_.file, text));
+}
+
+void TraceBuilder::sort() {
+  const auto typical = typical_time(process_);
+  if (!typical) return;
+  const auto absurd = [&](TimeRange range) {
+    return range.begin < *typical - kLongestTrace || range.end > *typical + kLongestTrace ||
+           range.end < range.begin;
+  };
+  TimeRange& whole = process_.range = {*typical, *typical};
+  const auto widen = [&](TimeRange range) {
+    whole = {std::min(whole.begin, range.begin), std::max(whole.end, range.end)};
+  };
+  std::size_t dropped = 0;
+  for (TraceTrack& track : process_.tracks) {
+    const auto tail = std::ranges::remove_if(
+        track.events, [&](const TraceEvent& event) { return absurd({event.begin, event.end()}); });
+    dropped += tail.size();
+    track.events.erase_from(tail.begin());
+    const auto before = [](const TraceEvent& a, const TraceEvent& b) {
+      return std::tie(a.begin, b.length, a.role) < std::tie(b.begin, a.length, b.role);
+    };
+    if (!std::ranges::is_sorted(track.events, before)) std::ranges::sort(track.events, before);
+    for (const TraceEvent& event : track.events) widen({event.begin, event.end()});
+  }
+  std::erase_if(process_.device_steps, absurd);
+  for (const TimeRange& step : process_.device_steps) widen(step);
+  if (recorded_ && !absurd(*recorded_)) widen(*recorded_);
+  if (dropped > 0) {
+    warn(fmt::format("has {} more than a week from the rest, which were skipped.",
+                     count_of(dropped, "event")));
+  }
+}
+
+void TraceBuilder::close(std::string_view framework, std::optional<Nanos> base) {
+  const auto has_events = [](const TraceTrack& track) { return track.events.size() > 0; };
+  if (std::ranges::none_of(process_.tracks, has_events)) {
+    throw origin_->refuse("it holds no operator, kernel or annotation that can be read",
+                          "Check that the file is whole, and that the profiler was recording "
+                          "while the model ran.");
+  }
+  if (mended_names_ > 0) {
+    warn(fmt::format("has {} with invalid UTF-8, whose bad bytes were replaced.",
+                     count_of(mended_names_, "name")));
+  }
+  bases_.push_back(base.value_or(0));
+  on_wall_clock_ = on_wall_clock_ && base;
+  if (!empty()) {
+    const Nanos first = trace_.processes.front().range.begin + bases_.front();
+    const bool related = (framework == "pytorch") == (trace_.framework == "pytorch") &&
+                         std::abs(process_.range.begin + bases_.back() - first) <= kLongestTrace;
+    if (!related) {
+      throw origin_->refuse(fmt::format("it is from another framework or another week than {}",
+                                        trace_.processes.front().file),
+                            "Give the traces of one job.");
+    }
+  }
+  trace_.framework = framework;
+  trace_.processes.push_back(std::move(process_));
+}
+
+Trace TraceBuilder::finish() {
+  Nanos start = INT64_MAX;
+  for (std::size_t i = 0; i < bases_.size(); ++i) {
+    start = std::min(start, trace_.processes[i].range.begin + bases_[i]);
+  }
+  for (std::size_t i = 0; i < bases_.size(); ++i) {
+    shift(trace_.processes[i], bases_[i] - start);
+    trace_.length = std::max(trace_.length, trace_.processes[i].range.end);
+  }
+  trace_.clock_start = start - bases_.front();
+  if (on_wall_clock_) trace_.unix_start = start;
+  number_ranks(trace_);
+  return std::move(trace_);
+}
+
+}  // namespace layerwatt::import

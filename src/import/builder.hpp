@@ -1,0 +1,69 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "import/input.hpp"
+#include "import/limits.hpp"
+#include "model/trace.hpp"
+
+namespace layerwatt::import {
+
+/// Gathers the events of one file after another, within the limits, and puts them on one clock.
+class TraceBuilder {
+ public:
+  TraceBuilder();
+
+  /// Starts a file. `origin` must last until it is closed.
+  void open(const Origin& origin);
+  [[nodiscard]] TraceProcess& process() { return process_; }
+  NameId intern(std::string_view name);
+  [[nodiscard]] const std::string& name(NameId id) const { return trace_.names[id]; }
+  /// Adds a thread, or a stream of the device with this number, and gives its index.
+  std::uint32_t add_track(std::string_view name, std::optional<std::int64_t> device);
+  void add(std::uint32_t track, const TraceEvent& event) {
+    count_event();
+    process_.tracks[track].events.push_back(event);
+  }
+  /// Counts something that an importer holds itself against the limit.
+  void count_event() {
+    if (++events_ > kMostEvents) refuse_events();
+  }
+  /// The same for a description of a plane, a line or a name.
+  void count_record();
+  /// Notes when the recording ran, where the file says so.
+  void cover(TimeRange range) { recorded_ = range; }
+  /// "FILE TEXT"
+  void warn(std::string_view text);
+  /// Puts each track in order, and drops events whose times cannot be right.
+  void sort();
+  /// Ends a sorted file. `base` is what turns its times into the wall clock's.
+  void close(std::string_view framework, std::optional<Nanos> base);
+
+  [[nodiscard]] bool empty() const { return trace_.processes.empty(); }
+  Trace finish();
+
+ private:
+  [[noreturn]] void refuse_events() const;
+
+  Trace trace_;
+  TraceProcess process_;
+  const Origin* origin_ = nullptr;
+  std::unordered_map<std::string_view, NameId> ids_;
+  std::vector<Nanos> bases_;
+  std::optional<TimeRange> recorded_;
+  bool on_wall_clock_ = true;
+  std::size_t events_ = 0;
+  std::size_t records_ = 0;
+  std::size_t tracks_ = 0;
+  std::size_t name_bytes_ = 0;
+  std::size_t mended_names_ = 0;
+};
+
+/// "1 event", "2 events"
+std::string count_of(std::size_t count, std::string_view thing);
+
+}  // namespace layerwatt::import

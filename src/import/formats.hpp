@@ -1,0 +1,13 @@
+#pragma once
+
+#include "import/builder.hpp"
+
+namespace layerwatt::import {
+
+/// Reads torch.profiler's Chrome JSON. False, having added nothing, for JSON that is no trace.
+bool read_kineto(const Origin& origin, TraceBuilder& builder);
+
+/// Reads the XSpace that TensorFlow and JAX write.
+void read_xspace(const Origin& origin, TraceBuilder& builder);
+
+}  // namespace layerwatt::import

@@ -1,0 +1,123 @@
+#include "import/input.hpp"
+
+#include <unistd.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "import/limits.hpp"
+
+namespace layerwatt::import {
+
+struct Input::Inflater {
+  z_stream stream{};
+  std::array<char, std::size_t{1} << 16U> stored{};
+  bool between_members = false;
+  bool ended = false;
+
+  Inflater() {
+    if (inflateInit2(&stream, 16 + MAX_WBITS) != Z_OK) throw std::bad_alloc{};
+  }
+  Inflater(const Inflater&) = delete;
+  Inflater& operator=(const Inflater&) = delete;
+  ~Inflater() { inflateEnd(&stream); }
+};
+
+Input::Input(const Origin& origin, std::size_t capacity)
+    : origin_{&origin}, buffer_(capacity + kPadding) {
+  if (origin.file != nullptr && origin.file->size() > kLargestTrace) {
+    throw origin.refuse("it is larger than the limit of 16 GB", kRecordLess);
+  }
+  std::array<char, 2> magic{};
+  read_stored(magic.data(), magic.size());
+  stored_ = 0;
+  if (magic == std::array{'\x1f', '\x8b'}) inflater_ = std::make_unique<Inflater>();
+}
+
+Input::~Input() = default;
+
+bool Input::extend() {
+  const std::size_t kept = end_ - begin_;
+  if (kept > kLargestRecord) {
+    throw origin_->refuse("one of its records is larger than the limit of 16 MB", kRecordAgain);
+  }
+  std::memmove(buffer_.data(), &buffer_[begin_], kept);
+  // Doubling keeps the cost linear for a reader that starts its record again each time.
+  if (2 * kept > buffer_.size() - kPadding) {
+    buffer_.resize(std::min(2 * kept, kLargestRecord + 1) + kPadding);
+  }
+  const std::size_t room = buffer_.size() - kPadding - kept;
+  const std::size_t got =
+      inflater_ ? read_inflated(&buffer_[kept], room) : read_stored(&buffer_[kept], room);
+  begin_ = 0;
+  end_ = kept + got;
+  fetched_ += got;
+  std::memset(&buffer_[end_], 0, kPadding);
+  if (fetched_ > kLargestTrace) {
+    throw origin_->refuse("it unpacks to more than the limit of 16 GB", kRecordLess);
+  }
+  if (inflater_ && fetched_ > std::max(kInflationAllowance, kGreatestInflation * stored_)) {
+    throw origin_->refuse("it unpacks to more than the limit of 500 times its size",
+                          "If you trust it, unpack it first with gunzip.");
+  }
+  return got > 0;
+}
+
+std::string_view Input::at_least(std::size_t count) {
+  while (end_ - begin_ < count && extend()) {
+  }
+  return window();
+}
+
+bool Input::skip(std::uint64_t count) {
+  while (count > end_ - begin_) {
+    count -= end_ - begin_;
+    begin_ = end_;
+    if (!extend()) return false;
+  }
+  begin_ += count;
+  return true;
+}
+
+std::size_t Input::read_stored(char* out, std::size_t count) {
+  if (origin_->file == nullptr) {
+    count = origin_->bytes.copy(out, count, stored_);
+  } else {
+    ssize_t got = 0;
+    do {
+      got = ::pread(origin_->file->descriptor(), out, count, static_cast<off_t>(stored_));
+    } while (got < 0 && errno == EINTR);
+    if (const int code = errno; got < 0) {
+      throw file_error("read the trace", origin_->name, describe_errno(code), kRecordAgain, code);
+    }
+    count = static_cast<std::size_t>(got);
+  }
+  stored_ += count;
+  return count;
+}
+
+std::size_t Input::read_inflated(char* out, std::size_t count) {
+  auto& [stream, stored, between_members, ended] = *inflater_;
+  stream.next_out = reinterpret_cast<Bytef*>(out);
+  stream.avail_out = static_cast<uInt>(count);
+  while (stream.avail_out > 0 && !ended) {
+    if (stream.avail_in == 0) {
+      stream.next_in = reinterpret_cast<Bytef*>(stored.data());
+      stream.avail_in = static_cast<uInt>(read_stored(stored.data(), stored.size()));
+    }
+    if (between_members && (stream.avail_in == 0 || *stream.next_in != 0x1f)) {
+      ended = true;
+      break;
+    }
+    const int status = inflate(&stream, Z_NO_FLUSH);
+    between_members = status == Z_STREAM_END;
+    if (between_members) inflateReset(&stream);
+    ended = damaged_ = status != Z_OK && !between_members;
+  }
+  return count - stream.avail_out;
+}
+
+}  // namespace layerwatt::import

@@ -1,0 +1,220 @@
+// The outer structure of a Kineto file, and how to find the way again after damage.
+#include <fmt/format.h>
+
+#include <map>
+
+#include "import/formats.hpp"
+#include "import/kineto_events.hpp"
+#include "model/text.hpp"
+
+namespace layerwatt::import {
+namespace {
+
+class KinetoReader {
+ public:
+  KinetoReader(const Origin& origin, TraceBuilder& builder)
+      : origin_{&origin}, builder_{&builder}, input_{origin}, events_{builder} {}
+
+  bool read() {
+    builder_->open(*origin_);
+    if (input_.at_least(3).starts_with("\xef\xbb\xbf")) input_.consume(3);
+    scan([&](JsonScanner& json) { bare_array_ = json.peek() == '['; });
+    if (bare_array_) {
+      read_events();
+    } else if (scan([](JsonScanner& json) { json.expect('{'); })) {
+      read_members();
+    }
+    if (!has_events_) return false;
+    scan([](JsonScanner& json) { json.peek(); });
+    if (input_.damaged() || (!whole_ && !bare_array_) || cut_event_) {
+      builder_->warn(
+          fmt::format("is cut short or corrupt: it ends after {}, and the rest is lost. {}",
+                      count_of(read_, "event"), kRecordAgain));
+    } else if (!ended_) {
+      builder_->warn("has text after the end of the trace, which was skipped.");
+    }
+    finish();
+    return true;
+  }
+
+ private:
+  /// Runs `step` on a window that holds all that it reads, and moves on if it succeeds.
+  template <typename Step>
+  bool scan(const Step& step) {
+    while (true) {
+      JsonScanner json{input_.window()};
+      step(json);
+      if (json.too_deep()) {
+        throw origin_->refuse("its JSON is nested deeper than the limit of 64 levels",
+                              kRecordAgain);
+      }
+      if (json.at_end() && !drained_) {
+        drained_ = !input_.extend();  // The window has moved either way.
+        continue;
+      }
+      ended_ = json.at_end();
+      if (!json.failed()) input_.consume(json.used());
+      return !json.failed();
+    }
+  }
+
+  void read_members() {
+    while (!whole_) {
+      std::string key;
+      const bool read = scan([&](JsonScanner& json) {
+        json.take(',');
+        whole_ = json.take('}');
+        if (whole_) return;
+        key = json.key().substr(0, 64);
+        if (key != "traceEvents" && !json.failed()) read_member(key, json);
+      });
+      if (read && key == "traceEvents") {
+        read_events();
+      } else if (!read && (ended_ || !skip_to_member())) {
+        return;
+      }
+    }
+  }
+
+  void read_member(std::string_view key, JsonScanner& json) {
+    const auto integer = [&] { return parse_number<std::int64_t>(json.value()); };
+    if (key == "baseTimeNanoseconds") {
+      base_ = integer();
+    } else if (key == "distributedInfo") {
+      json.members([&](std::string_view name) {
+        const auto value = integer();
+        if (name == "rank") builder_->process().rank = value;
+      });
+    } else if (key == "deviceProperties") {
+      json.elements([&] {
+        std::optional<std::int64_t> id;
+        std::string model;
+        json.members([&](std::string_view name) {
+          const std::string_view value = json.value();
+          if (name == "id") id = parse_number<std::int64_t>(value);
+          if (name == "name") unescape(value.substr(0, 200), model);
+        });
+        if (id && models_.size() < kMostTracks) models_[*id] = printable(model);
+      });
+    } else {
+      json.skip();
+    }
+  }
+
+  void read_events() {
+    if (!scan([](JsonScanner& json) { json.expect('['); })) return;
+    has_events_ = has_events_ || !bare_array_;
+    read_rest_of_events();
+  }
+
+  void read_rest_of_events() {
+    for (bool closed = false; !closed;) {
+      KinetoEvent event;
+      bool begun = false;
+      bool forgiven = false;
+      const bool read = scan([&](JsonScanner& json) {
+        json.take(',');
+        closed = json.take(']');
+        if (closed) return;
+        begun = json.peek() != '\0';
+        event = {};
+        event.scan(json);
+        forgiven = json.forgave();
+      });
+      if (read && !closed) {
+        has_events_ = has_events_ || !event.phase.empty();
+        if (!has_events_) return;
+        events_.add(event, forgiven);
+        ++read_;
+      } else if (!read) {
+        if (ended_ && !begun) return;
+        const Resume resume = skip_to_event();
+        cut_event_ = resume == Resume::nowhere;
+        if (cut_event_) return;
+        events_.lose();
+        closed = resume == Resume::after_array;
+      }
+    }
+    whole_ = bare_array_;
+  }
+
+  enum class Resume : std::uint8_t { nowhere, at_event, after_array };
+
+  /// Moves to the next `}, {"` or `}]` that can end an event.
+  Resume skip_to_event() {
+    while (skip_past('}')) {
+      JsonScanner json{input_.at_least(1024)};
+      if (json.take(',')) {
+        if (json.take('{') && json.take('"')) return Resume::at_event;
+      } else if (json.take(']')) {
+        const std::size_t used = json.used();
+        if (!(json.take(',') && json.take('"'))) {
+          json.take('}');
+          json.peek();
+          if (!json.at_end()) continue;
+        }
+        input_.consume(used);
+        return Resume::after_array;
+      }
+    }
+    return Resume::nowhere;
+  }
+
+  /// Moves to the next member of the file's object that matters.
+  bool skip_to_member() {
+    input_.skip(1);
+    while (skip_past(',')) {
+      JsonScanner json{input_.at_least(1024)};
+      if (has_events_ && json.peek() == '{') {  // A damaged event passed for the array's end.
+        read_rest_of_events();
+        return true;
+      }
+      const std::string_view key = json.key();
+      if (key == "traceEvents" || key == "baseTimeNanoseconds" || key == "distributedInfo") {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  bool skip_past(char wanted) {
+    do {
+      const std::size_t found = input_.window().find(wanted);
+      if (found != std::string_view::npos) return input_.skip(found + 1);
+      input_.consume(input_.window().size());
+    } while (input_.extend());
+    return false;
+  }
+
+  void finish() {
+    events_.finish();
+    TraceProcess& process = builder_->process();
+    for (TraceDevice& device : process.devices) device.model = models_[device.index];
+    if (base_ && (*base_ < 0 || *base_ > kLatestTime)) base_.reset();
+    // Old files have no base, and their times are the wall clock's.
+    if (!base_ && process.range.begin > kYear2001) base_ = 0;
+    builder_->close("pytorch", base_);
+  }
+
+  const Origin* origin_;
+  TraceBuilder* builder_;
+  Input input_;
+  KinetoEvents events_;
+  std::map<std::int64_t, std::string> models_;
+  std::optional<Nanos> base_;
+  std::size_t read_ = 0;
+  bool bare_array_ = false;
+  bool has_events_ = false;
+  bool whole_ = false;
+  bool drained_ = false;
+  bool ended_ = false;  // The last scan reached the end of the file.
+  bool cut_event_ = false;
+};
+
+}  // namespace
+
+bool read_kineto(const Origin& origin, TraceBuilder& builder) {
+  return KinetoReader{origin, builder}.read();
+}
+
+}  // namespace layerwatt::import

@@ -1,0 +1,253 @@
+#include "import/kineto_events.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "import/vocabulary.hpp"
+#include "model/text.hpp"
+#include "model/words.hpp"
+
+namespace layerwatt::import {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr std::string_view kModulePrefix = "nn.Module: ";
+constexpr std::uint32_t kFlowLink = 1U << 31U;  // Keeps flows' ids apart from sequence numbers.
+
+std::uint32_t link_from(std::string_view text) {
+  const auto number = parse_number<std::uint64_t>(text);
+  return number ? static_cast<std::uint32_t>(*number % (kFlowLink - 1)) + 1 : 0;
+}
+
+void append_thread(const KinetoEvent& event, std::string& key) {
+  key.append(event.pid.substr(0, 64)).append(1, '\0').append(event.tid.substr(0, 64));
+}
+
+}  // namespace
+
+void KinetoEvent::scan(JsonScanner& json) {
+  json.members([&](std::string_view key) {
+    if (key == "args"sv) return scan_arguments(json);
+    const std::string_view value = json.value();
+    if (key.size() == 2) {
+      if (key == "ph"sv) phase = value;
+      if (key == "ts"sv) ts = value;
+      if (key == "id"sv) id = value;
+    } else if (key.size() == 3) {
+      if (key == "cat"sv) category = value;
+      if (key == "pid"sv) pid = value;
+      if (key == "tid"sv) tid = value;
+      if (key == "dur"sv) dur = value;
+    } else if (key == "name"sv) {
+      name = value;
+    }
+  });
+}
+
+void KinetoEvent::scan_arguments(JsonScanner& json) {
+  json.members([&](std::string_view key) {
+    const std::string_view value = json.value();
+    if (key == "correlation"sv) correlation = value;
+    if (key == "device"sv) device = value;
+    if (key == "Sequence number"sv) sequence = value;
+    if (key == "Fwd thread id"sv) forward_thread = value;
+    if (key == "Input type"sv) input_types = value;
+    if (key == "name"sv) label = value;
+  });
+}
+
+KinetoEvents::Category KinetoEvents::category_named(std::string_view name) {
+  const std::string lower = lower_case(name);
+  if (is_any(lower, {"cpu_op", "operator", ""})) return Category::operation;
+  if (lower == "user_annotation") return Category::annotation;
+  if (is_any(lower, {"kernel", "concurrent_kernel", "hpu_op", "mtia_ccp_events"})) {
+    return Category::kernel;
+  }
+  if (is_any(lower, {"gpu_memcpy", "gpu_memset", "memcpy", "memset"})) return Category::copy;
+  if (lower.ends_with("runtime") || lower.ends_with("_driver")) return Category::runtime;
+  if (lower == "python_function") return Category::python;
+  if (lower == "collective_comm") return Category::collective;
+  if (lower == "trace") return Category::recording;
+  const bool known = is_any(lower, {"gpu_user_annotation", "cuda_sync", "cuda_event", "overhead",
+                                    "cuda_profiler_range", "external_correlation"});
+  return known ? Category::no_work : Category::unknown;
+}
+
+KinetoEvents::Category KinetoEvents::category_of(std::string_view name) {
+  for (const auto& [known, category] : categories_) {
+    if (known == name) return category;
+  }
+  const Category category = category_named(name);
+  if (categories_.size() < 32) categories_.emplace_back(name, category);
+  return category;
+}
+
+KinetoEvents::Meaning KinetoEvents::meaning_of(std::string_view name) {
+  const NameId written = builder_->intern(name);
+  if (written >= meanings_.size()) meanings_.resize(written + 1);
+  if (!meanings_[written]) {
+    std::string plain;
+    const bool valid = unescape(builder_->name(written), plain);
+    meanings_[written] = {.name = builder_->intern(plain),
+                          .on_host = role_in_pytorch(plain),
+                          .collective = role_on_device(plain) == TraceRole::collective,
+                          .half = names_half(plain),
+                          .backward = starts_with_any(plain, {"autograd::engine::evaluate_function",
+                                                              "torch::autograd::AccumulateGrad"}),
+                          .mended = !valid};
+  }
+  return *meanings_[written];
+}
+
+std::uint32_t KinetoEvents::track_of(const KinetoEvent& event, bool on_device) {
+  key_.assign(on_device ? "d" : "h");
+  append_thread(event, key_);
+  if (on_device) key_.append(1, '\0').append(event.device.substr(0, 64));
+  if (const auto known = tracks_.find(std::string_view{key_}); known != tracks_.end()) {
+    return known->second;
+  }
+  std::optional<std::int64_t> device;
+  if (on_device) {
+    device =
+        parse_number<std::int64_t>(event.device.empty() ? event.pid : event.device).value_or(0);
+  }
+  std::string name{event.tid.substr(0, 64)};
+  if (parse_number<std::int64_t>(name)) name.insert(0, on_device ? "stream " : "thread ");
+  return tracks_[key_] = builder_->add_track(name, device);
+}
+
+void KinetoEvents::add(const KinetoEvent& event, bool forgiven) {
+  if (event.phase == "X"sv) {
+    forgiven = !add_span(event) || forgiven;
+  } else if (event.phase == "s"sv || event.phase == "f"sv) {
+    if (event.category == "fwdbwd"sv || event.category == "forward_backward"sv) add_flow(event);
+  } else if (event.phase == "M"sv) {
+    if (event.name == "thread_name"sv && thread_names_.size() < kMostTracks) {
+      key_.assign("h");
+      append_thread(event, key_);
+      thread_names_[key_] = meaning_of(event.label.substr(0, 200)).name;
+    }
+  } else if (event.phase == "B"sv) {
+    if (unknown_++ == 0) unknown_example_ = "B";
+  } else if (event.phase.empty()) {
+    ++lost_;
+  }
+  mended_ += forgiven ? 1 : 0;
+}
+
+/// False if its name had to be mended.
+bool KinetoEvents::add_span(const KinetoEvent& event) {
+  const Category category = category_of(event.category);
+  if (category == Category::unknown && unknown_++ == 0) {
+    unknown_example_ = event.category.substr(0, 40);
+  }
+  if (category == Category::no_work || category == Category::unknown) return true;
+  if (category == Category::python && !event.name.starts_with(kModulePrefix)) return true;
+  const auto begin = parse_microseconds(event.ts);
+  const auto length = parse_microseconds(event.dur);
+  if (!begin || !length) {
+    ++lost_;
+    return true;
+  }
+  if (category == Category::recording) {
+    builder_->cover({*begin, *begin + *length});
+    return true;
+  }
+
+  const bool is_module = event.name.starts_with(kModulePrefix);
+  const Meaning meaning = meaning_of(event.name.substr(is_module ? kModulePrefix.size() : 0));
+  TraceEvent span{.begin = *begin, .length = *length, .name = meaning.name};
+  if (category == Category::runtime) {
+    span.role = TraceRole::launch;
+  } else if (category == Category::copy) {
+    span.role = TraceRole::copy;
+  } else if (category == Category::kernel || category == Category::collective) {
+    const bool collective = meaning.collective || category == Category::collective;
+    span.role = collective ? TraceRole::collective : TraceRole::kernel;
+    span.half = meaning.half;
+  } else if (is_module) {
+    span.role = TraceRole::module;
+  } else {
+    span.role = meaning.on_host.value_or(category == Category::annotation ? TraceRole::annotation
+                                                                          : TraceRole::operation);
+  }
+  if (span.role >= TraceRole::launch) span.link = link_from(event.correlation);
+  if (span.role == TraceRole::operation) {
+    span.link = link_from(event.sequence);
+    span.backward = meaning.backward || (span.link != 0 && !event.forward_thread.empty() &&
+                                         event.forward_thread != "0"sv);
+    // The first operand decides. Only the narrow floats, and complex numbers, are in c10.
+    const std::string_view first = event.input_types.substr(0, event.input_types.find(','));
+    span.half =
+        first.size() > 10 && first.find("c10::") != std::string_view::npos && names_half(first);
+  }
+  builder_->add(track_of(event, span.role >= TraceRole::kernel), span);
+  return !meaning.mended;
+}
+
+void KinetoEvents::add_flow(const KinetoEvent& event) {
+  const auto time = parse_microseconds(event.ts);
+  const std::uint32_t id = link_from(event.id);
+  if (!time || id == 0) return;
+  builder_->count_event();
+  flows_.push_back({*time, id, track_of(event, false), event.phase == "f"sv});
+}
+
+/// Sequence numbers are a thread's own, so flows, which are unique, replace them where they can.
+void KinetoEvents::link_flows() {
+  const auto operation_at = [&](const FlowEnd& flow) -> TraceEvent* {
+    TraceEvents& events = builder_->process().tracks[flow.track].events;
+    TraceEvent* found = std::ranges::upper_bound(events, flow.time, {}, &TraceEvent::begin);
+    for (int tries = 0; tries < 8 && found != events.begin(); ++tries) {
+      if ((--found)->role == TraceRole::operation && found->end() >= flow.time) return found;
+    }
+    return nullptr;
+  };
+  std::ranges::sort(flows_, {},
+                    [](const FlowEnd& flow) { return std::pair{flow.id, flow.backward}; });
+  for (std::size_t i = 1; i < flows_.size(); ++i) {
+    const FlowEnd& start = flows_[i - 1];
+    const FlowEnd& finish = flows_[i];
+    if (start.id != finish.id || start.backward || !finish.backward) continue;
+    TraceEvent* const forward = operation_at(start);
+    TraceEvent* node = operation_at(finish);
+    if (forward == nullptr || node == nullptr || forward == node) continue;
+    if ((forward->link & kFlowLink) == 0) forward->link = kFlowLink | start.id;
+    node->link = forward->link;
+    node->backward = true;
+    if (node == builder_->process().tracks[finish.track].events.begin()) continue;
+    // The engine's wrapper comes just before its node.
+    if (TraceEvent& wrapper = *(node - 1); wrapper.backward && wrapper.end() >= node->end()) {
+      wrapper.link = forward->link;
+    }
+  }
+}
+
+void KinetoEvents::finish() {
+  builder_->sort();
+  link_flows();
+  for (const auto& [key, name] : thread_names_) {
+    const auto track = tracks_.find(key);
+    if (track == tracks_.end() || name == 0) continue;
+    builder_->process().tracks[track->second].name = builder_->name(name);
+  }
+  if (lost_ > 0) {
+    builder_->warn(fmt::format("is damaged: {} could not be read and {} skipped. {}",
+                               count_of(lost_, "event"), lost_ == 1 ? "was" : "were",
+                               kRecordAgain));
+  }
+  if (mended_ > 0) {
+    builder_->warn(fmt::format(
+        "has {} with invalid JSON (a bad escape, a control character or a bare word), read as "
+        "written.",
+        count_of(mended_, "event")));
+  }
+  if (unknown_ > 0) {
+    builder_->warn(fmt::format("has {} of unknown kinds, such as \"{}\", which were skipped.",
+                               count_of(unknown_, "event"), printable(unknown_example_)));
+  }
+}
+
+}  // namespace layerwatt::import

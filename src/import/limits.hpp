@@ -1,0 +1,27 @@
+// What an importer refuses, so that no file can exhaust the machine. docs/traces.md states them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "model/time.hpp"
+
+namespace layerwatt::import {
+
+inline constexpr std::uint64_t kLargestTrace = std::uint64_t{16} << 30U;  // Decompressed.
+inline constexpr std::uint64_t kGreatestInflation = 500;
+inline constexpr std::uint64_t kInflationAllowance = std::uint64_t{64} << 20U;
+inline constexpr std::size_t kLargestRecord = std::size_t{16} << 20U;
+inline constexpr std::size_t kDeepestJson = 64;
+inline constexpr std::size_t kMostEvents = 50'000'000;
+inline constexpr std::size_t kMostTracks = 65'535;
+inline constexpr std::size_t kMostNames = 2'000'000;
+inline constexpr std::size_t kMostNameBytes = std::size_t{256} << 20U;
+inline constexpr std::size_t kMostFolderEntries = 100'000;
+inline constexpr Nanos kLongestTrace = kSecond * 7 * 24 * 3600;
+/// A later time is on the wall clock, and no count from a start.
+inline constexpr Nanos kYear2001 = 1'000'000'000 * kSecond;
+/// The year 2096. The sum of two such times still fits.
+inline constexpr Nanos kLatestTime = 4'000'000'000 * kSecond;
+
+}  // namespace layerwatt::import

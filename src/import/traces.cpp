@@ -1,0 +1,170 @@
+#include "import/traces.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <set>
+
+#include "import/formats.hpp"
+#include "import/protobuf.hpp"
+#include "model/text.hpp"
+
+namespace layerwatt::import {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kDeepestFolder = 5;
+constexpr std::string_view kGiveATrace =
+    "Give a run, or a trace from torch.profiler (.json, .json.gz) or TensorFlow (.xplane.pb).";
+
+enum class Format : std::uint8_t { foreign, json, xspace, broken_gzip };
+
+Format sniff(const Origin& origin) {
+  Input input{origin, 4096};
+  std::string_view start = input.at_least(64);
+  // A plane begins with its id or its name. JSON may begin with the same byte, a newline.
+  if (std::string_view rest = start; rest.starts_with('\n') && take_head(rest)) {
+    if (rest.starts_with('\x08') || rest.starts_with('\x12')) return Format::xspace;
+  }
+  if (start.starts_with("\xef\xbb\xbf")) start.remove_prefix(3);
+  const std::size_t first = start.find_first_not_of(" \t\r\n");
+  if (first != std::string_view::npos && (start[first] == '{' || start[first] == '[')) {
+    return Format::json;
+  }
+  return start.empty() && input.damaged() ? Format::broken_gzip : Format::foreign;
+}
+
+File open_regular(const fs::path& path) {
+  File file{path, O_RDONLY | O_NONBLOCK};
+  if (const int code = errno; !file) {
+    throw file_error("read the trace", path, describe_errno(code),
+                     code == EACCES ? "Ask its owner for access." : kGiveATrace, code);
+  }
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) {
+    throw file_error("read the trace", path, "it is not a regular file", kGiveATrace);
+  }
+  return file;
+}
+
+/// False, having added nothing, if it is no trace.
+bool read_one(const Origin& origin, TraceBuilder& builder) {
+  const Format format = sniff(origin);
+  if (format == Format::broken_gzip) throw origin.refuse("its gzip data is damaged", kRecordAgain);
+  if (format == Format::xspace) read_xspace(origin, builder);
+  return format == Format::xspace || (format == Format::json && read_kineto(origin, builder));
+}
+
+Error not_a_trace(const fs::path& path) {
+  return file_error("read", path, "it is not a layerwatt run or a trace", kGiveATrace);
+}
+
+struct Listing {
+  std::vector<fs::path> json;
+  std::vector<fs::path> xspaces;
+};
+
+/// The files in and below a folder whose names could be those of traces; none if it is a run.
+Listing list_folder(const fs::path& top) {
+  Listing found;
+  std::size_t entries = 0;
+  std::vector<fs::path> level{top};
+  for (int depth = 0; depth <= kDeepestFolder; ++depth) {
+    for (const fs::path& folder : std::exchange(level, {})) {
+      std::error_code error;
+      for (fs::directory_iterator entry{folder, error}; !error && entry != fs::directory_iterator{};
+           entry.increment(error)) {
+        if (++entries > kMostFolderEntries) {
+          throw file_error("search", top, "it holds more than the limit of 100,000 entries",
+                           "Name the folder that the traces are in.");
+        }
+        const std::string name = entry->path().filename().string();
+        std::error_code ignored;
+        if (name.starts_with('.')) continue;
+        if (depth == 0 && name.ends_with(".lwr")) return {};
+        if (entry->is_directory(ignored) && !entry->is_symlink(ignored)) {
+          level.push_back(entry->path());
+        } else if (name.ends_with(".xplane.pb") || name.ends_with(".xplane.pb.gz")) {
+          found.xspaces.push_back(entry->path());
+        } else if (name.ends_with(".json") || name.ends_with(".json.gz")) {
+          found.json.push_back(entry->path());
+        }
+      }
+    }
+  }
+  std::ranges::sort(found.json);
+  std::ranges::sort(found.xspaces);
+  return found;
+}
+
+/// TensorBoard keeps each profile in a folder that is named after its time.
+std::vector<fs::path> latest_profile(std::vector<fs::path> files, std::vector<std::string>& notes) {
+  const auto stamp = [](const fs::path& file) { return file.parent_path().filename(); };
+  const fs::path latest = std::ranges::max(files, {}, stamp).parent_path();
+  const std::size_t others =
+      std::erase_if(files, [&](const fs::path& file) { return file.parent_path() != latest; });
+  if (others > 0) {
+    notes.push_back(
+        fmt::format("The folder holds several profiles. This is the latest, {}; name another's "
+                    "folder to see it.",
+                    printable(latest.string())));
+  }
+  return files;
+}
+
+}  // namespace
+
+bool holds_trace(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) {
+    const Listing found = list_folder(path);
+    return !found.json.empty() || !found.xspaces.empty();
+  }
+  const File file{path, O_RDONLY | O_NONBLOCK};
+  return file && fs::is_regular_file(path, ignored) && sniff({path, &file}) != Format::foreign;
+}
+
+Trace read_traces(std::span<const fs::path> paths) {
+  TraceBuilder builder;
+  std::vector<std::string> notes;
+  std::set<fs::path> seen;
+  const auto read_file = [&](const fs::path& path) {
+    const File file = open_regular(path);
+    std::error_code ignored;
+    return !seen.insert(fs::weakly_canonical(path, ignored)).second ||
+           read_one({path, &file}, builder);
+  };
+  for (const fs::path& path : paths) {
+    if (std::error_code ignored; !fs::is_directory(path, ignored)) {
+      if (!read_file(path)) throw not_a_trace(path);
+      continue;
+    }
+    const Listing found = list_folder(path);
+    // An XSpace comes with a JSON rendering of itself.
+    const auto files = found.xspaces.empty() ? found.json : latest_profile(found.xspaces, notes);
+    std::vector<fs::path> skipped;
+    for (const fs::path& file : files) {
+      if (!read_file(file)) skipped.push_back(file);
+    }
+    if (skipped.size() == files.size()) throw not_a_trace(path);
+    if (skipped.empty()) continue;
+    notes.push_back(fmt::format("Skipped {} that held no trace, such as {}.",
+                                count_of(skipped.size(), "file"),
+                                printable(skipped.front().string())));
+  }
+  if (builder.empty()) throw Error{std::string{kGiveATrace}};
+  Trace trace = builder.finish();
+  trace.warnings.insert(trace.warnings.end(), notes.begin(), notes.end());
+  return trace;
+}
+
+Trace read_trace(std::string_view bytes, const fs::path& name) {
+  TraceBuilder builder;
+  const Origin origin{.name = name, .bytes = bytes};
+  if (!read_one(origin, builder)) throw not_a_trace(name);
+  return builder.finish();
+}
+
+}  // namespace layerwatt::import

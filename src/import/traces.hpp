@@ -1,0 +1,22 @@
+// The way in to the importers.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string_view>
+
+#include "model/trace.hpp"
+
+namespace layerwatt::import {
+
+/// Whether a file looks like a trace by its content, or a folder holds such files and no run.
+bool holds_trace(const std::filesystem::path& path);
+
+/// Reads files, folders of ranks or a TensorBoard log folder. What is intact of a damaged file is
+/// read, with a warning. Throws Error, naming the file, if nothing is or a limit is passed.
+Trace read_traces(std::span<const std::filesystem::path> paths);
+
+/// The same for one trace that is in memory. `name` is for messages.
+Trace read_trace(std::string_view bytes, const std::filesystem::path& name);
+
+}  // namespace layerwatt::import

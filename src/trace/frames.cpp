@@ -1,0 +1,152 @@
+// Layers from a PyTorch trace. A backward node belongs to the call whose operator made it.
+#include <algorithm>
+#include <numeric>
+#include <unordered_map>
+
+#include "trace/owners.hpp"
+#include "trace/walk.hpp"
+
+namespace layerwatt::trace {
+namespace {
+
+constexpr std::uint32_t kNoCall = UINT32_MAX;
+
+bool has_role(const Trace& trace, TraceRole role) {
+  return std::ranges::any_of(trace.processes, [&](const TraceProcess& process) {
+    return std::ranges::any_of(process.tracks, [&](const TraceTrack& track) {
+      return std::ranges::find(track.events, role, &TraceEvent::role) != track.events.end();
+    });
+  });
+}
+
+class FrameReader {
+ public:
+  FrameReader(const Trace& trace, Owners& owners)
+      : trace_{&trace}, owners_{&owners}, by_modules_{has_role(trace, TraceRole::module)} {}
+
+  void read(const TraceProcess& process, ProcessSites& sites) {
+    calls_.clear();
+    makers_.clear();
+    // Autograd's threads come last, when the calls that made their nodes are known.
+    std::vector<std::size_t> order(process.tracks.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_partition(order, [&](std::size_t track) {
+      return std::ranges::none_of(process.tracks[track].events,
+                                  [](const TraceEvent& event) { return event.backward; });
+    });
+    for (const std::size_t track : order) {
+      if (process.tracks[track].device) continue;
+      const TraceEvents& events = process.tracks[track].events;
+      last_node_ = {};
+      walk_nested(events, Context{}, [&](std::size_t index, TimeRange, const Context& outer) {
+        const Context context = enter(events[index], outer);
+        sites[track][index] = context.site;
+        return context;
+      });
+    }
+  }
+
+ private:
+  struct Context {
+    Site site;
+    std::uint32_t call = kNoCall;
+    bool in_backward = false;
+    bool sealed = false;  ///< Modules inside it are no layers.
+  };
+  struct Call {
+    LayerId layer;
+    std::uint32_t caller;
+    bool ran_backward = false;
+  };
+
+  Context enter(const TraceEvent& event, const Context& outer) {
+    if (event.role == TraceRole::input) return {.site = Activity::input, .sealed = true};
+    if (event.role == TraceRole::compile) return {.site = Activity::compile, .sealed = true};
+    // An optimizer may call a closure that runs the model.
+    if (event.role == TraceRole::optimizer && !outer.sealed) return {.site = Activity::optimizer};
+    if (event.role == (by_modules_ ? TraceRole::module : TraceRole::annotation)) {
+      return outer.sealed ? outer : enter_layer(trace_->names[event.name], outer);
+    }
+    if (event.role != TraceRole::operation) return outer;
+    if (event.backward) return enter_node(event, outer);
+    // Several operators can share a number; the last to start made the node.
+    if (event.link == 0) return outer;
+    if (outer.site.is_layer() || outer.site == Activity::loss) {
+      makers_[event.link] = outer;
+    } else {
+      makers_.erase(event.link);
+    }
+    return outer;
+  }
+
+  Context enter_layer(std::string_view name, const Context& outer) {
+    const std::string_view type = by_modules_ ? without_number(name) : "annotation";
+    LayerId parent = outer.site.is_layer() ? outer.site.layer() : kNoLayer;
+    if (!by_modules_) {
+      if (outer.site == Activity::optimizer || outer.in_backward) return outer;
+      if (parent == kNoLayer) parent = owners_->child(kNoLayer, "", "annotations");
+      name = relative_name(name, parent);
+    } else if (parent == kNoLayer && type.ends_with("Loss")) {
+      return {.site = Activity::loss, .sealed = true};
+    } else if (type == "DistributedDataParallel" || type == "DataParallel") {
+      return outer;
+    }
+    const auto known = outer.in_backward ? first_places_.find(name) : first_places_.end();
+    const bool again = known != first_places_.end();
+    const LayerId layer = again ? known->second : owners_->child(parent, name, type);
+    if (layer == parent && !again) return outer;
+    if (by_modules_) first_places_.emplace(name, layer);
+    const Site site{layer, outer.in_backward ? Phase::recompute : Phase::forward};
+    owners_->add_calls(site, 1);
+    calls_.push_back({layer, outer.call});
+    return {site, static_cast<std::uint32_t>(calls_.size() - 1), outer.in_backward};
+  }
+
+  /// Annotations are often whole dotted names, as "encoder.0" inside "encoder".
+  [[nodiscard]] std::string_view relative_name(std::string_view name, LayerId parent) const {
+    std::string path;
+    for (; owners_->layers[parent].parent != kNoLayer; parent = owners_->layers[parent].parent) {
+      path.insert(0, owners_->layers[parent].name + ".");
+      if (name.starts_with(path) && name.size() > path.size()) return name.substr(path.size());
+    }
+    return name;
+  }
+
+  Context enter_node(const TraceEvent& event, const Context& outer) {
+    Context context{.site = outer.site, .in_backward = true};
+    if (event.link == 0) {
+      // Gradients are accumulated straight after the node that made them.
+      if (last_node_.in_backward) context = last_node_;
+    } else if (const auto maker = makers_.find(event.link); maker != makers_.end()) {
+      const Context& made = maker->second;
+      if (made.site == Activity::loss) context.site = made.site;
+      if (made.site.is_layer()) context.site = {made.site.layer(), Phase::backward};
+      for (std::uint32_t call = made.call; call != kNoCall; call = calls_[call].caller) {
+        if (std::exchange(calls_[call].ran_backward, true)) break;
+        owners_->add_calls({calls_[call].layer, Phase::backward}, 1);
+      }
+    }
+    return last_node_ = context;
+  }
+
+  const Trace* trace_;
+  Owners* owners_;
+  bool by_modules_;
+  std::vector<Call> calls_;
+  std::unordered_map<std::uint32_t, Context> makers_;
+  std::unordered_map<std::string_view, LayerId> first_places_;  // For recomputation.
+  Context last_node_;
+};
+
+}  // namespace
+
+Owners owners_by_frames(const Trace& trace) {
+  Owners owners{trace};
+  FrameReader reader{trace, owners};
+  for (std::size_t i = 0; i < trace.processes.size(); ++i) {
+    reader.read(trace.processes[i], owners.sites[i]);
+  }
+  return owners;
+}
+
+}  // namespace layerwatt::trace

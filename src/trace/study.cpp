@@ -1,0 +1,23 @@
+#include "trace/study.hpp"
+
+#include <algorithm>
+
+namespace layerwatt::trace {
+
+Study::Study(Trace&& read, Owners&& found) : trace{std::move(read)}, owners{std::move(found)} {
+  for (std::size_t i = 0; i < trace.processes.size(); ++i) {
+    launches.push_back(match_launches(trace.processes[i]));
+    for (const auto& [call, work] : launches.back()) {
+      Site& site = owners.sites[i][work.track][work.index];
+      if (site == Activity::other) site = owners.sites[i][call.track][call.index];
+    }
+    steps.push_back(find_steps(trace.processes[i], launches.back()));
+  }
+}
+
+bool Study::has_device_work() const {
+  return std::ranges::any_of(trace.processes,
+                             [](const TraceProcess& process) { return !process.devices.empty(); });
+}
+
+}  // namespace layerwatt::trace

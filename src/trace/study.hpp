@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "model/profile.hpp"
+#include "model/spans.hpp"
+#include "trace/owners.hpp"
+#include "trace/trace_steps.hpp"
+
+namespace layerwatt::trace {
+
+/// A trace with its links resolved: what every figure is computed from.
+struct Study {
+  /// Gives device work the owner of its launch, and finds the steps.
+  Study(Trace&& read, Owners&& found);
+
+  [[nodiscard]] bool has_device_work() const;
+
+  /// Calls `visit(event, site)` for each event on a device.
+  template <typename Visit>
+  void each_on_device(const Visit& visit) const {
+    for (std::size_t process = 0; process < trace.processes.size(); ++process) {
+      const std::vector<TraceTrack>& tracks = trace.processes[process].tracks;
+      for (std::size_t track = 0; track < tracks.size(); ++track) {
+        if (!tracks[track].device) continue;
+        for (std::size_t i = 0; i < tracks[track].events.size(); ++i) {
+          visit(tracks[track].events[i], owners.sites[process][track][i]);
+        }
+      }
+    }
+  }
+
+  Trace trace;
+  Owners owners;
+  std::vector<std::vector<Launch>> launches;  ///< By process, like the steps.
+  std::vector<ProcessSteps> steps;
+};
+
+/// Fills in the kernels, the operators and the shares.
+void tabulate_operations(const Study& study, Operations& operations);
+
+/// Plays the threads and streams, `shift` later than the trace has them and cut to `length`. With
+/// `whole`, also the steps and the layers.
+void replay_study(const Study& study, Nanos shift, Nanos length, bool whole, SpanSink& sink);
+
+}  // namespace layerwatt::trace

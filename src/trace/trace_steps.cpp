@@ -1,0 +1,151 @@
+#include "trace/trace_steps.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace layerwatt::trace {
+namespace {
+
+template <typename Visit>
+void each_on_host(const TraceProcess& process, const Visit& visit) {
+  for (const TraceTrack& track : process.tracks) {
+    if (track.device) continue;
+    for (const TraceEvent& event : track.events) {
+      if (!event.background) visit(event);
+    }
+  }
+}
+
+/// Puts ranges in order. One that lies inside another is dropped, and overlaps are trimmed.
+std::vector<TimeRange> make_disjoint(std::vector<TimeRange> ranges) {
+  std::ranges::sort(ranges, {}, [](TimeRange range) { return std::pair{range.begin, -range.end}; });
+  std::vector<TimeRange> kept;
+  for (const TimeRange& range : ranges) {
+    const Nanos begin = kept.empty() ? range.begin : std::max(range.begin, kept.back().end);
+    if (range.end > begin) kept.push_back({begin, range.end});
+  }
+  return kept;
+}
+
+/// A step runs from the end of one call to the end of the next, so it holds the wait for input.
+std::vector<TimeRange> steps_from_calls(const TraceProcess& process) {
+  std::map<NameId, double> time;
+  each_on_host(process, [&](const TraceEvent& event) {
+    if (event.role == TraceRole::function) time[event.name] += to_seconds(event.length);
+  });
+  if (time.empty()) return {};
+  const NameId name =
+      std::ranges::max_element(time, {}, [](const auto& entry) { return entry.second; })->first;
+  std::vector<TimeRange> calls;
+  each_on_host(process, [&](const TraceEvent& event) {
+    if (event.role == TraceRole::function && event.name == name) {
+      calls.push_back({event.begin, event.end()});
+    }
+  });
+  calls = make_disjoint(std::move(calls));
+  if (calls.empty()) return {};
+  std::optional<Nanos> fetch;
+  each_on_host(process, [&](const TraceEvent& event) {
+    if (event.role == TraceRole::input && event.begin < calls[0].begin) {
+      fetch = std::max(fetch.value_or(event.begin), event.begin);
+    }
+  });
+  calls[0].begin = fetch.value_or(calls[0].begin);
+  for (std::size_t i = 1; i < calls.size(); ++i) calls[i].begin = calls[i - 1].end;
+  return calls;
+}
+
+struct StepContent {
+  std::size_t launches = 0;
+  Nanos device_end = 0;
+  bool works = false;
+  bool compiles = false;
+};
+
+std::vector<StepContent> survey_steps(const TraceProcess& process, std::span<const Launch> launches,
+                                      const std::vector<TimeRange>& ranges) {
+  std::vector<StepContent> contents(ranges.size() + 1);  // The last is for what is in no step.
+  const auto content_at = [&](Nanos time) -> StepContent& {
+    const auto step = std::ranges::upper_bound(ranges, time, {}, &TimeRange::end);
+    const bool inside = step != ranges.end() && step->begin <= time;
+    return inside ? contents[static_cast<std::size_t>(step - ranges.begin())] : contents.back();
+  };
+  each_on_host(process, [&](const TraceEvent& event) {
+    if (event.role >= TraceRole::host_collective) content_at(event.begin).works = true;
+    if (event.role == TraceRole::compile) content_at(event.begin).compiles = true;
+  });
+  for (const Launch& launch : launches) {
+    StepContent& content = content_at(event_at(process, launch.call).begin);
+    ++content.launches;
+    content.device_end = std::max(content.device_end, event_at(process, launch.work).end());
+  }
+  contents.pop_back();
+  return contents;
+}
+
+/// How many steps come before those that the end of the recording cut off.
+std::size_t whole_steps(const std::vector<StepContent>& contents) {
+  std::size_t count = contents.size();
+  while (count > 0 && contents[count - 1].launches == 0) --count;
+  if (count == 0) return contents.size();
+  const bool thin =
+      count > 1 && 5 * contents[count - 1].launches < 4 * contents[count - 2].launches;
+  return thin && !contents[count - 2].compiles ? count - 1 : count;
+}
+
+/// When the device had finished what was queued before `step`, if the step launched work behind it.
+Nanos end_of_backlog(const TraceProcess& process, std::span<const Launch> launches,
+                     TimeRange step) {
+  Nanos own_begin = INT64_MAX;
+  for (const Launch& launch : launches) {
+    const Nanos called = event_at(process, launch.call).begin;
+    if (called < step.begin || called >= step.end) continue;
+    own_begin = std::min(own_begin, event_at(process, launch.work).begin);
+  }
+  Nanos end = 0;
+  for (const TraceTrack& track : process.tracks) {
+    if (!track.device || own_begin == INT64_MAX) continue;
+    for (const TraceEvent& event : track.events) {
+      if (event.begin >= own_begin) break;
+      if (event.end() <= own_begin) end = std::max(end, event.end());
+    }
+  }
+  return end;
+}
+
+}  // namespace
+
+ProcessSteps find_steps(const TraceProcess& process, std::span<const Launch> launches) {
+  std::vector<TimeRange> ranges;
+  each_on_host(process, [&](const TraceEvent& event) {
+    if (event.role == TraceRole::step) ranges.push_back({event.begin, event.end()});
+  });
+  ranges = make_disjoint(std::move(ranges));
+  ProcessSteps steps{.source = "marks"};
+  if (ranges.empty()) {
+    steps.ranges = make_disjoint(process.device_steps);
+    if (!steps.ranges.empty()) return steps;
+    ranges = steps_from_calls(process);
+    steps.source = "calls";
+  }
+  if (ranges.empty()) return {{process.range}, "window"};
+
+  const std::vector<StepContent> contents = survey_steps(process, launches, ranges);
+  const bool any_works = std::ranges::any_of(contents, &StepContent::works);
+  const std::size_t whole = whole_steps(contents);
+  for (std::size_t i = 0; i < whole; ++i) {
+    if (any_works && !contents[i].works) continue;
+    // Device work belongs to the step that launched it, and holds up the next.
+    const Nanos begin = std::max(ranges[i].begin, steps.ranges.empty()
+                                                      ? end_of_backlog(process, launches, ranges[i])
+                                                      : steps.ranges.back().end);
+    if (contents[i].compiles && steps.warmup == steps.ranges.size()) ++steps.warmup;
+    steps.ranges.push_back({begin, std::max({begin, ranges[i].end, contents[i].device_end})});
+  }
+  if (steps.ranges.empty()) return {{process.range}, "window"};
+  if (steps.warmup == steps.ranges.size()) steps.warmup = 0;
+  steps.dropped = ranges.size() - steps.ranges.size();
+  return steps;
+}
+
+}  // namespace layerwatt::trace
