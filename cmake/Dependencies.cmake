@@ -1,4 +1,4 @@
-# Eigen, fmt and nlohmann-json are used header-only. They come from PyPI (pip installs them as build
+# Of Eigen, fmt and nlohmann-json only the headers are used. They come from PyPI (pip installs them as build
 # requirements) or from the system, whichever is found first.
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -27,4 +27,4 @@ endfunction()
 layerwatt_header_library(eigen Eigen/Core cmeel-eigen libeigen3-dev)
 layerwatt_header_library(fmt fmt/format.h cmeel-fmt libfmt-dev)
 layerwatt_header_library(json nlohmann/json.hpp nlohmann-json nlohmann-json3-dev)
-target_compile_definitions(layerwatt_fmt INTERFACE FMT_HEADER_ONLY)
+

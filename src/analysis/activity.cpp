@@ -42,6 +42,18 @@ struct Survey final : TimelineObserver {
 
 }  // namespace
 
+SiteUse& SiteUse::operator+=(const SiteUse& other) {
+  calls += other.calls;
+  visits += other.visits;
+  seconds += other.seconds;
+  wall_seconds += other.wall_seconds;
+  squared_seconds += other.squared_seconds;
+  timed_calls += other.timed_calls;
+  call_seconds += other.call_seconds;
+  call_squares += other.call_squares;
+  return *this;
+}
+
 RunActivity survey_activity(const Run& run, std::vector<std::string>& warnings) {
   Survey survey;
   survey.sites.resize(Site::count(run.info().layers.size()));

@@ -19,6 +19,8 @@ struct SiteUse {
   double timed_calls = 0;
   double call_seconds = 0;
   double call_squares = 0;
+
+  SiteUse& operator+=(const SiteUse& other);
 };
 
 /// All that the events tell without a sensor.

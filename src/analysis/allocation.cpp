@@ -21,7 +21,10 @@ WindowStream::WindowStream(const Run& run, const Tariff& tariff)
 std::optional<WindowStream::Piece> WindowStream::peek() {
   const Feed& feed = tariff_->feed;
   for (const Tick* tick = ticks_.peek(); tick != nullptr; tick = ticks_.peek()) {
-    const Nanos end = tick->time - tariff_->response.delay;
+    // A power reading already stands for the period before it.
+    const Nanos ahead =
+        tariff_->response.sampled ? feed.period.value_or(tariff_->response.window) / 2 : 0;
+    const Nanos end = tick->time - tariff_->response.delay + ahead;
     if (!feed.outlasts_run) {
       // With no rhythm to go by, the run gets the plain difference of the readings at its ends.
       if (tick->joules && taken_ == feed.updates) return std::nullopt;
@@ -49,8 +52,12 @@ bool WindowStream::next(Window& window) {
   Piece joined = peek().value_or(Piece{{time_, run_.end}, std::nullopt});
   if (ticks_.peek() != nullptr) pop(joined);
   auto following = peek();
+  // A power reading is blind to part of its period, or blurs several, so only many are fair.
+  const Nanos shortest = tariff_->response.sampled ? std::max(10 * tariff_->feed.period.value_or(0),
+                                                              4 * tariff_->response.window)
+                                                   : kShortestWindow;
   for (; following && is_whole(joined) && is_whole(*following); following = peek()) {
-    if (joined.range.end - time_ >= kShortestWindow && joined.range.end < run_.end) break;
+    if (joined.range.end - time_ >= shortest && joined.range.end < run_.end) break;
     joined = {{joined.range.begin, following->range.end},
               joined.joules.value_or(0) + following->joules.value_or(0)};
     pop(*following);
@@ -78,7 +85,10 @@ bool WindowStream::next(Window& window) {
   double joules = *joined.joules;
   if (!is_whole(joined)) {
     // Part of this increment was spent outside the run; the fitted watts say how much inside.
-    const double inside = std::min(joules, predicted);
+    // Power is known at every moment, so there the time says it.
+    const double part = to_seconds(window.range.length()) /
+                        to_seconds(std::max(joined.range.length(), window.range.length()));
+    const double inside = tariff_->response.sampled ? joules * part : std::min(joules, predicted);
     window.doubt = 0.25 * std::min(inside, std::max(joules - inside, 0.1 * inside));
     joules = inside;
   }

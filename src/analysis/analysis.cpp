@@ -6,6 +6,7 @@
 
 #include "analysis/attribution.hpp"
 #include "analysis/carbon.hpp"
+#include "analysis/device_view.hpp"
 #include "analysis/loss_curve.hpp"
 #include "analysis/passes.hpp"
 #include "analysis/rows.hpp"
@@ -20,11 +21,14 @@ constexpr double kVague = 0.18;  // Relative standard deviation: a 95% interval 
 
 Domain describe(const Attribution& attribution, Source source) {
   const auto& [feed, response, watts] = attribution.tariff;
-  Domain domain{
-      .name = feed.name, .source = source, .joules = attribution.joules, .gaps = feed.gaps};
+  Domain domain{.name = feed.name,
+                .part = feed.name.ends_with("dram") ? Part::memory : feed.part,
+                .source = source,
+                .joules = attribution.joules,
+                .gaps = feed.gaps};
   if (source != Source::measured) return domain;
   if (feed.period) domain.period_seconds = to_seconds(*feed.period);
-  if (attribution.response_known) {
+  if (attribution.response_known || feed.window) {
     domain.lag_seconds = to_seconds(response.delay - (response.window / 2));
     domain.window_seconds = to_seconds(response.window);
   }
@@ -48,9 +52,8 @@ std::optional<std::string> vagueness_warning(const Attribution& attribution) {
                         attribution.equations, attribution.unknowns)
           : "they run together in much the same proportions between its readings";
   return fmt::format(
-      "{} cannot tell the layers apart: {}. Their energy tends to a share by time, and the "
-      "intervals "
-      "are wide. A longer run helps.",
+      "{} cannot tell the layers apart: {}. The split cannot be recovered, so their energy tends "
+      "to a share by time, and the intervals are wide. A longer run helps.",
       attribution.tariff.feed.name, cause);
 }
 
@@ -91,12 +94,19 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
   std::vector<Share> shares(activity.sites.size());
   std::vector<bool> missed(shares.size());
   std::optional<std::string> vague;
+  const Timelines timelines{*run_};
+  std::map<std::size_t, RunActivity> on_devices;
+  for (const auto& [device, view] : timelines.devices()) {
+    std::vector<std::string> about_steps;
+    on_devices[device] = survey_activity(view, about_steps);
+  }
   for (const Feed& feed : feeds.live) {
-    Attribution attribution = attribute(*run_, activity, feed);
+    const RunActivity& seen = feed.device ? on_devices.at(*feed.device) : activity;
+    Attribution attribution = attribute(timelines.of(feed.device), seen, feed);
     // Every counter's draws come from the same seed, so their errors add as if they moved together.
     for (std::size_t site = 0; site < shares.size(); ++site) {
       shares[site].add(attribution.sites[site]);
-      if (!attribution.sites[site].joules) missed[site] = true;
+      if (!attribution.sites[site].joules && seen.sites[site].visits > 0) missed[site] = true;
     }
     pricing.joules += attribution.joules;
     pricing.doubt += attribution.doubt;
@@ -111,7 +121,7 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
     }
   }
   for (const Feed& feed : feeds.dead) {
-    profile_.domains.push_back({.name = feed.name, .gaps = feed.gaps});
+    profile_.domains.push_back({.name = feed.name, .part = feed.part, .gaps = feed.gaps});
   }
   if (vague) profile_.warnings.push_back(*vague);
 
@@ -120,7 +130,13 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
     profile_.mean_watts = pricing.joules / profile_.seconds;
   }
   profile_.outside = outside_rows(activity.sites, shares, pricing);
-  profile_.layers = layer_rows(info, tree_, activity.sites, std::move(shares), pricing);
+  std::vector<SiteUse> device_uses(on_devices.empty() ? 0 : activity.sites.size());
+  for (const auto& [device, seen] : on_devices) {
+    for (std::size_t site = 0; site < device_uses.size(); ++site)
+      device_uses[site] += seen.sites[site];
+  }
+  profile_.layers =
+      layer_rows(info, tree_, {activity.sites, device_uses}, std::move(shares), pricing);
   profile_.idle_watts = idle_watts(profile_);
   profile_.loss_curve = loss_curve(*run_, tariffs_);
   profile_.diminishing_returns = find_diminishing_returns(profile_.loss_curve);
@@ -128,8 +144,7 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
   if (activity.sites[Site{Activity::compiled}.index()].visits > 0) {
     profile_.warnings.emplace_back(
         "A function under torch.compile hides the layers inside it; its cost is the row "
-        "\"compiled\". "
-        "Profile the model uncompiled to see them.");
+        "\"compiled\". Profile the model uncompiled to see them.");
   } else if (profile_.layers.empty() && !info.layers.empty()) {
     profile_.warnings.emplace_back(
         "No layer of the model ran. Check that the model given is the one that the code calls.");

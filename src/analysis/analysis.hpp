@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -17,6 +18,9 @@ namespace layerwatt {
 struct AnalysisOptions {
   std::optional<double> watts_per_core;  ///< Replaces the run's own, where energy is estimated.
   Grid grid;                             ///< Replaces the run's own, figure by figure.
+  // For a trace.
+  std::optional<std::filesystem::path> power_log;
+  std::optional<Nanos> power_window;
 };
 
 /// Throws Error unless `watts` can be a core's power.

@@ -31,7 +31,8 @@ std::vector<Block> gather_equations(const Run& run, const Tariff& tariff, double
     ticks.pop();
   }
   edge_seconds = stale ? kCpuTimeStaleness : std::min(median(spreads), kLongestEdge);
-  edge_seconds = std::max(edge_seconds, to_seconds(tariff.response.window) / 50);
+  edge_seconds =
+      std::max(edge_seconds, to_seconds(std::min(tariff.response.window, kSecond / 10)) / 50);
   return builder.finish();
 }
 
@@ -47,9 +48,10 @@ Attribution attribute(const Run& run, const RunActivity& activity, const Feed& f
   const std::size_t sites = activity.sites.size();
   const bool stale = is_cpu_time(run, feed);
   const auto response = stale ? std::nullopt : fit_response(run, activity, feed);
-  Attribution result{.tariff = {feed, response.value_or(Response{}), std::vector<double>(sites)},
-                     .response_known = response.has_value(),
-                     .sites = std::vector<Share>(sites)};
+  Attribution result{
+      .tariff = {feed, response.value_or(assumed_response(feed)), std::vector<double>(sites)},
+      .response_known = response.has_value(),
+      .sites = std::vector<Share>(sites)};
 
   Doubts doubts;
   const std::vector<Block> blocks = gather_equations(run, result.tariff, doubts.edge_seconds);

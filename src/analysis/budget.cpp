@@ -18,6 +18,8 @@ void Budget::take(const RunInfo& info, std::span<const Reading> readings) {
       channels_.push_back({Incrementer{info_, meter}, Feed{.meter = meter}});
     }
   }
+  info_.devices = info.devices;
+  info_.devices_known = info.devices_known;
   for (const Reading& reading : readings) {
     auto& [incrementer, feed] = channels_[reading.counter];
     incrementer.take(reading);
@@ -32,13 +34,20 @@ void Budget::take(const RunInfo& info, std::span<const Reading> readings) {
 std::optional<double> Budget::joules() const {
   std::optional<double> measured;
   std::optional<double> estimated;
+  std::map<std::string, double> by_device;
   for (auto channel = channels_.begin(); channel != channels_.end(); ++channel) {
     const Feed& feed = channel->feed;
     const auto mirrors = [&](const Channel& other) { return is_mirror(info_, other.feed, feed); };
-    if (info_.counters[feed.meter.counter].quantity == Quantity::cpu_nanoseconds) {
+    const CounterInfo& counter = info_.counters[feed.meter.counter];
+    if (counter.quantity == Quantity::cpu_nanoseconds) {
       estimated = feed.joules;
-    } else if (feed.updates > 0 && std::none_of(channels_.begin(), channel, mirrors)) {
-      measured = measured.value_or(0) + feed.joules;
+    } else if (feed.updates > 0 && is_jobs(info_, counter) &&
+               std::none_of(channels_.begin(), channel, mirrors)) {
+      // Of a device's sensors the highest counts, since their known fault is to lose energy.
+      double alone = 0;
+      double& counted = counter.device.empty() ? alone : by_device[counter.device];
+      measured = measured.value_or(0) + std::max(0.0, feed.joules - counted);
+      counted = std::max(counted, feed.joules);
     }
   }
   return measured ? measured : estimated;

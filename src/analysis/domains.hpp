@@ -21,6 +21,11 @@ struct Feed {
   double mean_watts = 0;
   std::optional<std::uint64_t> last_value;
   std::vector<Gap> gaps;
+  Part part = Part::processor;
+  bool sampled = false;               ///< It shows power, not a running total.
+  std::optional<Nanos> window;        ///< As stated for the sensor.
+  std::optional<std::size_t> device;  ///< Whose timeline it follows, if not the host's.
+  bool steady = false;                ///< Its power hardly changed.
 };
 
 struct Feeds {
@@ -35,6 +40,9 @@ Meter meter_for(const RunInfo& info, std::uint32_t counter, std::optional<double
 
 /// Two listings of one counter show the same number, to within the updates between their reads.
 bool is_mirror(const RunInfo& info, const Feed& a, const Feed& b);
+
+/// False for a GPU that the job is known not to have used.
+bool is_jobs(const RunInfo& info, const CounterInfo& counter);
 
 /// The energy counters that moved, each physical counter once; if none did, CPU time at
 /// `watts_per_core`.

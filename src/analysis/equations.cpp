@@ -9,6 +9,13 @@ namespace {
 
 constexpr std::size_t kBlockTicks = 16;
 constexpr Nanos kBlockLength = 300 * kMillisecond;
+// A power reading is written as the energy of this long, whatever its window, so that the evidence
+// for different windows compares.
+constexpr double kSampleSeconds = 0.1;
+constexpr Nanos kSampleSlack = 50 * kMillisecond;
+// All that a sampled sensor tells may lie in its slow beat against the step, which a gain for each
+// short block would take away.
+constexpr Nanos kSampleBlockLength = 8 * kSecond;
 constexpr std::size_t kBudgetBytes = std::size_t{32} << 20U;
 
 std::size_t bytes_of(const Block& block) {
@@ -42,6 +49,10 @@ TimeRange EquationBuilder::blur(const Tick& tick) const {
 }
 
 void EquationBuilder::add(const Tick& tick) {
+  if (response_.sampled) {
+    add_sample(tick);
+    return;
+  }
   const Tick last = last_.value_or(tick);
   last_ = tick;
   const TimeRange from = blur(last);
@@ -51,25 +62,47 @@ void EquationBuilder::add(const Tick& tick) {
     segments_.visit(to.begin, to.begin, [](const Segment&) {});
     return;
   }
-  const bool sampled = block_number_ % stride_ == 0;
-  segments_.visit(std::max(from.end, to.end), to.begin, [&](const Segment& segment) {
-    if (!sampled) return;
-    const double nanos = expected_before(segment.range, to) - expected_before(segment.range, from);
-    if (nanos > 0.5) times_.add(segment.site, nanos * 1e-9 * segment.weight);
-  });
-  const std::size_t first = block_.times.size();
-  times_.move_to(block_.times);
-  if (block_.times.size() > first) {
-    // A shift of both ends matters too, by as much as the power differs between them.
-    block_.equations.push_back(
-        {.joules = *tick.joules,
-         .seconds = to_seconds(tick.time - last.time),
-         .timing_variance = square(tick.step_spread) + square(tick.spread / 2),
-         .first = first,
-         .count = block_.times.size() - first});
-  }
+  // A shift of both ends matters too, by as much as the power differs between them.
+  add_equation(from, to, to.begin, 1,
+               {.joules = *tick.joules,
+                .seconds = to_seconds(tick.time - last.time),
+                .timing_variance = square(tick.step_spread) + square(tick.spread / 2)});
   if (block_ticks_++ == 0) block_start_ = last.time;
   if (block_ticks_ >= kBlockTicks && tick.time - block_start_ >= kBlockLength) close_block();
+}
+
+void EquationBuilder::add_sample(const Tick& tick) {
+  const Nanos half = to_nanos(std::sqrt(3.0) * tick.spread);
+  const Nanos begin = tick.time - response_.delay - (response_.window / 2);
+  const TimeRange from{begin - half, begin + half};
+  const TimeRange to{from.begin + response_.window, from.end + response_.window};
+  // Windows overlap, and the next may be placed less closely than this one.
+  const Nanos keep_after = from.begin - kSampleSlack;
+  if (!tick.watts || from.begin < range_.begin || to.end > range_.end) {
+    segments_.visit(keep_after, keep_after, [](const Segment&) {});
+    return;
+  }
+  const double scale = kSampleSeconds / to_seconds(response_.window);
+  add_equation(from, to, keep_after, scale,
+               {.joules = *tick.watts * kSampleSeconds,
+                .seconds = kSampleSeconds,
+                .timing_variance = square(std::min(scale * tick.spread / 2, kSampleSeconds / 2))});
+  if (block_ticks_++ == 0) block_start_ = tick.time;
+  if (block_ticks_ >= kBlockTicks && tick.time - block_start_ >= kSampleBlockLength) close_block();
+}
+
+void EquationBuilder::add_equation(TimeRange from, TimeRange to, Nanos keep_after, double scale,
+                                   Equation equation) {
+  const bool wanted = block_number_ % stride_ == 0;
+  segments_.visit(std::max(from.end, to.end), keep_after, [&](const Segment& segment) {
+    if (!wanted) return;
+    const double nanos = expected_before(segment.range, to) - expected_before(segment.range, from);
+    if (nanos > 0.5) times_.add(segment.site, nanos * 1e-9 * segment.weight * scale);
+  });
+  equation.first = block_.times.size();
+  times_.move_to(block_.times);
+  equation.count = block_.times.size() - equation.first;
+  if (equation.count > 0) block_.equations.push_back(equation);
 }
 
 void EquationBuilder::close_block() {

@@ -14,6 +14,8 @@ namespace layerwatt {
 struct Response {
   Nanos delay = 0;
   Nanos window = 0;
+  /// It shows that average itself, and is blind in between. Otherwise it shows its running total.
+  bool sampled = false;
 };
 
 struct Equation {
@@ -47,6 +49,9 @@ class EquationBuilder {
  private:
   /// The moment that a tick stands for, spread evenly over a range.
   [[nodiscard]] TimeRange blur(const Tick& tick) const;
+  void add_sample(const Tick& tick);
+  void add_equation(TimeRange from, TimeRange to, Nanos keep_after, double scale,
+                    Equation equation);
   void close_block();
 
   SegmentCursor segments_;

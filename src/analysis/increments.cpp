@@ -54,6 +54,10 @@ std::optional<Increment> Incrementer::pop() {
 }
 
 void Incrementer::take(const Reading& reading) {
+  if (info_->counters[meter_.counter].quantity == Quantity::microwatts) {
+    take_power(reading);
+    return;
+  }
   if (!reading.value) {
     if (!failing_since_) failing_since_ = reading.since;
     return;
@@ -122,6 +126,10 @@ void Incrementer::changed(TimeRange bracket, std::uint64_t before, std::uint64_t
 
 void Incrementer::finish() {
   finished_ = true;
+  if (info_->counters[meter_.counter].quantity == Quantity::microwatts) {
+    finish_power();
+    return;
+  }
   const Nanos end = info_->range.end;
   const bool unreadable = failing_since_ || end - last_seen_ > kSecond;
   if (last_change_ >= end || !(unreadable || is_stalled(last_seen_))) return;

@@ -36,6 +36,7 @@ struct Meter {
 struct Increment {
   TimeRange bracket;
   std::optional<double> joules;  ///< Empty where the energy is lost.
+  std::optional<double> watts;   ///< What a power sensor began to show, if it was seen to change.
 };
 
 /// Takes a counter's readings one at a time.
@@ -54,6 +55,10 @@ class Incrementer {
 
  private:
   void changed(TimeRange bracket, std::uint64_t before, std::uint64_t after, bool was_failing);
+  void take_power(const Reading& reading);
+  void finish_power();
+  void hold_power(Nanos until);
+  [[nodiscard]] Nanos longest_silence() const;
   void note_gap(Nanos end, std::string_view cause, bool lost);
   [[nodiscard]] bool is_plausible(double joules, double seconds) const;
   [[nodiscard]] bool has_rhythm() const;
@@ -73,6 +78,10 @@ class Incrementer {
   double updates_ = 0;
   double update_seconds_ = 0;
   double update_joules_ = 0;
+  // For a power sensor.
+  std::deque<double> change_seconds_;
+  Nanos last_update_ = 0;
+  Nanos poll_spacing_ = 0;
 };
 
 class IncrementStream {

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <map>
 
+#include "analysis/device_view.hpp"
+
 namespace layerwatt {
 namespace {
 
@@ -96,7 +98,9 @@ std::vector<LossBlock> loss_curve(const Run& run, std::span<const Tariff> tariff
     block.mean_loss /= static_cast<double>(block.steps);
     if (!tariffs.empty()) block.joules = 0;
   }
-  for (const Tariff& tariff : tariffs) add_energy(run, tariff, ends, blocks);
+  const Timelines timelines{run};
+  for (const Tariff& tariff : tariffs)
+    add_energy(timelines.of(tariff.feed.device), tariff, ends, blocks);
   for (std::size_t i = 1; i < blocks.size(); ++i) judge_progress(blocks[i], blocks[i - 1]);
   return blocks;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "analysis/device_view.hpp"
 #include "analysis/series.hpp"
 
 namespace layerwatt {
@@ -50,8 +51,10 @@ class Collector final : public TimelineObserver {
  public:
   Collector(const Run& run, const LayerTree& tree, std::span<const Tariff> tariffs,
             const PassQuery& query)
-      : tree_{&tree}, query_{query} {
-    for (const Tariff& tariff : tariffs) pricers_.emplace_back(run, tariff);
+      : tree_{&tree}, query_{query}, priced_{!tariffs.empty()} {
+    for (const Tariff& tariff : tariffs) {
+      if (tariff.feed.device == run.info().viewed_device) pricers_.emplace_back(run, tariff);
+    }
     for (const Site site : query.sites) passes_[site.index()];
   }
 
@@ -60,7 +63,7 @@ class Collector final : public TimelineObserver {
     while (!open.empty() && open.back().depth >= depth) open.pop_back();  // Their exits were lost.
     if (!passes_.contains(site.index()) || event.time < query_.begun_from) return;
     Pass pass{.start_seconds = to_seconds(event.time - query_.origin)};
-    if (!pricers_.empty()) pass.joules = 0;
+    if (priced_) pass.joules = 0;
     open.push_back({site, depth, event.time, pass});
   }
 
@@ -117,18 +120,53 @@ class Collector final : public TimelineObserver {
 
   const LayerTree* tree_;
   PassQuery query_;
+  bool priced_;
   std::vector<Pricer> pricers_;
   std::map<std::uint32_t, std::vector<Pass>> passes_;
   std::vector<std::vector<Call>> open_{kMaxLanes};
 };
 
+/// Calls reach a device in the order in which they were made. Its timing may have begun late, but
+/// has caught up by the end, so they are paired from there.
+void join_device_passes(std::vector<Pass>& passes, std::vector<Pass> on_devices, bool measured) {
+  std::ranges::stable_sort(on_devices, {}, &Pass::start_seconds);
+  for (auto pass = passes.rbegin(); pass != passes.rend(); ++pass) {
+    if (on_devices.empty()) {
+      if (measured) pass->joules.reset();
+      continue;
+    }
+    pass->seconds = on_devices.back().seconds;
+    pass->joules = add_known(pass->joules, on_devices.back().joules);
+    on_devices.pop_back();
+  }
+}
+
 }  // namespace
 
 Collected collect_passes(const Run& run, const LayerTree& tree, std::span<const Tariff> tariffs,
                          const PassQuery& query) {
-  Collector collector{run, tree, tariffs, query};
-  Timeline::replay(run, collector);
-  return collector.result(run.info().range.end);
+  const auto collect = [&](const Run& timeline) {
+    Collector collector{timeline, tree, tariffs, query};
+    Timeline::replay(timeline, collector);
+    return collector.result(run.info().range.end);
+  };
+  Collected collected = collect(run);
+  const Timelines timelines{run};
+  if (timelines.devices().empty()) return collected;
+
+  std::vector<std::vector<Pass>> on_devices(query.sites.size());
+  for (const auto& [device, view] : timelines.devices()) {
+    const Collected more = collect(view);
+    for (std::size_t i = 0; i < on_devices.size(); ++i) {
+      on_devices[i].insert(on_devices[i].end(), more.passes[i].begin(), more.passes[i].end());
+    }
+  }
+  const bool measured =
+      std::ranges::any_of(tariffs, [](const Tariff& one) { return one.feed.device.has_value(); });
+  for (std::size_t i = 0; i < on_devices.size(); ++i) {
+    join_device_passes(collected.passes[i], std::move(on_devices[i]), measured);
+  }
+  return collected;
 }
 
 }  // namespace layerwatt

@@ -1,6 +1,7 @@
 #include <map>
 
 #include "analysis/analysis.hpp"
+#include "analysis/device_view.hpp"
 
 namespace layerwatt {
 namespace {
@@ -61,11 +62,16 @@ class SpanPlayer final : public TimelineObserver {
 
 void Analysis::replay(SpanSink& sink) const {
   const RunInfo& info = run_->info();
-  SpanPlayer player{info, tree_, sink, "host"};
-  Timeline::replay(*run_, player);
-  player.finish();
+  const auto play = [&](const Run& timeline, const std::string& group) {
+    SpanPlayer player{info, tree_, sink, group};
+    Timeline::replay(timeline, player);
+    player.finish();
+  };
+  play(*run_, "host");
+  const Timelines timelines{*run_};
+  for (const auto& [device, view] : timelines.devices()) play(view, info.devices[device].name);
   for (const Tariff& tariff : tariffs_) {
-    WindowStream windows{*run_, tariff};
+    WindowStream windows{timelines.of(tariff.feed.device), tariff};
     for (Window window; windows.next(window);) {
       if (!window.gain) continue;
       const auto [begin, end] = window.range;

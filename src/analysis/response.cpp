@@ -11,7 +11,8 @@ namespace {
 constexpr std::size_t kMostTicks = 2000;
 constexpr std::size_t kFewestTicks = 60;
 constexpr std::size_t kMostSegments = 250'000;
-constexpr std::size_t kColumns = 64;
+constexpr std::size_t kTrialColumns = 64;
+constexpr Nanos kLongAverage = kSecond;  // NVIDIA's plain power reading, on cards since Ampere.
 
 /// A stretch of the run held in memory, on which candidates are tried.
 struct Trial {
@@ -19,6 +20,7 @@ struct Trial {
   std::vector<Tick> ticks;
   Columns columns;
   double mean_watts = 0;
+  Nanos reach = 0;
 
   [[nodiscard]] double misfit_of(Response response) const {
     const TimeRange range{segments.front().range.begin, segments.back().range.end};
@@ -34,8 +36,9 @@ Trial cut_trial(const Run& run, const RunActivity& activity, const Feed& feed, N
   const Nanos length = std::min(period, whole.length() / 1000) * static_cast<Nanos>(kMostTicks);
   // Start past the warm-up where the run is long enough to spare it.
   const Nanos begin = whole.begin + (std::max<Nanos>(0, whole.length() - length) / 2);
-  Trial trial{.columns = choose_columns(run.info(), activity.sites, kColumns),
-              .mean_watts = feed.mean_watts};
+  Trial trial{.columns = choose_columns(run.info(), activity.sites, kTrialColumns),
+              .mean_watts = feed.mean_watts,
+              .reach = reach};
   Timeline timeline{run};
   for (std::vector<Segment> batch; trial.segments.size() < kMostSegments && timeline.next(batch);) {
     for (const Segment& segment : batch) {
@@ -45,8 +48,9 @@ Trial cut_trial(const Run& run, const RunActivity& activity, const Feed& feed, N
   }
   if (trial.segments.empty()) return trial;
   // Every candidate must be judged on the same increments, so leave room for the widest.
-  const TimeRange usable{trial.segments.front().range.begin + (2 * reach) + period,
-                         trial.segments.back().range.end - (2 * period)};
+  const TimeRange usable{
+      trial.segments.front().range.begin + ((feed.sampled ? 3 : 4) * reach / 2) + period,
+      trial.segments.back().range.end - (2 * period)};
   TickStream ticks{run, feed.meter};
   for (const Tick* tick = ticks.peek(); tick != nullptr && tick->time < usable.end;
        tick = ticks.peek()) {
@@ -62,6 +66,11 @@ struct Candidate {
 
   bool operator<(const Candidate& other) const { return misfit < other.misfit; }
 };
+
+/// Residuals are correlated, so the evidence is overstated in proportion to their number.
+bool is_convincing(const Candidate& plain, const Candidate& best, const Trial& trial) {
+  return plain.misfit - best.misfit > 15 + (0.02 * static_cast<double>(trial.ticks.size()));
+}
 
 /// A wrong delay can be partly absorbed by moving watts to neighbouring layers, so the misfit has
 /// many dips. The search scans for them, and then descends into the deepest few.
@@ -113,12 +122,56 @@ struct Search {
   }
 };
 
+/// A power sensor's window is searched among those that cards have, unless it is known.
+Response search_sampled(const Trial& trial, Nanos period, const Response& assumed, bool known) {
+  const auto judge = [&](Nanos window, Nanos lag) {
+    const Response response{(window / 2) + lag, window, true};
+    return Candidate{response, trial.misfit_of(response)};
+  };
+  std::vector<Nanos> windows{assumed.window};
+  if (!known) windows.insert(windows.end(), {period / 4, period / 2});
+  if (!known && trial.reach >= kLongAverage) windows.push_back(kLongAverage);
+  const Candidate plain = judge(assumed.window, 0);
+  Candidate best = plain;
+  for (const Nanos window : windows) {
+    if (window <= 0) continue;
+    Candidate found;
+    Nanos step = std::max({period / 20, window / 10, Nanos{1}});
+    // A long lag would fit a periodic load as well, with busy and idle exchanged.
+    for (Nanos lag = -step; lag <= std::max(period / 3, window / 5); lag += step) {
+      found = std::min(found, judge(window, lag));
+    }
+    for (int round = 0; round < 2; ++round) {
+      step /= 2;
+      const Nanos lag = found.response.delay - (window / 2);
+      found = std::min({found, judge(window, lag - step), judge(window, lag + step)});
+    }
+    best = std::min(best, found);
+  }
+  return is_convincing(plain, best, trial) ? best.response : assumed;
+}
+
 }  // namespace
+
+Response assumed_response(const Feed& feed) {
+  if (!feed.sampled) return {};
+  const Nanos window = feed.window.value_or(feed.period.value_or(100 * kMillisecond));
+  return {window / 2, window, true};
+}
 
 std::optional<Response> fit_response(const Run& run, const RunActivity& activity,
                                      const Feed& feed) {
   if (!feed.period) return std::nullopt;
   const Nanos period = *feed.period;
+  if (feed.sampled) {
+    const Response assumed = assumed_response(feed);
+    const bool may_be_long = !feed.window && run.info().range.length() > 6 * kLongAverage;
+    const Trial trial =
+        cut_trial(run, activity, feed, period,
+                  std::max({assumed.window, period, may_be_long ? kLongAverage : 0}));
+    if (trial.ticks.size() < kFewestTicks / 2) return std::nullopt;
+    return search_sampled(trial, period, assumed, feed.window.has_value());
+  }
   const Nanos reach = std::max(20 * kMillisecond, 3 * period / 2);
   const Trial trial = cut_trial(run, activity, feed, period, reach);
   if (trial.ticks.size() < kFewestTicks) return std::nullopt;
@@ -138,9 +191,7 @@ std::optional<Response> fit_response(const Run& run, const RunActivity& activity
     best = std::min(best, search.refine(dip));
     if (dips.front().response.delay == 0) break;
   }
-  // Residuals are correlated, so the evidence is overstated in proportion to their number.
-  const double needed = 15 + (0.02 * static_cast<double>(trial.ticks.size()));
-  return none.misfit - best.misfit > needed ? best.response : Response{};
+  return is_convincing(none, best, trial) ? best.response : Response{};
 }
 
 }  // namespace layerwatt

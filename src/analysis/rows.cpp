@@ -10,6 +10,20 @@ namespace {
 
 constexpr double kSigmas = 1.96;
 
+/// What a site's descendants add to it, and what it had before them.
+struct Below {
+  std::optional<double> own_joules;
+  double seconds = 0;
+  double host_seconds = 0;
+  bool ran = false;
+
+  void add(double more, double more_on_host) {
+    seconds += more;
+    host_seconds += more_on_host;
+    ran = true;
+  }
+};
+
 std::optional<double> call_stddev(const SiteUse& use) {
   if (use.timed_calls < 2) return std::nullopt;
   const double squares = use.call_squares - (use.call_seconds * use.call_seconds / use.timed_calls);
@@ -34,39 +48,48 @@ Cost Pricing::cost(double seconds, const Share& share) const {
   return {seconds, energy, joules > 0 ? std::optional{value / joules} : std::nullopt};
 }
 
-std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree,
-                              std::span<const SiteUse> uses, std::vector<Share> shares,
-                              const Pricing& pricing) {
-  std::vector<std::optional<double>> own_joules;
-  own_joules.reserve(shares.size());
-  for (const Share& share : shares) own_joules.push_back(share.joules);
-  std::vector<double> below(uses.size());
-  std::vector<bool> ran_below(uses.size());
+std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses uses,
+                              std::vector<Share> shares, const Pricing& pricing) {
+  const bool on_device = !uses.devices.empty();
+  std::vector<Below> below(shares.size());
+  for (std::size_t site = 0; site < shares.size(); ++site)
+    below[site].own_joules = shares[site].joules;
+  std::map<LayerId, std::uint64_t> peaks = info.peak_device_bytes;
 
   std::vector<Layer> rows;
   for (auto id = tree.order.rbegin(); id != tree.order.rend(); ++id) {  // Children come first.
     const LayerTree::Node& node = tree.nodes[*id];
     const LayerInfo& layer = info.layers[*id];
     Layer row{*id, node.name, node.short_name, layer.type, layer.region, node.depth, layer.params};
-    if (row.region == "fused" && ran_below[Site{*id, Phase::forward}.index()]) row.region.clear();
+    if (row.region == "fused" && below[Site{*id, Phase::forward}.index()].ran) row.region.clear();
+    if (const auto peak = peaks.find(*id); peak != peaks.end()) {
+      row.peak_device_bytes = peak->second;
+      peaks[node.parent] = std::max(peaks[node.parent], peak->second);
+    }
     Share whole;
     double whole_seconds = 0;
     for (const Phase phase : kPhases) {
       const std::size_t site = Site{*id, phase}.index();
-      const SiteUse& use = uses[site];
-      if (use.calls == 0 && use.visits == 0 && !ran_below[site]) continue;
-      const double seconds = use.seconds + below[site];
-      const bool truly_nothing = use.visits == 0 && shares[site].joules;
-      row.phases[static_cast<std::size_t>(phase)] = {use.calls, pricing.cost(seconds, shares[site]),
-                                                     use.seconds,
-                                                     truly_nothing ? 0.0 : own_joules[site]};
-      row.phases[static_cast<std::size_t>(phase)]->call_stddev_seconds = call_stddev(use);
+      const SiteUse& host = uses.host[site];
+      const SiteUse& use = on_device ? uses.devices[site] : host;
+      const std::uint64_t visits = host.visits + use.visits;
+      const std::uint64_t calls = host.calls > 0 ? host.calls : use.calls;
+      if (calls == 0 && visits == 0 && !below[site].ran) continue;
+      const double seconds = use.seconds + below[site].seconds;
+      const double host_seconds = host.seconds + below[site].host_seconds;
+      row.phases[static_cast<std::size_t>(phase)] = {
+          .calls = calls,
+          .total = pricing.cost(seconds, shares[site]),
+          .self_seconds = use.seconds,
+          .self_joules = visits == 0 && shares[site].joules ? 0.0 : below[site].own_joules,
+          .host_seconds = on_device ? std::optional{host_seconds} : std::nullopt,
+          .device_seconds = on_device ? std::optional{seconds} : std::nullopt,
+          .call_stddev_seconds = call_stddev(use)};
       whole.add(shares[site]);
       whole_seconds += seconds;
       if (node.parent == kNoLayer) continue;
       const std::size_t parent = Site{node.parent, phase}.index();
-      below[parent] += seconds;
-      ran_below[parent] = true;
+      below[parent].add(seconds, host_seconds);
       shares[parent].add(shares[site]);
     }
     row.total = pricing.cost(whole_seconds, whole);

@@ -17,10 +17,15 @@ struct Pricing {
   [[nodiscard]] Cost cost(double seconds, const Share& share) const;
 };
 
+/// By site index.
+struct Uses {
+  std::span<const SiteUse> host;
+  std::span<const SiteUse> devices;  ///< Summed over them; empty if none was timed.
+};
+
 /// Sums the sites up the tree. Layers that never ran are left out.
-std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree,
-                              std::span<const SiteUse> uses, std::vector<Share> shares,
-                              const Pricing& pricing);
+std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses uses,
+                              std::vector<Share> shares, const Pricing& pricing);
 
 std::vector<Outside> outside_rows(std::span<const SiteUse> uses, std::span<const Share> shares,
                                   const Pricing& pricing);

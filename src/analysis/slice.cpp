@@ -19,11 +19,17 @@ std::size_t last_early(std::size_t count, const Predicate& is_early) {
 Slice::Slice(const Run& run, Nanos from)
     : run_{&run},
       info_{run.info()},
-      first_events_{last_early(run.event_batches(), [&](std::size_t batch) {
-        return run.events(batch).range.begin <= from;
-      })} {
+      first_events_{
+          last_early(run.event_batches(),
+                     [&](std::size_t batch) { return run.events(batch).range.begin <= from; })},
+      first_device_events_(info_.devices.size()) {
   if (first_events_ == 0) return;
   info_.range.begin = run.events(first_events_).range.begin;
+  for (std::size_t device = 0; device < info_.devices.size(); ++device) {
+    first_device_events_[device] = last_early(run.device_batches(device), [&](std::size_t batch) {
+      return run.device_events(device, batch).range.begin <= info_.range.begin;
+    });
+  }
   first_readings_ = last_early(run.reading_batches(), [&](std::size_t batch) {
     const auto readings = run.readings(batch);
     return readings.empty() || readings.front().time <= info_.range.begin;

@@ -24,11 +24,19 @@ class Slice final : public Run {
   [[nodiscard]] std::size_t loss_batches() const override { return 0; }
   [[nodiscard]] std::vector<Loss> losses(std::size_t /*batch*/) const override { return {}; }
 
+  [[nodiscard]] std::size_t device_batches(std::size_t device) const override {
+    return run_->device_batches(device) - first_device_events_[device];
+  }
+  [[nodiscard]] EventBatch device_events(std::size_t device, std::size_t batch) const override {
+    return run_->device_events(device, first_device_events_[device] + batch);
+  }
+
  private:
   const Run* run_;
   RunInfo info_;
   std::size_t first_events_;
   std::size_t first_readings_ = 0;
+  std::vector<std::size_t> first_device_events_;
 };
 
 }  // namespace layerwatt

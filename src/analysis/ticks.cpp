@@ -114,12 +114,28 @@ void follow_rhythm(std::vector<State>& states, double period) {
 
 Nanos middle(TimeRange range) { return range.begin + (range.length() / 2); }
 
+bool shows_power(std::span<const Increment> increments) {
+  return std::ranges::any_of(increments,
+                             [](const Increment& one) { return one.watts.has_value(); });
+}
+
+/// Power was integrated between the brackets' middles, and the ticks have moved from there.
+void integrate_again(std::span<const Increment> increments, std::vector<Tick>& ticks) {
+  for (std::size_t i = 1; i < ticks.size(); ++i) {
+    const Nanos length = middle(increments[i].bracket) - middle(increments[i - 1].bracket);
+    if (ticks[i].joules && length > 0)
+      *ticks[i].joules *= to_seconds(ticks[i].time - ticks[i - 1].time) / to_seconds(length);
+  }
+}
+
 }  // namespace
 
 std::optional<double> update_period(std::span<const Increment> increments) {
+  const bool is_power = shows_power(increments);
   std::vector<double> intervals;
   for (std::size_t i = 1; i < increments.size(); ++i) {
     if (!increments[i].joules || !increments[i - 1].joules) continue;
+    if (is_power && !(increments[i].watts && increments[i - 1].watts)) continue;
     intervals.push_back(
         to_seconds(middle(increments[i].bracket) - middle(increments[i - 1].bracket)));
   }
@@ -150,7 +166,7 @@ std::vector<Tick> locate_ticks(std::span<const Increment> increments) {
           {ticks.size(), to_seconds(bracket.begin - origin), to_seconds(bracket.end - origin)});
     }
     const double spread = to_seconds(bracket.length()) / std::sqrt(12.0);
-    ticks.push_back({middle(bracket), spread, -1, increment.joules});
+    ticks.push_back({middle(bracket), spread, -1, increment.joules, increment.watts});
   }
   if (period && states.size() >= kFewestToSmooth) {
     follow_rhythm(states, *period);
@@ -169,6 +185,7 @@ std::vector<Tick> locate_ticks(std::span<const Increment> increments) {
     if (ticks[i].step_spread < 0) ticks[i].step_spread = std::hypot(ticks[i].spread, before.spread);
     ticks[i].time = std::max(ticks[i].time, before.time);
   }
+  if (shows_power(increments)) integrate_again(increments, ticks);
   return ticks;
 }
 

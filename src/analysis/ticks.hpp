@@ -15,6 +15,7 @@ struct Tick {
   double spread = 0;       ///< Standard deviation of `time`, in seconds.
   double step_spread = 0;  ///< The same for the time since the tick before.
   std::optional<double> joules;
+  std::optional<double> watts;  ///< As in Increment.
 };
 
 /// The mean seconds between updates, or nothing if there are too few to tell.

@@ -14,7 +14,10 @@ constexpr Nanos kShortestIdle = 20 * kMillisecond;
 
 Timeline::Timeline(const Run& run, TimelineObserver* observer)
     : run_{&run}, observer_{observer}, time_{run.info().range.begin} {
-  if (const auto counter = cpu_time_counter_of(run.info())) {
+  const RunInfo& info = run.info();
+  if (info.viewed_device) {
+    if (info.devices[*info.viewed_device].idle_between_spans) idle_ = info.range;
+  } else if (const auto counter = cpu_time_counter_of(info)) {
     cpu_.emplace(run, *counter);
     idle_ = next_idle();
   }

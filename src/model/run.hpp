@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +19,7 @@ namespace layerwatt {
 /// A lane is one nest of spans. A thread holds a lane for as long as it has a span open.
 inline constexpr std::size_t kMaxLanes = 128;
 inline constexpr std::size_t kMaxDepth = 1024;
+inline constexpr std::size_t kMaxDevices = 64;
 inline constexpr std::size_t kMaxLayers = std::size_t{1} << 20U;
 
 enum class EventKind : std::uint8_t {
@@ -97,6 +99,14 @@ struct Unseen {
   bool collectives = false;
 };
 
+/// An accelerator that the job used.
+struct DeviceInfo {
+  std::string id;    ///< As in `CounterInfo::device`.
+  std::string name;  ///< As the framework calls it.
+  /// Its spans are kernels, so that it is idle between them. Otherwise it may be busy there too.
+  bool idle_between_spans = false;
+};
+
 struct RunInfo {
   TimeRange range;
   Nanos unix_start = 0;  ///< `range.begin` on the wall clock.
@@ -107,6 +117,12 @@ struct RunInfo {
   std::vector<CounterInfo> counters;
   std::vector<LayerInfo> layers;
   Unseen unseen;
+  std::vector<DeviceInfo> devices;
+  bool devices_known = false;  ///< The job used no accelerator but `devices`.
+  /// The most device memory seen allocated while each layer ran.
+  std::map<LayerId, std::uint64_t> peak_device_bytes;
+  /// Set in a view of a run whose events are one device's.
+  std::optional<std::size_t> viewed_device;
   std::vector<std::string> warnings;
 };
 
@@ -123,6 +139,13 @@ class Run {
   [[nodiscard]] virtual std::vector<Reading> readings(std::size_t batch) const = 0;
   [[nodiscard]] virtual std::size_t loss_batches() const = 0;
   [[nodiscard]] virtual std::vector<Loss> losses(std::size_t batch) const = 0;
+  /// When each of `info().devices` did the work, on the host's clock. A lane is a stream. A device
+  /// with no batches was not timed.
+  [[nodiscard]] virtual std::size_t device_batches(std::size_t /*device*/) const { return 0; }
+  [[nodiscard]] virtual EventBatch device_events(std::size_t /*device*/,
+                                                 std::size_t /*batch*/) const {
+    return {};
+  }
   /// What other stages stored with the run under this name, oldest first.
   [[nodiscard]] virtual std::vector<std::string> attachments(std::string_view /*kind*/) const {
     return {};

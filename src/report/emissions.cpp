@@ -33,7 +33,9 @@ void add_figures(Cells& cells, const Profile& profile) {
   const Carbon& carbon = profile.carbon;
   std::map<std::string, double> joules;
   for (const Domain& domain : profile.domains) {
-    if (domain.joules) joules[domain.name.ends_with("dram") ? "ram" : "cpu"] += *domain.joules;
+    constexpr std::array kColumnOfPart{"cpu", "ram", "gpu", "cpu"};
+    if (domain.joules)
+      joules[kColumnOfPart[static_cast<std::size_t>(domain.part)]] += *domain.joules;
   }
   for (const auto& [part, value] : joules) {
     cells[part + "_power"] = number_cell(value / profile.seconds);

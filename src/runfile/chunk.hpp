@@ -29,7 +29,9 @@ enum class ChunkType : std::uint16_t {
   notes,
   end,
   losses,
-  attachment
+  attachment,
+  devices,
+  device_events
 };
 
 struct ChunkHeader {

@@ -127,6 +127,26 @@ void decode_layers(std::string_view payload, RunInfo& info) {
   });
 }
 
+std::string encode_devices(const RunInfo& info) {
+  json list = json::array();
+  for (const DeviceInfo& device : info.devices)
+    list.push_back({{"id", device.id}, {"name", device.name}});
+  return dump({{"devices", list}, {"peak_bytes", info.peak_device_bytes}});
+}
+
+void decode_devices(std::string_view payload, RunInfo& info) {
+  parse(payload, [&](const json& object) {
+    std::vector<DeviceInfo> devices;
+    for (const json& entry : object.at("devices")) {
+      devices.push_back({entry.at("id").get<std::string>(), entry.at("name").get<std::string>()});
+    }
+    if (devices.size() > kMaxDevices) throw Malformed{};
+    info.peak_device_bytes = object.at("peak_bytes").get<std::map<LayerId, std::uint64_t>>();
+    info.devices = std::move(devices);
+    info.devices_known = true;
+  });
+}
+
 std::string encode_notes(const Notes& notes) {
   return dump({{"warnings", notes.warnings},
                {"unseen_device", notes.unseen.device},

@@ -24,6 +24,9 @@ void decode_start(std::string_view payload, RunInfo& info);
 std::string encode_layers(const std::map<LayerId, LayerInfo>& layers);
 void decode_layers(std::string_view payload, RunInfo& info);
 
+std::string encode_devices(const RunInfo& info);
+void decode_devices(std::string_view payload, RunInfo& info);
+
 std::string encode_notes(const Notes& notes);
 Notes decode_notes(std::string_view payload);
 

@@ -28,6 +28,8 @@ struct Scanned {
   std::vector<std::uint64_t> events;  ///< Offsets of chunks that passed their checksums.
   std::vector<std::uint64_t> readings;
   std::vector<std::uint64_t> losses;
+  std::array<std::vector<std::uint64_t>, kMaxDevices> device_events;
+  std::array<Nanos, kMaxDevices> device_time{};
   std::vector<std::pair<std::string, std::uint64_t>> attachments;
   std::uint64_t dropped = 0;
   std::uint64_t damaged_bytes = 0;
@@ -86,6 +88,17 @@ class StoredRun final : public Run {
   [[nodiscard]] std::vector<Loss> losses(std::size_t batch) const override {
     return decode(scanned_.losses[batch],
                   [](std::string_view payload, TimeRange) { return decode_losses(payload); });
+  }
+
+  [[nodiscard]] std::size_t device_batches(std::size_t device) const override {
+    return scanned_.device_events[device].size();
+  }
+  [[nodiscard]] EventBatch device_events(std::size_t device, std::size_t batch) const override {
+    return decode(scanned_.device_events[device][batch],
+                  [](std::string_view payload, TimeRange range) {
+                    if (payload.empty()) throw Malformed{};
+                    return decode_events(payload.substr(1), range);
+                  });
   }
 
   [[nodiscard]] std::vector<std::string> attachments(std::string_view kind) const override {
@@ -166,7 +179,7 @@ class StoredRun final : public Run {
   bool accept(const ChunkHeader& header, std::uint64_t offset) {
     const std::string payload = read_at(offset + kHeaderSize, header.size);
     if (checksum(payload) != header.checksum) return false;
-    if (header.type < ChunkType::start || header.type > ChunkType::attachment) {
+    if (header.type < ChunkType::start || header.type > ChunkType::device_events) {
       ++scanned_.unknown_chunks;
       return true;
     }
@@ -207,6 +220,18 @@ class StoredRun final : public Run {
       case ChunkType::losses:
         scanned_.losses.push_back(offset);
         break;
+      case ChunkType::devices:
+        decode_devices(payload, scanned_.info);
+        break;
+      case ChunkType::device_events: {
+        const std::size_t device =
+            payload.empty() ? kMaxDevices : static_cast<unsigned char>(payload.front());
+        if (device >= kMaxDevices || header.range.begin < scanned_.device_time[device])
+          throw Malformed{};
+        scanned_.device_time[device] = header.range.end;
+        scanned_.device_events[device].push_back(offset);
+        break;
+      }
       case ChunkType::attachment:
         if (payload.find('\0') == std::string_view::npos) throw Malformed{};
         scanned_.attachments.emplace_back(payload.substr(0, payload.find('\0')), offset);

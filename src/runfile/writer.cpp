@@ -60,31 +60,46 @@ Writer::Writer(const std::optional<fs::path>& folder) {
 }
 
 void Writer::start(const RunInfo& info) {
-  time_ = info.range.begin;
+  begin_ = host_.time = info.range.begin;
   if (!file_.write(encode_preamble() +
-                   encode_chunk(ChunkType::start, {time_, time_}, encode_start(info)))) {
+                   encode_chunk(ChunkType::start, {host_.time, host_.time}, encode_start(info)))) {
     throw cannot_create(path_, errno);
   }
 }
 
 void Writer::layers(const std::map<LayerId, LayerInfo>& layers) {
-  if (!layers.empty()) append(ChunkType::layers, {time_, time_}, encode_layers(layers));
+  if (!layers.empty()) append(ChunkType::layers, {host_.time, host_.time}, encode_layers(layers));
 }
 
 void Writer::notes(const Notes& notes) {
-  append(ChunkType::notes, {time_, time_}, encode_notes(notes));
+  append(ChunkType::notes, {host_.time, host_.time}, encode_notes(notes));
 }
 
-void Writer::events(std::vector<Event> events, Nanos until) {
-  EventBatch batch{.range = {time_, std::max(until, time_)}, .events = std::move(events)};
-  for (const auto& spans : open_) batch.open.insert(batch.open.end(), spans.begin(), spans.end());
+EventBatch Writer::Stream::advance(std::vector<Event> events, Nanos until) {
+  EventBatch batch{.range = {time, std::max(until, time)}, .events = std::move(events)};
+  for (const auto& spans : open) batch.open.insert(batch.open.end(), spans.begin(), spans.end());
   for (const Event& event : batch.events) {
-    auto& spans = open_[event.lane];
+    auto& spans = open[event.lane];
     if (event.kind == EventKind::enter) spans.push_back(event);
     if (event.kind == EventKind::exit && !spans.empty()) spans.pop_back();
   }
+  time = batch.range.end;
+  return batch;
+}
+
+void Writer::events(std::vector<Event> events, Nanos until) {
+  const EventBatch batch = host_.advance(std::move(events), until);
   append(ChunkType::events, batch.range, encode_events(batch));
-  time_ = batch.range.end;
+}
+
+void Writer::devices(const RunInfo& info) {
+  append(ChunkType::devices, {host_.time, host_.time}, encode_devices(info));
+}
+
+void Writer::device_events(std::size_t device, std::vector<Event> events, Nanos until) {
+  Stream& stream = devices_.try_emplace(device, Stream{begin_}).first->second;
+  const EventBatch batch = stream.advance(std::move(events), until);
+  append(ChunkType::device_events, batch.range, static_cast<char>(device) + encode_events(batch));
 }
 
 void Writer::readings(std::span<const Reading> readings) {
@@ -94,11 +109,11 @@ void Writer::readings(std::span<const Reading> readings) {
 }
 
 void Writer::losses(std::span<const Loss> losses) {
-  if (!losses.empty()) append(ChunkType::losses, {time_, time_}, encode_losses(losses));
+  if (!losses.empty()) append(ChunkType::losses, {host_.time, host_.time}, encode_losses(losses));
 }
 
 void Writer::attachment(std::string_view kind, std::string_view bytes) {
-  append(ChunkType::attachment, {time_, time_}, (std::string{kind} + '\0').append(bytes));
+  append(ChunkType::attachment, {host_.time, host_.time}, (std::string{kind} + '\0').append(bytes));
 }
 
 void Writer::end(Nanos time) { append(ChunkType::end, {time, time}, {}); }

@@ -26,6 +26,8 @@ class Writer {
   void notes(const Notes& notes);
   /// All the events from the last call up to `until`.
   void events(std::vector<Event> events, Nanos until);
+  void devices(const RunInfo& info);
+  void device_events(std::size_t device, std::vector<Event> events, Nanos until);
   void readings(std::span<const Reading> readings);
   void losses(std::span<const Loss> losses);
   void end(Nanos time);
@@ -38,13 +40,22 @@ class Writer {
   [[nodiscard]] int error() const { return error_; }
 
  private:
+  /// One timeline, as far as it is written.
+  struct Stream {
+    Nanos time = 0;
+    std::vector<std::vector<Event>> open{kMaxLanes};
+
+    EventBatch advance(std::vector<Event> events, Nanos until);
+  };
+
   void append(ChunkType type, TimeRange range, std::string_view payload);
 
   File file_;
   std::filesystem::path path_;
   int error_ = 0;
-  Nanos time_ = 0;
-  std::vector<std::vector<Event>> open_{kMaxLanes};
+  Nanos begin_ = 0;
+  Stream host_;
+  std::map<std::size_t, Stream> devices_;
 };
 
 }  // namespace layerwatt::runfile

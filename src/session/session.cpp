@@ -19,6 +19,7 @@ namespace {
 
 constexpr std::size_t kLargestAttachment = std::size_t{1} << 30U;
 constexpr Nanos kDrainEvery = 40 * kMillisecond;
+constexpr Nanos kDevicePatience = 10 * kSecond;
 constexpr Nanos kFlushEvery = 400 * kMillisecond;
 
 RunInfo describe_process(const Sensors& sensors, const SessionOptions& options) {
@@ -60,6 +61,8 @@ class Session::Active {
     note(warning);
   }
 
+  SessionDevices& devices() { return devices_; }
+
   void set_unseen(Unseen unseen) {
     const std::scoped_lock lock{pending_mutex_};
     notes_.unseen = unseen;
@@ -88,13 +91,15 @@ class Session::Active {
     if (!sampler_) return;
     const std::vector<Reading> fresh = sampler_->take();
     for (std::string& warning : sampler_->take_warnings()) note(std::move(warning));
+    devices_.describe(info_);
     if (on_readings_) on_readings_(info_, fresh);
     readings_.insert(readings_.end(), fresh.begin(), fresh.end());
   }
 
   std::shared_ptr<const Run> snapshot() {
     const std::scoped_lock control{control_mutex_};
-    runfile::Ongoing ongoing{.until = sampler_ ? now() : end_, .earlier = last_snapshot_};
+    runfile::Ongoing ongoing{.until = sampler_ ? wait_for_devices() : end_,
+                             .earlier = last_snapshot_};
     if (sampler_) sampler_->settle();
     {
       const std::scoped_lock lock{write_mutex_};
@@ -113,7 +118,7 @@ class Session::Active {
   void stop() {
     const std::scoped_lock control{control_mutex_};
     if (!sampler_) return;
-    end_ = now();
+    end_ = wait_for_devices();
     sampler_->settle();
     {
       const std::scoped_lock lock{write_mutex_};
@@ -123,6 +128,7 @@ class Session::Active {
     thread_.join();
     flush();
     writer_.end(end_);
+    devices_.close();
     {
       const std::scoped_lock lock{pending_mutex_};
       sampler_.reset();
@@ -138,6 +144,31 @@ class Session::Active {
     notes_changed_ = true;
   }
 
+  /// Work that is still queued belongs to the run. Gives the time at which it was done.
+  Nanos wait_for_devices() {
+    RunInfo known;
+    devices_.describe(known);
+    if (known.devices.empty()) return now();
+    const auto caught_up = [&] {
+      const std::scoped_lock lock{write_mutex_};
+      return devices_.read();
+    };
+    for (const Nanos deadline = now() + kDevicePatience; !caught_up(); ::usleep(200)) {
+      if (now() < deadline) continue;
+      warn("A device had not finished its work 10 s after the end. Its last spans are missing.");
+      break;
+    }
+    const Nanos end = now();
+    if (devices_.dropped() > 0) {
+      warn(
+          "Some calls could not be timed on their device, because a CUDA graph was being captured, "
+          "the device failed or too much was queued. Their device time went to the enclosing "
+          "layer.");
+    }
+    ::usleep(1500);  // A device's events are let out once they are a millisecond old.
+    return end;
+  }
+
   void keep_writing() {
     std::unique_lock lock{write_mutex_};
     Nanos due = 0;
@@ -145,6 +176,7 @@ class Session::Active {
         !wake_.wait_for(lock, std::chrono::nanoseconds{kDrainEvery}, [&] { return stopping_; })) {
       if (now() < due) {
         recorder_->drain(now(), events_);
+        devices_.read();
       } else {
         due = now() + kFlushEvery;
         flush();
@@ -158,6 +190,7 @@ class Session::Active {
     recorder_->drain(cutoff, events_);
     gather_readings();
     write_pending();
+    devices_.write(writer_);
     writer_.events(std::exchange(events_, {}), cutoff);
   }
 
@@ -183,6 +216,7 @@ class Session::Active {
 
   Recorder* recorder_;
   RunInfo info_;
+  SessionDevices devices_;
   decltype(SessionOptions::on_readings) on_readings_;
 
   std::mutex control_mutex_;  // Orders stop() and snapshot().
@@ -226,6 +260,8 @@ Session::~Session() {
 }
 
 bool Session::forked() const { return ::getpid() != pid_; }
+
+SessionDevices& Session::devices() { return active_->devices(); }
 
 void Session::define(LayerId id, LayerInfo layer) {
   if (forked()) return;

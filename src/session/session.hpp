@@ -11,6 +11,7 @@
 #include "model/run.hpp"
 #include "record/recorder.hpp"
 #include "sensors/discovery.hpp"
+#include "session/devices.hpp"
 
 namespace layerwatt {
 
@@ -33,6 +34,8 @@ class Session {
   ~Session();
 
   [[nodiscard]] Recorder& recorder() { return recorder_; }
+  /// Not to be used in a forked child.
+  [[nodiscard]] SessionDevices& devices();
   /// What is wrong with the sensors, as known at the start.
   [[nodiscard]] const std::vector<std::string>& problems() const { return problems_; }
 
@@ -48,7 +51,7 @@ class Session {
   /// Passes the latest readings to `on_readings` now. It never waits for a counter or the disk.
   void gather_readings();
 
-  /// The run so far, or all of it once stopped. Waits for the counters to catch up.
+  /// The run so far, or all of it once stopped. Waits for the devices and counters to catch up.
   std::shared_ptr<const Run> snapshot();
   /// Stopping twice is harmless.
   void stop();

@@ -28,3 +28,4 @@ file(CONFIGURE OUTPUT paths.hpp CONTENT [[
 #define TEST_DATA "@PROJECT_SOURCE_DIR@/tests/data"
 ]] @ONLY)
 target_include_directories(layerwatt_tests PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+target_link_options(stand_in_cuda PRIVATE -Wl,-soname,libcuda.so.1)

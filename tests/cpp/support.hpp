@@ -61,6 +61,13 @@ class MemoryRun final : public Run {
   [[nodiscard]] std::size_t loss_batches() const override { return 1; }
   [[nodiscard]] std::vector<Loss> losses(std::size_t /*batch*/) const override { return loss_log; }
 
+  [[nodiscard]] std::size_t device_batches(std::size_t device) const override {
+    return device < device_logs.size() ? 1 : 0;
+  }
+  [[nodiscard]] EventBatch device_events(std::size_t device, std::size_t /*batch*/) const override {
+    return {.range = about.range, .events = device_logs[device]};
+  }
+
   [[nodiscard]] Analysis analyze(const AnalysisOptions& options = {}) const {
     return Analysis{std::make_shared<MemoryRun>(*this), options};
   }
@@ -68,6 +75,7 @@ class MemoryRun final : public Run {
 
   RunInfo about;
   std::vector<Event> log;
+  std::vector<std::vector<Event>> device_logs;
   std::vector<Reading> polls;
   std::vector<Loss> loss_log;
 };

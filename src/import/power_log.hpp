@@ -1,0 +1,37 @@
+// Logs of a GPU's power, to be joined to a trace.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "model/run.hpp"
+
+namespace layerwatt {
+
+/// The trace that a log is for.
+struct PowerLogTarget {
+  TimeRange range;  ///< On the clock that the readings are wanted on.
+  /// What to add to that clock for the trace's own, to which `t_s` refers. Each is tried in turn.
+  std::vector<Nanos> trace_offsets;
+  /// The same for Unix time, to which nvidia-smi's timestamps refer, if the trace tells.
+  std::optional<Nanos> unix_offset;
+  /// Those that did work, busiest first. A log's `index` or `uuid` is matched to their ids; a log
+  /// without either is for the first, or with no device for the host.
+  std::span<const DeviceInfo> devices;
+  std::optional<Nanos> window;
+};
+
+/// What a Run needs, cut to the trace and a little around it.
+struct PowerLog {
+  std::vector<CounterInfo> counters;
+  std::vector<Reading> readings;
+  std::vector<std::string> warnings;
+};
+
+/// Reads `t_s,power_w` or nvidia-smi's CSV. Throws Error if it is neither, or misses the trace.
+PowerLog read_power_log(const std::filesystem::path& path, const PowerLogTarget& target);
+
+}  // namespace layerwatt

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "model/run.hpp"
+#include "record/device_clock.hpp"
+
+namespace layerwatt {
+
+/// Times spans on one device. The job queues a stamp at each edge and never waits; another thread
+/// reads the stamps once the device has reached them. Each side is for one thread at a time.
+class DeviceRecorder {
+ public:
+  using Lane = std::uint16_t;
+  static constexpr std::size_t kDefaultCapacity = std::size_t{1} << 15U;
+
+  explicit DeviceRecorder(std::unique_ptr<DeviceClock> clock,
+                          std::size_t capacity = kDefaultCapacity);
+  DeviceRecorder(const DeviceRecorder&) = delete;
+  DeviceRecorder& operator=(const DeviceRecorder&) = delete;
+  ~DeviceRecorder();
+
+  // The job's side.
+
+  /// Opens a span in the nest that `owner` has on `stream`. Nothing if it was dropped; otherwise
+  /// the lane takes one `exit`.
+  std::optional<Lane> enter(Site site, const void* owner, DeviceClock::Stream stream) noexcept;
+  void exit(Lane lane) noexcept;
+
+  // The reader's side.
+
+  /// Reads the stamps that the device has reached. True if that was all of them.
+  bool read();
+  /// Moves out the events that nothing can come before any more, in order of time. Gives the time
+  /// up to which all are out.
+  Nanos take(std::vector<Event>& out);
+  [[nodiscard]] bool used() const { return written_.load(std::memory_order_relaxed) > 0; }
+  /// Spans that were not timed, or not to their end.
+  [[nodiscard]] std::uint64_t dropped() const { return dropped_.load(std::memory_order_relaxed); }
+
+ private:
+  struct Slot {
+    DeviceClock::Stamp stamp = nullptr;
+    bool queued = false;
+    Event event;  ///< With the host's time, which the device's cannot be before.
+  };
+  struct Nest {
+    const void* owner = nullptr;
+    DeviceClock::Stream stream = 0;
+    std::size_t depth = 0;
+  };
+
+  bool push(EventKind kind, std::uint32_t value, Lane lane) noexcept;
+  void set_anchor();
+  std::optional<Nanos> time_of(const Slot& slot);
+
+  std::unique_ptr<DeviceClock> clock_;
+  std::vector<Slot> slots_;
+  std::atomic<std::uint64_t> written_{0};
+  std::atomic<std::uint64_t> read_{0};
+  std::atomic<std::uint64_t> dropped_{0};
+
+  std::array<Nest, kMaxLanes> nests_{};
+  std::size_t lanes_ = 0;
+  std::size_t open_ = 0;
+
+  DeviceClock::Stamp anchor_ = nullptr;  // A stamp whose time on the host's clock is known.
+  DeviceClock::Stamp next_anchor_ = nullptr;
+  std::optional<Nanos> anchor_time_;
+  std::array<Nanos, kMaxLanes> lane_times_{};
+  std::vector<Event> ready_;
+  Nanos complete_until_ = 0;
+};
+
+}  // namespace layerwatt

@@ -1,0 +1,77 @@
+#include "session/devices.hpp"
+
+#include <utility>
+
+namespace layerwatt {
+
+DeviceRecorder* SessionDevices::add(DeviceInfo device, std::unique_ptr<DeviceClock> clock) {
+  auto recorder = clock ? std::make_unique<DeviceRecorder>(std::move(clock)) : nullptr;
+  const std::scoped_lock lock{mutex_};
+  if (recorders_.size() == kMaxDevices) return nullptr;
+  info_.devices.push_back(std::move(device));
+  info_.devices_known = changed_ = true;
+  return recorders_.emplace_back(std::move(recorder)).get();
+}
+
+void SessionDevices::declare_known() {
+  const std::scoped_lock lock{mutex_};
+  if (!info_.devices_known) info_.devices_known = changed_ = true;
+}
+
+void SessionDevices::note_peak(LayerId layer, std::uint64_t bytes) {
+  const std::scoped_lock lock{mutex_};
+  std::uint64_t& peak = info_.peak_device_bytes[layer];
+  changed_ = changed_ || bytes > peak;
+  peak = std::max(peak, bytes);
+}
+
+void SessionDevices::describe(RunInfo& info) const {
+  const std::scoped_lock lock{mutex_};
+  info.devices = info_.devices;
+  info.devices_known = info_.devices_known;
+}
+
+std::vector<DeviceRecorder*> SessionDevices::recorders() const {
+  const std::scoped_lock lock{mutex_};
+  std::vector<DeviceRecorder*> all;
+  all.reserve(recorders_.size());
+  for (const auto& recorder : recorders_) all.push_back(recorder.get());
+  return all;
+}
+
+bool SessionDevices::read() {
+  bool all = true;
+  for (DeviceRecorder* recorder : recorders())
+    all = (recorder == nullptr || recorder->read()) && all;
+  return all;
+}
+
+void SessionDevices::write(runfile::Writer& writer) {
+  read();
+  const std::vector<DeviceRecorder*> all = recorders();
+  std::unique_lock lock{mutex_};
+  const auto changed = std::exchange(changed_, false) ? std::optional{info_} : std::nullopt;
+  lock.unlock();
+  if (changed) writer.devices(*changed);
+  for (std::size_t device = 0; device < all.size(); ++device) {
+    if (all[device] == nullptr || !all[device]->used()) continue;
+    std::vector<Event> events;
+    const Nanos until = all[device]->take(events);
+    writer.device_events(device, std::move(events), until);
+  }
+}
+
+void SessionDevices::close() {
+  std::vector<std::unique_ptr<DeviceRecorder>> closing;
+  const std::scoped_lock lock{mutex_};
+  for (auto& recorder : recorders_) closing.push_back(std::move(recorder));
+}
+
+std::uint64_t SessionDevices::dropped() const {
+  std::uint64_t sum = 0;
+  for (const DeviceRecorder* recorder : recorders())
+    sum += recorder == nullptr ? 0 : recorder->dropped();
+  return sum;
+}
+
+}  // namespace layerwatt

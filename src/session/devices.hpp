@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "record/device_recorder.hpp"
+#include "runfile/writer.hpp"
+
+namespace layerwatt {
+
+/// The accelerators of a session, and their timelines on the way to its file.
+class SessionDevices {
+ public:
+  /// The recorder lasts until the session stops. It is null without a clock, or past the limit.
+  DeviceRecorder* add(DeviceInfo device, std::unique_ptr<DeviceClock> clock);
+  /// Says that the job uses no device but those that are added.
+  void declare_known();
+  void note_peak(LayerId layer, std::uint64_t bytes);
+  /// Copies what is known of the devices.
+  void describe(RunInfo& info) const;
+
+  // The rest is for one thread at a time.
+
+  /// True if the devices have reached every stamp.
+  bool read();
+  void write(runfile::Writer& writer);
+  /// Gives the devices' events back to their drivers.
+  void close();
+  /// Spans that were not timed.
+  [[nodiscard]] std::uint64_t dropped() const;
+
+ private:
+  [[nodiscard]] std::vector<DeviceRecorder*> recorders() const;
+
+  mutable std::mutex mutex_;  // Never held while a driver is called.
+  RunInfo info_;
+  bool changed_ = false;
+  std::vector<std::unique_ptr<DeviceRecorder>> recorders_;
+};
+
+}  // namespace layerwatt

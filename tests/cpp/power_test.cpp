@@ -1,0 +1,292 @@
+// Power sensors, device timelines and power logs.
+#include <cmath>
+#include <iostream>
+#include <random>
+#include <sstream>
+
+#include "import/power_log.hpp"
+#include "model/error.hpp"
+#include "paths.hpp"
+#include "support.hpp"
+
+namespace layerwatt::test {
+namespace {
+
+double joules_of(const Profile& profile, std::string_view name) {
+  return std::ranges::find(profile.layers, name, &Layer::name)->total.energy->joules;
+}
+
+/// Three layers take turns on a GPU, which runs 30 ms behind the host's brief launches.
+struct GpuJob {
+  static constexpr std::array kWatts{300.0, 100.0, 200.0};
+
+  explicit GpuJob(double seconds) : run{seconds * 1000} {
+    run.about.devices = {{"GPU-a", "cuda:0"}};
+    run.about.devices_known = true;
+    const LayerId root = run.layer(kNoLayer, "");
+    for (const char* name : {"a", "b", "c"}) run.layer(root, name, name);
+    auto& device = run.device_logs.emplace_back();
+    std::mt19937 random{1};
+    for (double ms = 30; ms < (seconds * 1000) - 200;) {
+      for (LayerId layer = 0; layer < 3; ++layer) {
+        const double length = std::uniform_real_distribution{10.0, 40.0}(random);
+        const Site site{layer + 1, Phase::forward};
+        run.span(site, ms - 30, ms - 29.9);
+        device.push_back({MemoryRun::at(ms), site.index()});
+        device.push_back({MemoryRun::at(ms + length), 0, 0, EventKind::exit});
+        busy.push_back({ms, ms + length, kWatts[layer]});
+        truth[layer] += kWatts[layer] * length / 1000;
+        ms += length;
+      }
+    }
+  }
+
+  [[nodiscard]] double joules_until(double ms) const {
+    double joules = 50 * ms / 1000;
+    for (const auto& [from, to, watts] : busy)
+      joules += (watts - 50) * std::clamp(ms - from, 0.0, to - from) / 1000;
+    return joules;
+  }
+
+  /// A counter that keeps `kept` of the energy, or with a window a power sensor.
+  void add_sensor(double window_ms, double kept = 1, const std::string& device = "GPU-a") {
+    const auto counter = static_cast<std::uint32_t>(run.about.counters.size());
+    run.about.counters.push_back(
+        {.name = device,
+         .quantity = window_ms > 0 ? Quantity::microwatts : Quantity::microjoules,
+         .part = Part::gpu,
+         .sensor = window_ms > 0 ? "power" : "the counter",
+         .device = device});
+    for (int tick = -1; tick * 100.3 < to_seconds(run.about.range.length()) * 1000 + 300; ++tick) {
+      const double ms = tick * 100.3;
+      const double value =
+          window_ms > 0 ? (joules_until(ms) - joules_until(ms - window_ms)) / window_ms * 1000
+                        : (100 + joules_until(ms)) * kept;
+      run.read(ms, static_cast<std::uint64_t>(value * 1e6) + tick + 1, counter);
+    }
+  }
+
+  void expect_recovered(const Profile& profile, double tolerance) const {
+    expect_conserved(profile);
+    EXPECT_NEAR(joules_of(profile, "a"), truth[0], tolerance * truth[0]);
+    EXPECT_NEAR(joules_of(profile, "b"), truth[1], tolerance * truth[1]);
+    EXPECT_NEAR(joules_of(profile, "c"), truth[2], tolerance * truth[2]);
+  }
+
+  MemoryRun run;
+  std::vector<std::array<double, 3>> busy;
+  std::array<double, 3> truth{};
+};
+
+TEST(Gpu, JoulesAndSecondsFollowTheDevicesTimeline) {
+  GpuJob job{12};
+  job.add_sensor(0);
+  const Analysis analysis = job.run.analyze();
+  job.expect_recovered(analysis.profile(), 0.02);
+  const PhaseCost& cost = *analysis.profile().layers[1].in(Phase::forward);
+  EXPECT_NEAR(cost.total.seconds, job.truth[0] / 300, 1e-6);
+  EXPECT_NEAR(*cost.host_seconds, 1e-4 * static_cast<double>(cost.calls), 1e-6);
+  const auto passes = analysis.passes("a", "forward");
+  EXPECT_NEAR(passes[9].seconds * 1000, job.busy[27][1] - job.busy[27][0], 1e-3);
+  EXPECT_NEAR(*passes[9].joules, 300 * passes[9].seconds, 0.3);
+}
+
+TEST(Gpu, PowerAloneIsIntegratedAndItsWindowFound) {
+  GpuJob job{20};
+  job.add_sensor(25);
+  const Profile profile = job.run.profile();
+  job.expect_recovered(profile, 0.06);
+  EXPECT_TRUE(has(profile.method, "integrating power"));
+  EXPECT_NEAR(*profile.domains[0].window_seconds, 0.025, 0.003);
+}
+
+TEST(Gpu, ALossyCounterGivesWayToPower) {
+  GpuJob job{5};
+  job.add_sensor(0, 187.0 / 327);
+  job.add_sensor(100);
+  const Profile profile = job.run.profile();
+  EXPECT_NEAR(profile.energy->joules, job.joules_until(5000), 0.02 * job.joules_until(5000));
+  EXPECT_EQ(count_warnings(profile.warnings, "so the power was used"), 1);
+  EXPECT_EQ(profile.domains.size(), 1);
+}
+
+TEST(Gpu, ASoundCounterIsKeptAndAnUnusedGpuLeftOut) {
+  GpuJob job{5};
+  job.add_sensor(0, 0.97);
+  job.add_sensor(100);
+  job.add_sensor(0, 1, "GPU-b");
+  const Profile profile = job.run.profile();
+  EXPECT_TRUE(has(profile.method, "by the counter (GPU-a)"));
+  EXPECT_TRUE(has(profile.method, "host's energy is left out"));
+  EXPECT_EQ(profile.domains.size(), 1);
+}
+
+TEST(Gpu, ADeviceWithoutASensorIsNamed) {
+  GpuJob job{2};
+  job.add_sensor(0, 1, "GPU-b");
+  const Profile profile = job.run.profile();
+  EXPECT_FALSE(profile.energy);
+  EXPECT_EQ(count_warnings(profile.warnings, "cuda:0 has no working sensor"), 1);
+}
+
+TEST(Power, AnyRunOfReadingsIntegratesToItsArea) {
+  for (std::uint32_t seed = 0; seed < 30; ++seed) {
+    std::mt19937 random{seed};
+    const int period = std::array{20, 100, 1000}[seed % 3];
+    MemoryRun run{period * 40.0};
+    run.about.counters = {{.name = "board", .quantity = Quantity::microwatts, .part = Part::board}};
+    double area = 0;
+    std::uint64_t watts = 100;
+    for (int tick = -1; tick <= 42; ++tick) {
+      if (seed >= 3 && tick > 1 && tick < 38 && random() % 4 > 0) watts = 90 + (random() % 20);
+      run.read(tick * period, watts * 1'000'000);
+      if (tick > 0 && tick <= 40) area += static_cast<double>(watts) * period / 1000;
+    }
+    const Profile profile = run.profile();
+    EXPECT_NEAR(profile.energy->joules, area, 0.01 * area) << seed;
+    EXPECT_TRUE(profile.domains[0].gaps.empty()) << seed;
+  }
+}
+
+TEST(Power, SilenceIsAGapAndNotAGuess) {
+  MemoryRun run{10'000};
+  run.about.counters = {{.name = "board", .quantity = Quantity::microwatts, .part = Part::board}};
+  for (int ms = 0; ms <= 8000; ms += 100) {
+    if (ms <= 2000 || ms >= 5000) run.read(ms, 100'000'000 + ms);
+  }
+  const Profile profile = run.profile();
+  EXPECT_NEAR(profile.energy->joules, 500, 10);
+  EXPECT_EQ(profile.domains[0].gaps.size(), 2);
+}
+
+class PowerLogs : public testing::Test {
+ protected:
+  static constexpr Nanos kNoon = 1'714'651'200 * kSecond;  // 2 May 2024, UTC.
+
+  PowerLog read(const std::string& text) {
+    write_file(folder_.path() / "log.csv", text);
+    return read_power_log(folder_.path() / "log.csv",
+                          {{0, kSecond}, {5 * kSecond}, kNoon, devices_});
+  }
+
+  std::string refusal(const std::string& text) {
+    try {
+      read(text);
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return "accepted";
+  }
+
+  TempFolder folder_;
+  std::vector<DeviceInfo> devices_{{"1", "GPU 1"}};
+};
+
+TEST_F(PowerLogs, AreReadAsToolsAndSpreadsheetsSaveThem) {
+  const std::string plain = "t_s,power_w\n5.25,100.5\n5.75,200\n";
+  std::string wide = "\xFF\xFE";
+  for (const char c : plain) wide += {c, '\0'};
+  for (const std::string& text : std::vector<std::string>{
+           plain, wide, "\xEF\xBB\xBFT_s;Power_W\r\n5,75;200\r\n5,25;100,5\r\n;\r\n",
+           "sep=,\r\"power_w\",\"t_s\"\r\"100,5\",\"5,25\"\r2E+02,5.75",
+           "timestamp, power.draw [W]\n2024/05/02 12:00:00.250, 100.50 W\n2024/05/02 12:00:00.750, "
+           "200.00 W\n",
+           "timestamp\t power.draw [W]\n02.05.2024 12:00:00,250\t 100,50 W\n02.05.2024 "
+           "12:00:00,750\t 200 W\n",
+           "timestamp,power.draw [W]\n5/2/24 12:00:00.25 PM,100.5\n5/2/24 12:00:00.75 PM,200\n",
+           ("index,timestamp,power.draw\n0,2024-05-02 12:00:00.250,7\n1,2024-05-02 "
+            "12:00:00.250,100.5\n"
+            "0,2024-05-02 12:00:00.750,7\n1,2024-05-02 12:00:00.750,200\n")}) {
+    const PowerLog log = read(text);
+    EXPECT_EQ(log.readings, (std::vector<Reading>{{kSecond / 4, kSecond / 4, 100'500'000},
+                                                  {kSecond / 4, 3 * kSecond / 4, 200'000'000}}))
+        << text;
+    EXPECT_EQ(log.counters.at(0).device, "1");
+  }
+}
+
+TEST_F(PowerLogs, CountWhatTheySkipAndSayWhatTheyGuess) {
+  EXPECT_EQ(
+      count_warnings(read("t_s,power_w\n5,1\n5.1,[N/A]\n5.2,-3\n5.5,2\n5.6").warnings, "3 rows"),
+      1);
+  const PowerLog log = read(
+      "timestamp,power.draw\n2024/05/02 12:00:00,1\n2024/05/02 12:00:00,2\n2024/05/02 "
+      "12:00:01,3\n");
+  EXPECT_EQ(log.readings[1].time, kSecond / 2);
+  EXPECT_EQ(count_warnings(log.warnings, "lost their fractions"), 1);
+}
+
+TEST_F(PowerLogs, AreRefusedWithTheCause) {
+  EXPECT_TRUE(has(refusal("t_s,power_w\n1,1\n2,1\n"),
+                  "1.000 s to 2.000 s, and the trace from 5.000 s to 6.000 s"));
+  EXPECT_TRUE(has(refusal(""), "does not name a time and a power"));
+  EXPECT_TRUE(has(refusal("t_s,power_w\n"), "fewer than two"));
+  EXPECT_TRUE(has(refusal("timestamp,power.draw\n00:00.2,1\n00:00.7,2\n"), "such as '00:00.2,1'"));
+  std::string mixed = "timestamp, power.draw [W]\n";
+  for (const char tenth : std::string{"0123456789"}) {
+    for (const char* rest : {"00, 300 W\n", "01, 50 W\n"})
+      mixed += std::string{"2024/05/02 12:00:00."} + tenth + rest;
+  }
+  EXPECT_TRUE(has(refusal(mixed), "several GPUs"));
+}
+
+/// A real card's own readings, against the times at which it was busy.
+class Recordings : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (!fs::exists(folder_)) GTEST_SKIP() << "The power recordings are not beside the checkout.";
+  }
+
+  Profile replay(const std::string& name, std::optional<Nanos> window) {
+    MemoryRun run{0};
+    run.about.devices = {{"0", "GPU 0", true}};
+    const Site site{run.layer(kNoLayer, ""), Phase::forward};
+    std::istringstream load{read_file(folder_ / name / "load.csv")};
+    load.ignore(100, '\n');
+    auto& device = run.device_logs.emplace_back();
+    char comma = 0;
+    for (double from = 0, to = 0; load >> from >> comma >> to;) {
+      device.push_back({MemoryRun::at(from * 1000), site.index()});
+      device.push_back({MemoryRun::at(to * 1000), 0, 0, EventKind::exit});
+      run.about.range.end = MemoryRun::at((2 * to - from) * 1000);
+    }
+    const PowerLog log =
+        read_power_log(folder_ / name / "sensor.csv",
+                       {run.about.range, {-MemoryRun::kStart}, {}, run.about.devices, window});
+    run.about.counters = log.counters;
+    run.polls = log.readings;
+    Profile profile = run.profile();
+    expect_conserved(profile);
+    const Energy busy = *profile.layers[0].total.energy;
+    std::cout << name << ": busy " << *profile.layers[0].total.share << " (" << busy.low << " to "
+              << busy.high << " J) of " << profile.energy->joules << " J, window "
+              << profile.domains[0].window_seconds.value_or(NAN) << " s, lag "
+              << profile.domains[0].lag_seconds.value_or(NAN) << " s\n";
+    return profile;
+  }
+
+  fs::path folder_ = TEST_DATA "/../../../shared/data/power_data";
+};
+
+TEST_F(Recordings, TheBusyShareIsNearTheExternalMeters) {
+  for (const auto window : {std::optional{25 * kMillisecond}, std::optional<Nanos>{}}) {
+    const Profile profile = replay("a100_square", window);
+    EXPECT_NEAR(*profile.layers[0].total.share, 0.743, 0.05);
+    EXPECT_EQ(count_warnings(profile.warnings, "cannot be recovered"), 0);
+  }
+  for (const auto& [name, share] : std::map<std::string, double>{{"a100_step", 0.753},
+                                                                 {"rtx3090_step", 0.753},
+                                                                 {"rtx4090_step", 0.837},
+                                                                 {"k40m_step", 0.632}}) {
+    EXPECT_NEAR(*replay(name, {}).layers[0].total.share, share, 0.05) << name;
+  }
+}
+
+TEST_F(Recordings, ALoadAsLongAsTheWindowCannotBeSplit) {
+  for (const auto window : {std::optional{100 * kMillisecond}, std::optional<Nanos>{}}) {
+    EXPECT_EQ(count_warnings(replay("rtx3090_square", window).warnings, "cannot be recovered"), 1);
+  }
+}
+
+}  // namespace
+}  // namespace layerwatt::test
