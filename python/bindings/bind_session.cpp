@@ -17,6 +17,11 @@ void bind_session(nb::module_& module) {
       .def("add_loss",
            [](Budget& self, double value, LossKind kind) { self.add_loss({0, value, kind}); })
       .def("reset", &Budget::reset)
+      .def("spent",
+           [](Budget& self) {
+             const auto [joules, source] = self.spent();
+             return std::pair{joules, name_of(source)};
+           })
       .def(
           "exceeded",
           [](Budget& self, std::optional<double> joules, std::optional<double> per_loss,
@@ -40,6 +45,10 @@ void bind_session(nb::module_& module) {
       .def("add_loss", [](Session& self, Nanos time, double value,
                           LossKind kind) { self.add_loss({time, value, kind}); })
       .def("gather_readings", &Session::gather_readings)
+      .def("add_region",
+           [](Session& self, std::string name, Nanos begin, Nanos end, std::uint64_t tokens) {
+             self.add_region({{begin, std::max(begin, end)}, std::move(name), tokens});
+           })
       .def_prop_ro("problems", &Session::problems)
       .def(
           "define",

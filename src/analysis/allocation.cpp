@@ -24,7 +24,8 @@ std::optional<WindowStream::Piece> WindowStream::peek() {
     // A power reading already stands for the period before it.
     const Nanos ahead =
         tariff_->response.sampled ? feed.period.value_or(tariff_->response.window) / 2 : 0;
-    const Nanos end = tick->time - tariff_->response.delay + ahead;
+    const Nanos end = tick->time - tariff_->response.delay +
+                      std::min(ahead, std::max<Nanos>(0, tariff_->response.delay));
     if (!feed.outlasts_run) {
       // With no rhythm to go by, the run gets the plain difference of the readings at its ends.
       if (tick->joules && taken_ == feed.updates) return std::nullopt;

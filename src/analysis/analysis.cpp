@@ -9,6 +9,7 @@
 #include "analysis/device_view.hpp"
 #include "analysis/loss_curve.hpp"
 #include "analysis/passes.hpp"
+#include "analysis/regions.hpp"
 #include "analysis/rows.hpp"
 #include "analysis/uncertainty.hpp"
 #include "model/error.hpp"
@@ -138,6 +139,7 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
   profile_.layers =
       layer_rows(info, tree_, {activity.sites, device_uses}, std::move(shares), pricing);
   profile_.idle_watts = idle_watts(profile_);
+  profile_.regions = price_regions(*run_, tariffs_);
   profile_.loss_curve = loss_curve(*run_, tariffs_);
   profile_.diminishing_returns = find_diminishing_returns(profile_.loss_curve);
   profile_.carbon = price_carbon(profile_.energy, grid);

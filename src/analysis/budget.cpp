@@ -31,7 +31,7 @@ void Budget::take(const RunInfo& info, std::span<const Reading> readings) {
   }
 }
 
-std::optional<double> Budget::joules() const {
+std::pair<std::optional<double>, Source> Budget::total() const {
   std::optional<double> measured;
   std::optional<double> estimated;
   std::map<std::string, double> by_device;
@@ -50,7 +50,15 @@ std::optional<double> Budget::joules() const {
       counted = std::max(counted, feed.joules);
     }
   }
-  return measured ? measured : estimated;
+  if (measured) return {measured, Source::measured};
+  return {estimated, estimated ? Source::estimated : Source::none};
+}
+
+std::pair<std::optional<double>, Source> Budget::spent() {
+  const std::scoped_lock lock{mutex_};
+  auto sum = total();
+  if (sum.first) *sum.first -= origin_;
+  return sum;
 }
 
 void Budget::add_loss(const Loss& loss) {
@@ -79,15 +87,15 @@ bool Budget::exceeded(const Limits& limits) {
     throw Error{"Give max_joules, max_joules_per_loss or both, and a window, all above 0."};
   }
   const std::scoped_lock lock{mutex_};
-  const auto total = joules();
-  if (!total) return false;
-  if (limits.joules && *total - origin_ >= *limits.joules) return true;
+  const auto sum = joules();
+  if (!sum) return false;
+  if (limits.joules && *sum - origin_ >= *limits.joules) return true;
   if (!limits.joules_per_loss) return false;
 
   // A block stays open until the counter has moved, so that no progress ever looks free.
-  if (open_.steps >= limits.window && *total > block_origin_) {
+  if (open_.steps >= limits.window && *sum > block_origin_) {
     open_.mean_loss /= static_cast<double>(open_.steps);
-    open_.joules = *total - std::exchange(block_origin_, *total);
+    open_.joules = *sum - std::exchange(block_origin_, *sum);
     if (last_) judge_progress(open_, *last_);
     last_ = std::exchange(open_, {});
   }

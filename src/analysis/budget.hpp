@@ -24,6 +24,8 @@ class Budget {
   void add_loss(const Loss& loss);
   /// Starts the count of energy and losses afresh.
   void reset();
+  /// The joules since the start or the last reset, as far as the readings taken go.
+  std::pair<std::optional<double>, Source> spent();
   /// Whether a limit is passed. Throws Error for a limit that makes no sense.
   bool exceeded(const Limits& limits);
 
@@ -33,7 +35,8 @@ class Budget {
     Feed feed;
   };
 
-  [[nodiscard]] std::optional<double> joules() const;
+  [[nodiscard]] std::pair<std::optional<double>, Source> total() const;
+  [[nodiscard]] std::optional<double> joules() const { return total().first; }
 
   std::mutex mutex_;
   RunInfo info_;

@@ -9,6 +9,7 @@ namespace layerwatt {
 namespace {
 
 constexpr std::size_t kChangesKept = 15;
+constexpr Nanos kUsualPeriod = 100 * kMillisecond;
 constexpr Nanos kLongestHold = 450 * kMillisecond;
 constexpr std::string_view kNoReadings = "gave no readings";
 
@@ -56,7 +57,8 @@ void Incrementer::take_power(const Reading& reading) {
   // An update that brings the same value is not seen, so the shorter intervals tell the period.
   std::vector<double> intervals{change_seconds_.begin(), change_seconds_.end()};
   std::ranges::sort(intervals);
-  const Nanos period = to_nanos(intervals[intervals.size() / 4]);
+  Nanos period = to_nanos(intervals[intervals.size() / 4]);
+  if (intervals.size() < 4) period = std::min(period, std::max(poll_spacing_, kUsualPeriod));
   if (2 * (moment - last_change_) > 3 * period) hold_power(moment - period);
   value_ = reading.value;
   const double watts = static_cast<double>(*reading.value) * meter_.joules_per_unit;

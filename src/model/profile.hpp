@@ -131,6 +131,36 @@ struct DiminishingReturns {
   double energy_share = 0;
 };
 
+/// All the regions of one name.
+struct RegionCost {
+  std::string name;
+  std::uint64_t calls = 0;
+  double seconds = 0;
+  std::optional<double> joules;
+  std::optional<std::uint64_t> tokens;
+  std::optional<double> joules_per_token;
+};
+
+/// One process of a job of several.
+struct Rank {
+  std::optional<std::uint32_t> rank;
+  std::string host;
+  std::int64_t pid = 0;
+  std::string status;  ///< "complete", "killed" or "missing".
+  std::uint64_t steps = 0;
+  std::optional<double> seconds;
+  std::optional<double> collective_seconds;
+  std::optional<double> joules;
+  std::optional<double> share;  ///< Of the run's energy, from 0 to 1.
+};
+
+/// The rank that the others wait for, and what their waiting costs them together.
+struct Straggler {
+  std::uint32_t rank = 0;
+  double waiting_seconds = 0;
+  std::optional<double> waiting_joules;
+};
+
 struct Carbon {
   double grams_per_kwh = 0;
   std::string intensity_source;
@@ -159,6 +189,9 @@ struct Profile {
   std::optional<DiminishingReturns> diminishing_returns;
   Carbon carbon;
   Operations operations;
+  std::vector<RegionCost> regions;
+  std::vector<Rank> ranks;  ///< Empty for one process.
+  std::optional<Straggler> straggler;
   std::vector<Advice> advice;  ///< Most at stake first.
   std::vector<std::string> warnings;
 };

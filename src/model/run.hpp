@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "model/grid.hpp"
+#include "model/membership.hpp"
 #include "model/part.hpp"
 #include "model/site.hpp"
 #include "model/time.hpp"
@@ -69,6 +70,14 @@ struct Loss {
   bool operator==(const Loss&) const = default;
 };
 
+/// A stretch of the run that the user named. It lies across layers and activities, and may overlap
+/// others.
+struct Region {
+  TimeRange range;
+  std::string name;
+  std::uint64_t tokens = 0;  ///< What it produced or took in, if that was counted.
+};
+
 /// Microwatts are the latest power; the others are running totals.
 enum class Quantity : std::uint8_t { microjoules, cpu_nanoseconds, microwatts };
 
@@ -112,6 +121,7 @@ struct RunInfo {
   Nanos unix_start = 0;  ///< `range.begin` on the wall clock.
   std::string host;
   std::int64_t pid = 0;
+  Membership member;
   std::optional<double> watts_per_core;  ///< The user's power model, for an estimate.
   Grid grid;
   std::vector<CounterInfo> counters;
@@ -139,6 +149,8 @@ class Run {
   [[nodiscard]] virtual std::vector<Reading> readings(std::size_t batch) const = 0;
   [[nodiscard]] virtual std::size_t loss_batches() const = 0;
   [[nodiscard]] virtual std::vector<Loss> losses(std::size_t batch) const = 0;
+  [[nodiscard]] virtual std::size_t region_batches() const { return 0; }
+  [[nodiscard]] virtual std::vector<Region> regions(std::size_t /*batch*/) const { return {}; }
   /// When each of `info().devices` did the work, on the host's clock. A lane is a stream. A device
   /// with no batches was not timed.
   [[nodiscard]] virtual std::size_t device_batches(std::size_t /*device*/) const { return 0; }

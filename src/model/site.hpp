@@ -26,14 +26,15 @@ enum class Activity : std::uint8_t {
   compile,   ///< A compiler is at work.
   compiled,  ///< A compiled function runs, hiding whatever layers it holds.
   profiler,
-  // These are reported as part of `compiled` and `loss`.
+  // These three are reported as part of `compiled` and `loss`.
   compiled_backward,
   criterion,  ///< The loss module that the user named.
   criterion_backward,
+  collective,  ///< Waiting for other ranks, or talking to them.
 };
-inline constexpr std::array<std::string_view, 11> kActivityNames{
+inline constexpr std::array<std::string_view, 12> kActivityNames{
     "other",    "idle",     "input",    "loss", "optimizer", "compile",
-    "compiled", "profiler", "compiled", "loss", "loss"};
+    "compiled", "profiler", "compiled", "loss", "loss",      "collectives"};
 
 constexpr std::string_view name_of(Phase phase) {
   return kPhaseNames[static_cast<std::size_t>(phase)];

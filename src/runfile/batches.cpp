@@ -140,4 +140,30 @@ std::vector<Loss> decode_losses(std::string_view payload) {
   return losses;
 }
 
+std::string encode_regions(std::span<const Region> regions) {
+  std::string out;
+  for (const Region& region : regions) {
+    put(out, static_cast<std::uint64_t>(region.range.begin));
+    put(out, static_cast<std::uint64_t>(region.range.length()));
+    put(out, region.tokens);
+    put(out, region.name.size());
+    out += region.name;
+  }
+  return out;
+}
+
+std::vector<Region> decode_regions(std::string_view payload) {
+  std::vector<Region> regions;
+  while (!payload.empty()) {
+    Region& region = regions.emplace_back();
+    region.range.begin = get_duration(payload, kLatestTime);
+    region.range.end = region.range.begin + get_duration(payload, kLatestTime);
+    region.tokens = get(payload);
+    const std::uint64_t size = get(payload);
+    region.name = payload.substr(0, at_most(size, payload.size()));
+    payload.remove_prefix(size);
+  }
+  return regions;
+}
+
 }  // namespace layerwatt::runfile

@@ -19,4 +19,7 @@ std::vector<Reading> decode_readings(std::string_view payload, Nanos base, std::
 std::string encode_losses(std::span<const Loss> losses);
 std::vector<Loss> decode_losses(std::string_view payload);
 
+std::string encode_regions(std::span<const Region> regions);
+std::vector<Region> decode_regions(std::string_view payload);
+
 }  // namespace layerwatt::runfile

@@ -31,7 +31,8 @@ enum class ChunkType : std::uint16_t {
   losses,
   attachment,
   devices,
-  device_events
+  device_events,
+  regions
 };
 
 struct ChunkHeader {

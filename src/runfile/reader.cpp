@@ -28,6 +28,7 @@ struct Scanned {
   std::vector<std::uint64_t> events;  ///< Offsets of chunks that passed their checksums.
   std::vector<std::uint64_t> readings;
   std::vector<std::uint64_t> losses;
+  std::vector<std::uint64_t> regions;
   std::array<std::vector<std::uint64_t>, kMaxDevices> device_events;
   std::array<Nanos, kMaxDevices> device_time{};
   std::vector<std::pair<std::string, std::uint64_t>> attachments;
@@ -88,6 +89,12 @@ class StoredRun final : public Run {
   [[nodiscard]] std::vector<Loss> losses(std::size_t batch) const override {
     return decode(scanned_.losses[batch],
                   [](std::string_view payload, TimeRange) { return decode_losses(payload); });
+  }
+
+  [[nodiscard]] std::size_t region_batches() const override { return scanned_.regions.size(); }
+  [[nodiscard]] std::vector<Region> regions(std::size_t batch) const override {
+    return decode(scanned_.regions[batch],
+                  [](std::string_view payload, TimeRange) { return decode_regions(payload); });
   }
 
   [[nodiscard]] std::size_t device_batches(std::size_t device) const override {
@@ -179,7 +186,7 @@ class StoredRun final : public Run {
   bool accept(const ChunkHeader& header, std::uint64_t offset) {
     const std::string payload = read_at(offset + kHeaderSize, header.size);
     if (checksum(payload) != header.checksum) return false;
-    if (header.type < ChunkType::start || header.type > ChunkType::device_events) {
+    if (header.type < ChunkType::start || header.type > ChunkType::regions) {
       ++scanned_.unknown_chunks;
       return true;
     }
@@ -219,6 +226,9 @@ class StoredRun final : public Run {
         break;
       case ChunkType::losses:
         scanned_.losses.push_back(offset);
+        break;
+      case ChunkType::regions:
+        scanned_.regions.push_back(offset);
         break;
       case ChunkType::devices:
         decode_devices(payload, scanned_.info);

@@ -112,6 +112,11 @@ void Writer::losses(std::span<const Loss> losses) {
   if (!losses.empty()) append(ChunkType::losses, {host_.time, host_.time}, encode_losses(losses));
 }
 
+void Writer::regions(std::span<const Region> regions) {
+  if (!regions.empty())
+    append(ChunkType::regions, {host_.time, host_.time}, encode_regions(regions));
+}
+
 void Writer::attachment(std::string_view kind, std::string_view bytes) {
   append(ChunkType::attachment, {host_.time, host_.time}, (std::string{kind} + '\0').append(bytes));
 }

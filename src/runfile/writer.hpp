@@ -30,6 +30,7 @@ class Writer {
   void device_events(std::size_t device, std::vector<Event> events, Nanos until);
   void readings(std::span<const Reading> readings);
   void losses(std::span<const Loss> losses);
+  void regions(std::span<const Region> regions);
   void end(Nanos time);
   /// Like layers and notes, it may follow the end.
   void attachment(std::string_view kind, std::string_view bytes);

@@ -74,6 +74,11 @@ class Session::Active {
     losses_.push_back(loss);
   }
 
+  void add_region(Region region) {
+    const std::scoped_lock lock{pending_mutex_};
+    if (sampler_) regions_.push_back(std::move(region));
+  }
+
   void attach(std::string kind, std::string bytes) {
     const std::scoped_lock lock{pending_mutex_};
     attachments_.emplace_back(std::move(kind), std::move(bytes));
@@ -199,6 +204,7 @@ class Session::Active {
     const auto attachments = std::exchange(attachments_, {});
     const auto readings = std::exchange(readings_, {});
     const auto losses = std::exchange(losses_, {});
+    const auto regions = std::exchange(regions_, {});
     const auto layers = std::exchange(layers_, {});
     const std::uint64_t dropped = recorder_->dropped();
     notes_changed_ = std::exchange(notes_.dropped, dropped) != dropped || notes_changed_;
@@ -211,6 +217,7 @@ class Session::Active {
     if (has_notes) writer_.notes(notes);
     writer_.readings(readings);
     writer_.losses(losses);
+    writer_.regions(regions);
     for (const auto& [kind, bytes] : attachments) writer_.attachment(kind, bytes);
   }
 
@@ -229,6 +236,7 @@ class Session::Active {
   std::map<LayerId, LayerInfo> layers_;
   std::vector<Reading> readings_;
   std::vector<Loss> losses_;
+  std::vector<Region> regions_;
   std::vector<std::pair<std::string, std::string>> attachments_;
   runfile::Notes notes_;
   std::set<std::string> warned_;
@@ -288,6 +296,10 @@ void Session::set_unseen(Unseen unseen) {
 
 void Session::add_loss(const Loss& loss) {
   if (!forked()) active_->add_loss(loss);
+}
+
+void Session::add_region(Region region) {
+  if (!forked()) active_->add_region(std::move(region));
 }
 
 void Session::gather_readings() {

@@ -45,6 +45,7 @@ class Session {
   void warn(const std::string& warning);
   void set_unseen(Unseen unseen);
   void add_loss(const Loss& loss);
+  void add_region(Region region);
   /// Stores bytes for another stage. Like `define` and `warn`, it works after `stop` too. Throws
   /// Error past 1 GB.
   void attach(std::string kind, std::string bytes);

@@ -91,6 +91,24 @@ TEST(Gpu, JoulesAndSecondsFollowTheDevicesTimeline) {
   EXPECT_NEAR(*passes[9].joules, 300 * passes[9].seconds, 0.3);
 }
 
+TEST(Regions, GetTheEnergyOfTheirStretchesOnce) {
+  GpuJob job{12};
+  job.add_sensor(0);
+  double truth = 0;
+  for (std::size_t call = 0; call < job.busy.size(); call += 3) {
+    const auto [from, to, watts] = job.busy[call];
+    job.run.region_log.push_back({{MemoryRun::at(from), MemoryRun::at(to)}, "hot", 2});
+    truth += watts * (to - from) / 1000;
+  }
+  job.run.region_log.insert(job.run.region_log.end(), 2, {{0, MemoryRun::at(1e6)}, "all"});
+  const Profile profile = job.run.profile();
+  const RegionCost& hot = profile.regions.at(0);
+  EXPECT_NEAR(*hot.joules, truth, 0.02 * truth);
+  EXPECT_DOUBLE_EQ(*hot.joules_per_token, *hot.joules / 2 / static_cast<double>(hot.calls));
+  EXPECT_NEAR(*profile.regions.at(1).joules, profile.energy->joules, 1e-3);
+  EXPECT_FALSE(profile.regions.at(1).tokens);
+}
+
 TEST(Gpu, PowerAloneIsIntegratedAndItsWindowFound) {
   GpuJob job{20};
   job.add_sensor(25);

@@ -61,6 +61,10 @@ class MemoryRun final : public Run {
   [[nodiscard]] std::size_t loss_batches() const override { return 1; }
   [[nodiscard]] std::vector<Loss> losses(std::size_t /*batch*/) const override { return loss_log; }
 
+  [[nodiscard]] std::size_t region_batches() const override { return 1; }
+  [[nodiscard]] std::vector<Region> regions(std::size_t /*batch*/) const override {
+    return region_log;
+  }
   [[nodiscard]] std::size_t device_batches(std::size_t device) const override {
     return device < device_logs.size() ? 1 : 0;
   }
@@ -78,6 +82,7 @@ class MemoryRun final : public Run {
   std::vector<std::vector<Event>> device_logs;
   std::vector<Reading> polls;
   std::vector<Loss> loss_log;
+  std::vector<Region> region_log;
 };
 
 class TempFolder {
