@@ -16,7 +16,10 @@ void bind_capture(nb::module_& module) {
       .value("INPUT", Activity::input)
       .value("OPTIMIZER", Activity::optimizer)
       .value("COMPILE", Activity::compile)
-      .value("COMPILED", Activity::compiled);
+      .value("COMPILED", Activity::compiled)
+      .value("PROFILER", Activity::profiler);
+  module.attr("WANTS_OUTPUT") = Capture::kWantsOutput;
+  module.attr("TOP_LEVEL") = Capture::kTopLevel;
   nb::class_<Capture>(module, "Capture")
       .def(nb::init<std::shared_ptr<Session>, nb::callable, nb::callable>())
       .def("bind", &Capture::bind)

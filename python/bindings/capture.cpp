@@ -27,8 +27,8 @@ Origins::Sequence Capture::next_sequence() {
   return next_sequence_ ? nb::cast<Origins::Sequence>(next_sequence_()) : 0;
 }
 
-bool Capture::enter_module(nb::handle module, nb::handle token) {
-  if (!resolve_) return false;
+unsigned Capture::enter_module(nb::handle module, nb::handle token) {
+  if (!resolve_) return 0;
   ThreadSpans& spans = current();
   const Context context = spans.context();
   const bool nested = context.layer != kNoLayer || context.sealed;
@@ -37,25 +37,27 @@ bool Capture::enter_module(nb::handle module, nb::handle token) {
     const nb::object resolve = resolve_;  // Another thread may close the capture meanwhile.
     resolve(module, nested);
     found = modules_.find(token_of(module));
-    if (found == modules_.end()) return false;
+    if (found == modules_.end()) return 0;
   }
 
   const auto [role, layer] = found->second;
   Frame frame{.token = token_of(token), .wrapper = role == Role::wrapper};
   if (role == Role::layer || role == Role::wrapper) {
     frame.site = {layer, context.backward ? Phase::recompute : Phase::forward};
-    if (context.layer == layer && spans.frames.back().wrapper) return false;
+    if (context.layer == layer && spans.frames.back().wrapper) return 0;
   } else if (role == Role::loss || role == Role::criterion) {
     frame.site = role == Role::loss || context.backward ? Activity::loss : Activity::criterion;
   } else if (nested) {
-    return false;
+    return 0;
   } else {
     frame.recorded = false;
   }
   own().ran_forward = true;
   push(spans, frame, next_sequence());
-  if (frame.site == Activity::criterion) return true;
-  return frame.recorded && !nested && !context.backward && &spans != home_ && !spans.ran_backward;
+  if (frame.site == Activity::criterion) return kWantsOutput;
+  const bool outermost = frame.recorded && !context.backward && context.layer == kNoLayer;
+  const bool travels = outermost && !nested && &spans != home_ && !spans.ran_backward;
+  return (travels ? kWantsOutput : 0) | (outermost && frame.site.is_layer() ? kTopLevel : 0);
 }
 
 void Capture::enter_activity(Activity activity, Token token) {

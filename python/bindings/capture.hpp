@@ -35,8 +35,13 @@ class Capture {
   void bind(Token module, Role role, LayerId layer) { modules_[module] = {role, layer}; }
   void unbind(Token module) { modules_.erase(module); }
 
-  /// True if the call's output is wanted: as a loss, or for `tag_outputs`.
-  bool enter_module(nb::handle module, nb::handle token);
+  /// The call's output is wanted: as a loss, or for `tag_outputs`.
+  static constexpr unsigned kWantsOutput = 1;
+  /// It is a forward call of a layer, inside no other.
+  static constexpr unsigned kTopLevel = 2;
+
+  /// Gives those of the flags above that hold.
+  unsigned enter_module(nb::handle module, nb::handle token);
   void enter_activity(Activity activity, Token token);
   /// Closes the span and whatever was left open in it. An unknown token is ignored.
   void leave(Token token);

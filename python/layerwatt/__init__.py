@@ -4,12 +4,13 @@ import importlib
 from types import ModuleType
 
 from layerwatt import _core
+from layerwatt._count import Counts, count
 from layerwatt._ga import GA
 from layerwatt._grid import Grid
 from layerwatt._report import Report, load
 from layerwatt._run import Run, profile
 
-__all__ = ["GA", "Grid", "Report", "Run", "load", "profile"]
+__all__ = ["GA", "Counts", "Grid", "Report", "Run", "count", "load", "profile"]
 __version__: str = _core.version
 
 

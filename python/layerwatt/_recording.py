@@ -14,14 +14,19 @@ from layerwatt._losses import LossLog
 if TYPE_CHECKING:
     from torch import nn
 
+    from layerwatt._count import Rules
+    from layerwatt._torch.replay import Replay
     from layerwatt._torch.watcher import Watcher
 
 
-def watch(model: nn.Module | None, loss: nn.Module | None) -> Watcher:
+def watch(
+    model: nn.Module | None, loss: nn.Module | None, count: bool = False, rules: Rules | None = None
+) -> Watcher:
     require("torch", "Profiling a model", "torch")
+    from layerwatt._torch.user_rules import UserRules
     from layerwatt._torch.watcher import Watcher
 
-    return Watcher(model, loss)
+    return Watcher(model, loss, UserRules(rules) if count else None)
 
 
 class Recording:
@@ -42,6 +47,8 @@ class Recording:
         self.losses = LossLog(self.session, self.budget)
         self.stopped = False
         self._watcher = watcher
+        self._is_stored = path is not None
+        self._replay: Replay | None = None
         try:
             atexit.register(self.stop)
             if watcher is not None:
@@ -54,6 +61,7 @@ class Recording:
         if self._watcher is not None:
             self._watcher.refresh()
         self.losses.flush()
+        self._count()
         return self.session.analyze()
 
     def should_stop(self, joules: float | None, joules_per_loss: float | None, window: int) -> bool:
@@ -74,3 +82,17 @@ class Recording:
             self.session.stop()
             self.stopped = True
             atexit.unregister(self.stop)
+        if watcher is not None:
+            self._replay, watcher.replay = watcher.replay, None
+        if self._is_stored:
+            self._count()
+
+    def _count(self) -> None:
+        """Only after the end, so that it is in no step and in none of the run's energy."""
+        replay, self._replay = self._replay, None
+        if replay is None or self.losses.forked:
+            return
+        try:
+            replay.store(self.session)
+        except Exception as error:  # noqa: BLE001 - the rest of the report stands
+            self.session.warn(f"MACs and memory are unknown: {type(error).__name__}.")

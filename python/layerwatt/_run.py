@@ -17,6 +17,8 @@ from layerwatt._report import Report
 if TYPE_CHECKING:
     from torch import nn
 
+    from layerwatt._count import Rules
+
 
 @functools.cache
 def _tell_once(problem: str) -> None:
@@ -96,6 +98,7 @@ def profile(
     grid: Grid | None = None,
     watts_per_core: float | None = None,
     count: bool = True,
+    rules: Rules | None = None,
 ) -> Run:
     """Profiles the code in a `with` block, leaving the model and its results as they were.
 
@@ -107,8 +110,10 @@ def profile(
         watts_per_core: The power of one busy core, for the estimate that is made where there is
             no energy counter.
         count: Whether to count each layer's MACs and memory, once the block has ended.
+        rules: Your own counts of layers and operators, as for `count()`.
     """
     needs_torch = model is not None or loss is not None
-    watcher = watch(model, loss) if needs_torch or importlib.util.find_spec("torch") else None
+    has_torch = needs_torch or importlib.util.find_spec("torch")
+    watcher = watch(model, loss, count, rules) if has_torch else None
     path = None if path is None else os.fspath(path)
     return Run(functools.partial(Recording, watcher, to_core(grid), path, watts_per_core))

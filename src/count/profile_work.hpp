@@ -6,6 +6,6 @@
 namespace layerwatt {
 
 /// Fills in the layers' work and memory from the counts that are stored with the run.
-inline void add_work(const Run& /*run*/, Profile& /*profile*/) {}
+void add_work(const Run& run, Profile& profile);
 
 }  // namespace layerwatt

@@ -15,7 +15,7 @@ struct Work {
   std::optional<double> joules_per_gmac;
 };
 
-/// A layer's bytes, with its children's. Outputs and saved tensors are those of one step.
+/// A layer's bytes, with its children's. Outputs and saved tensors are those of the largest call.
 struct Memory {
   std::optional<std::uint64_t> parameters;
   std::optional<std::uint64_t> gradients;

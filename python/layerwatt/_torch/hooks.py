@@ -10,15 +10,18 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import nn
 from torch.autograd.profiler import record_function
 from torch.utils.data import DataLoader
 
-from layerwatt._core import Activity, BackwardPass, Capture, Session
+from layerwatt._core import TOP_LEVEL, WANTS_OUTPUT, Activity, BackwardPass, Capture, Session
 from layerwatt._torch import private
+
+if TYPE_CHECKING:
+    from layerwatt._torch.census import Census
 
 Function = Callable[..., Any]
 
@@ -31,9 +34,17 @@ class Listener(NamedTuple):
     session: Session
     loss: int  # The id of the loss module.
     on_loss: Callable[[object], None]
+    census: Census | None
 
 
-class _Patch:
+class _StandInThread(threading.local):
+    call: Function | None = None  # Set while this thread runs a stand-in, which no profile sees.
+
+
+stand_in_thread = _StandInThread()
+
+
+class Patch:
     """Replaces an attribute, and restores it unless someone else has replaced it since."""
 
     def __init__(self, slot: private.Slot, wrap: Callable[[Function], Function]) -> None:
@@ -72,7 +83,7 @@ def _nodes_in(value: object, depth: int = 4) -> Iterator[Any]:
 
 class _OpenSteps(threading.local):
     def __init__(self) -> None:
-        self.optimizers: dict[int, int] = {}  # By the id of the step's `record_function`.
+        self.optimizers: dict[int, object] = {}  # By the id of the step's `record_function`.
 
 
 class Hooks:
@@ -82,7 +93,7 @@ class Hooks:
         self.listeners: tuple[Listener, ...] = ()
         self._compiling = 0
         self._steps = _OpenSteps()
-        self._calls = _Patch(private.Slot(nn.Module, "__call__"), self._wrap_call)
+        self._calls = Patch(private.Slot(nn.Module, "__call__"), self._wrap_call)
         wanted: list[tuple[private.Slot | None, Callable[[Function], Function]]] = [
             (private.engine if private.next_sequence else None, self._wrap_engine),
             (private.Slot(DataLoader, "__iter__"), self._wrap_input),
@@ -93,7 +104,7 @@ class Hooks:
             (private.compile_starts and private.compile_ends, self._wrap_compile_end),
             (private.compiled_switch, self._wrap_compiled_switch),
         ]
-        self._patches = [self._calls] + [_Patch(slot, wrap) for slot, wrap in wanted if slot]
+        self._patches = [self._calls] + [Patch(slot, wrap) for slot, wrap in wanted if slot]
 
     def install(self) -> None:
         for patch in self._patches:
@@ -116,26 +127,44 @@ class Hooks:
 
     def _wrap_call(self, original: Function) -> Function:
         observe = torch.compiler.disable(self._observe)
+        note = private.uncompiled(self._note)
+        finish = torch.compiler.disable(self._finish)
 
         def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             if _is_tracing():
                 return original(module, *args, **kwargs)
             listeners = self.listeners
             curious: tuple[Listener, ...] = ()
+            pending: tuple[Function, ...] = ()
             try:
                 # `kwargs` is new in each call, so it names the span wherever Ctrl-C lands.
                 for listener in listeners:
-                    if listener.capture.enter_module(module, kwargs):
-                        curious += (listener,)
+                    if flags := listener.capture.enter_module(module, kwargs):
+                        if flags & WANTS_OUTPUT:
+                            curious += (listener,)
+                        if flags & TOP_LEVEL and listener.census is not None:
+                            pending += note(listener.census, module, args, kwargs)
                 output = original(module, *args, **kwargs)
                 for listener in curious:
                     observe(listener, module, output)
-                return output
             finally:
                 for listener in listeners:
                     listener.capture.leave_module(kwargs)
+            if pending:
+                finish(pending)
+            return output
 
         return call
+
+    @staticmethod
+    def _note(census: Census, module: nn.Module, args: Any, kwargs: Any) -> tuple[Function, ...]:
+        later = census.note(module, args, kwargs)
+        return () if later is None else (later,)
+
+    @staticmethod
+    def _finish(pending: tuple[Function, ...]) -> None:
+        for later in pending:
+            later()
 
     @staticmethod
     def _observe(listener: Listener, module: nn.Module, output: object) -> None:
@@ -153,7 +182,7 @@ class Hooks:
         begin = torch.compiler.disable(self._begin_backward)
 
         def run_backward(outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if _is_tracing() or self._compiling:
+            if _is_tracing() or self._compiling or stand_in_thread.call is not None:
                 return original(outputs, *args, **kwargs)
             passes: list[BackwardPass] = []
             try:
@@ -166,7 +195,9 @@ class Hooks:
         return run_backward
 
     def _begin_backward(self, passes: list[BackwardPass], outputs: Any, inputs: Any) -> None:
-        for capture, session, *_ in self.listeners:
+        for capture, session, _, _, census in self.listeners:
+            if inputs and census is not None:
+                census.partial_gradients = True
             if private.compiled_autograd_is_on():
                 session.warn('Compiled autograd hides layers: backward is counted as "other".')
                 continue
@@ -200,24 +231,33 @@ class Hooks:
         def start(scope: record_function) -> Any:
             if not _is_tracing() and str(scope.name).startswith(private.OPTIMIZER_RANGE):
                 if scope.name.startswith(private.STEP_RANGE):
-                    self._steps.optimizers[id(scope)] = id(sys._getframe(1).f_locals.get("self"))
+                    self._steps.optimizers[id(scope)] = sys._getframe(1).f_locals.get("self")
                 self._enter(Activity.OPTIMIZER, id(scope))
             return original(scope)
 
         return start
 
     def _wrap_range_end(self, original: Function) -> Function:
+        note = private.uncompiled(self._note_optimizer)
+
         def end(scope: record_function, error: object, *rest: object) -> Any:
             if not _is_tracing() and str(scope.name).startswith(private.OPTIMIZER_RANGE):
                 self._leave(id(scope))
+                is_step = id(scope) in self._steps.optimizers
                 optimizer = self._steps.optimizers.pop(id(scope), None)
                 # One optimizer's step may call another's, or its base class's.
-                if optimizer is not None and error is None and not self._steps.optimizers:
+                if is_step and error is None and not self._steps.optimizers:
                     for listener in self.listeners:
-                        listener.capture.optimizer_stepped(optimizer >> 4 & 0xFFFFFFFF)
+                        listener.capture.optimizer_stepped(id(optimizer) >> 4 & 0xFFFFFFFF)
+                        if listener.census is not None:
+                            note(listener.census, optimizer)
             return original(scope, error, *rest)
 
         return end
+
+    @staticmethod
+    def _note_optimizer(census: Census, optimizer: object) -> None:
+        census.note_optimizer(optimizer)
 
     # Dynamo compiles with the module wrapper lifted, so its graphs and guards are those of an
     # unprofiled run, and nothing is compiled again when the profile closes.

@@ -12,8 +12,6 @@ from torch import nn
 from layerwatt._core import Capture, Role, Session
 from layerwatt._torch import private
 
-_PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
-
 
 class _Place(NamedTuple):
     parent: int | None
@@ -21,19 +19,19 @@ class _Place(NamedTuple):
     type: str
 
 
-def _text(name: str) -> str:
+def plain_text(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _type_name(module: nn.Module) -> str:
+def type_name(module: nn.Module) -> str:
     if private.is_scripted(module):
         return str(getattr(module, "original_name", type(module).__name__))
-    return _text(type(module).__name__)
+    return plain_text(type(module).__name__)
 
 
 def _count_parameters(module: nn.Module) -> int | None:
     parameters = list(nn.Module.parameters(module))
-    if any(isinstance(one, nn.UninitializedParameter) for one in parameters):
+    if any(nn.parameter.is_lazy(one) for one in parameters):
         return None
     return sum(one.numel() for one in parameters)
 
@@ -69,11 +67,23 @@ class Layers:
     def roots(self) -> list[nn.Module]:
         return [root for ref in list(self._roots.values()) if (root := ref()) is not None]
 
+    def find(self, module: nn.Module) -> tuple[nn.Module, int | None]:
+        """The module behind any wrapper or replica, and its layer."""
+        if id(module) not in self._ids or private.is_replica(module):
+            module, _ = self._unwrap(module)
+            if private.is_replica(module):
+                module = self._families.get(private.family(module), module)
+        return module, self._ids.get(id(module))
+
+    def parents(self) -> list[int | None]:
+        with self._lock:
+            return [self._places[layer].parent for layer in range(len(self._places))]
+
     def outline(self, model: nn.Module) -> list[tuple[str, int]]:
         bare, _ = self._unwrap(model)
-        named = [*nn.Module.named_children(bare), (_type_name(bare), bare)]
+        named = [*nn.Module.named_children(bare), (type_name(bare), bare)]
         ids = [(name, self._ids.get(id(self._unwrap(module)[0]))) for name, module in named]
-        return [(_text(name), layer) for name, layer in ids if layer is not None]
+        return [(plain_text(name), layer) for name, layer in ids if layer is not None]
 
     def refresh(self) -> None:
         """Takes in modules that were added, and lazy parameters that now have a size."""
@@ -127,21 +137,17 @@ class Layers:
     def _unwrap(module: nn.Module) -> tuple[nn.Module, bool]:
         """The bare module, and whether a wrapper compiles it."""
         compiled = False
-        while True:
-            inside = private.compiled_inside(module)
-            if inside is not None:
-                module, compiled = inside, True
-            elif isinstance(module, _PARALLEL):
-                module = module.module
-            else:
-                return module, compiled
+        while (inside := private.wrapped_inside(module)) is not None:
+            compiled = compiled or private.compiled_inside(module) is not None
+            module = inside
+        return module, compiled
 
     def _visit(self, given: nn.Module, parent: int | None, name: str, seen: set[int]) -> int | None:
         module, _ = self._unwrap(given)
         if id(module) in seen or id(module) in self._losses:
             return None
         seen.add(id(module))
-        place = _Place(parent, _text(name), _type_name(module))
+        place = _Place(parent, plain_text(name), type_name(module))
         children = list(nn.Module.named_children(module))
         params = _count_parameters(module)
 

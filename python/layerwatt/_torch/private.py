@@ -5,11 +5,15 @@ Each is probed, and is None or falls back where this torch lacks it.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import itertools
+import logging
 import sys
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import nn
@@ -101,3 +105,191 @@ def family(module: nn.Module) -> int:
 
 def is_replica(module: nn.Module) -> bool:
     return bool(vars(module).get("_is_replica"))
+
+
+def wrapped_inside(module: nn.Module) -> nn.Module | None:
+    """The module in a wrapper that compiles it or runs it in parallel."""
+    is_parallel = isinstance(module, (nn.DataParallel, nn.parallel.DistributedDataParallel))
+    return cast("nn.Module", module.module) if is_parallel else compiled_inside(module)
+
+
+# What counting needs.
+
+DispatchMode: Any = _find("torch.utils._python_dispatch", "TorchDispatchMode")
+MKLDNN = getattr(torch, "_mkldnn", torch.strided)
+_fakes = _find("torch._subclasses.fake_tensor")
+_current_node = _find("torch._C", "_current_autograd_node")
+_frame_callback = _find("torch._C", "_dynamo", "eval_frame", "get_eval_frame_callback")
+any_autocast: Callable[[], bool] = _find("torch._C", "_is_any_autocast_enabled") or (lambda: True)
+script_optimizer: Any = _find("torch.jit", "optimized_execution") or contextlib.nullcontext
+_COMPOSITE = _find("torch._C", "DispatchKey", "CompositeImplicitAutograd")
+_USER_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `torch.compiler.disable`, but it costs nothing outside a compiled function."""
+    disabled = torch.compiler.disable(function)
+
+    @never_compile
+    def call(*args: Any) -> Any:
+        return (disabled if _frame_callback() else function)(*args)
+
+    return disabled if _frame_callback is None else call
+
+
+def running_node() -> int | None:
+    """The sequence number of the autograd node that this thread is running."""
+    node = _current_node() if _current_node else None
+    return None if node is None else int(node._sequence_nr())
+
+
+def operator_name(operator: Any) -> str:
+    """As in "aten::mm", and empty for what is no operator."""
+    if isinstance(operator, torch._ops.HigherOrderOperator):
+        return f"higher_order::{operator.name()}"
+    packet = getattr(operator, "overloadpacket", operator)
+    return str(getattr(packet, "_qualified_op_name", getattr(packet, "_qualname", "")))
+
+
+def is_composite(operator: Any) -> bool:
+    try:
+        return bool(torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _COMPOSITE))
+    except RuntimeError:  # The dispatcher does not know it.
+        return False
+
+
+def decompose(operator: Any, args: Any, kwargs: Any) -> Any:
+    return operator._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+def written_by(operator: Any, args: Any, kwargs: Any) -> list[Any]:
+    """The arguments that the operator says it changes."""
+    schema = getattr(operator, "_schema", None)
+    if schema is None or not schema.is_mutable:
+        return []
+    return [
+        args[index] if index < len(args) else kwargs.get(argument.name)
+        for index, argument in enumerate(schema.arguments)
+        if argument.alias_info is not None and argument.alias_info.is_write
+    ]
+
+
+def stored_elements(tensor: torch.Tensor) -> int:
+    if tensor.layout == torch.sparse_coo:
+        return tensor._values().numel()
+    is_compressed = str(tensor.layout).startswith("torch.sparse")
+    return tensor.values().numel() if is_compressed else tensor.numel()
+
+
+def has_no_data(tensor: torch.Tensor) -> bool:
+    return tensor.is_meta or tensor.layout != torch.strided or isinstance(tensor, _fakes.FakeTensor)
+
+
+def packed_weights(packed: Any) -> Any:
+    """The weight of a quantised layer, or the weights of a recurrent one."""
+    try:
+        if packed._has_method("unpack"):
+            return packed.unpack()[0]
+        return packed.__getstate__()[0][4] if "CellParams" in str(packed._type()) else None
+    except (AttributeError, IndexError, RuntimeError):
+        return None
+
+
+def subclass_tensor(kind: type, data: torch.Tensor, requires_grad: bool) -> Any:
+    return torch.Tensor._make_subclass(kind, data, requires_grad)
+
+
+def own_parameters(module: nn.Module) -> list[nn.Parameter]:
+    return [one for _, one in module._parameters.items() if one is not None]
+
+
+def call_module(module: nn.Module, args: Any, kwargs: Any) -> Any:
+    """With its hooks, but not compiled."""
+    return module._call_impl(*args, **kwargs)
+
+
+def call_bare(module: nn.Module, args: Any, kwargs: Any) -> Any:
+    """Without the global hooks, for a module that went through `drop_user_hooks`."""
+    for hook in list(vars(module).get("_forward_pre_hooks", {}).values()):
+        hook(module, args)
+    return module.forward(*args, **kwargs)
+
+
+def drop_user_hooks(state: dict[str, Any]) -> bool:
+    """Leaves only the hooks that make weights, as pruning does. True if a forward one went."""
+    dropped = False
+    for name in _USER_HOOKS:
+        if hooks := state.get(name):
+            state[name] = type(hooks)(
+                (key, hook)
+                for key, hook in hooks.items()
+                if str(type(hook).__module__).startswith("torch.nn.utils")
+            )
+            dropped = dropped or ("forward" in name and len(state[name]) < len(hooks))
+    return dropped
+
+
+def unfuse(module: nn.Module) -> None:
+    """Keeps a stand-in off the fast paths, which hide layers and skip padding."""
+    state = vars(module)
+    state.pop("_compiled_call_impl", None)
+    if isinstance(module, nn.TransformerEncoder):
+        state["use_nested_tensor"] = False
+    elif isinstance(module, nn.TransformerEncoderLayer):
+        state["activation_relu_or_gelu"] = 0
+    elif type(module) is nn.MultiheadAttention and not module.training:
+        state.update(training=True, dropout=0.0)
+
+
+def copy_scripted(module: Any, copy: Callable[[Any], Any]) -> nn.Module:
+    twin = module._replicate_for_data_parallel()
+    for table in (module._parameters, module._buffers, module._modules):
+        for name, value in table.items():
+            inner = copy(value)
+            twin._c.setattr(name, inner._c if isinstance(inner, nn.Module) else inner)
+            if isinstance(inner, nn.Module):
+                twin._modules._python_modules[name] = inner
+    return cast("nn.Module", twin)
+
+
+def bare_step(optimizer: Any) -> None:
+    """A step that no hook, scheduler or profiler hears of."""
+    step = type(optimizer).step
+    (step.__wrapped__ if getattr(step, "hooked", False) else step)(optimizer)
+
+
+def compiler_off() -> Any:
+    """Under a dispatch mode Dynamo would give up on a function for good."""
+    if hasattr(torch.compiler, "set_stance"):
+        return torch.compiler.set_stance("force_eager")
+    return torch._dynamo.config.patch(disable=True)
+
+
+def fake_mode() -> Any:
+    mode = _fakes.FakeTensorMode(allow_fallback_kernels=False, allow_non_fake_inputs=True)
+    mode._allow_unsafe_data_ptr_access = False  # An extension gets an error, not a null pointer.
+    return mode
+
+
+@contextlib.contextmanager
+def fake_logs_off() -> Iterator[None]:
+    """A fake operator that fails also logs its traceback."""
+    logger = logging.getLogger(_fakes.__name__)
+    was, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was
+
+
+def needs_values(error: BaseException) -> bool:
+    return type(error).__name__ in ("DataDependentOutputException", "DynamicOutputShapeException")
+
+
+def harmless_answer(operator: Any) -> Any:
+    """A transformer reads its mask only to pick a kernel, so a fake one need not be causal."""
+    if operator is torch.ops.aten._local_scalar_dense.default:
+        for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe()), 16):
+            if frame.f_code.co_name == "_detect_is_causal_mask":
+                return False
+    return NotImplemented

@@ -10,10 +10,13 @@ from typing import ClassVar
 import torch
 from torch import nn
 
-from layerwatt._core import Capture, Session
+from layerwatt._core import Capture, Session, StoredCounts
 from layerwatt._torch import private
+from layerwatt._torch.census import Census
 from layerwatt._torch.hooks import Hooks, Listener, uses_accelerator
 from layerwatt._torch.layers import Layers
+from layerwatt._torch.replay import Replay
+from layerwatt._torch.user_rules import UserRules
 
 
 class _Shared:
@@ -62,21 +65,29 @@ def _check_module(value: object, argument: str, remedy: str) -> None:
 class Watcher:
     """Feeds a session with the calls of one model, or of whatever modules run."""
 
+    replay: Replay | None = None  # What is left to count, once detached.
     _listener: Listener | None = None
     _layers: Layers
 
-    def __init__(self, model: nn.Module | None, loss: nn.Module | None) -> None:
+    def __init__(
+        self, model: nn.Module | None, loss: nn.Module | None, rules: UserRules | None
+    ) -> None:
+        """Without `rules` it notes nothing for counting."""
         _check_module(model, "model", "Give a run's folder as path=.")
         _check_module(loss, "loss", "Wrap a function in a module, or leave it out.")
         self._model = model
         self._loss = loss
+        self._rules = rules
 
     def attach(self, session: Session, on_loss: Callable[[object], None]) -> None:
         capture = Capture(
             session, torch.compiler.disable(self._resolve), private.next_sequence or int
         )
         self._layers = Layers(session, capture, self._model)
-        self._listener = Listener(capture, session, id(self._loss), on_loss)
+        census = None if self._rules is None else Census(self._layers, capture, self._rules)
+        self._listener = Listener(capture, session, id(self._loss), on_loss, census)
+        if census is not None:
+            StoredCounts(False).attach_to(session)  # It says that counts are to come.
         if self._loss is not None:
             self._layers.add_loss(self._loss)
         if self._model is not None:
@@ -114,10 +125,17 @@ class Watcher:
         try:
             _Shared.leave(self._listener)
             self.refresh()
+            self._close_census(self._listener)
         finally:
             self._listener.capture.close()
             self._layers.close()
             self._listener = None
+
+    def _close_census(self, listener: Listener) -> None:
+        try:
+            self.replay = None if listener.census is None else listener.census.close()
+        except Exception as error:  # noqa: BLE001 - the job goes on
+            listener.session.warn(f"MACs and memory are unknown: {type(error).__name__}.")
 
     def _resolve(self, module: nn.Module, nested: bool) -> None:
         try:

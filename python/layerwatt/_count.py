@@ -1,0 +1,79 @@
+"""`count`, and the counts that it gives."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
+
+from layerwatt import _core
+from layerwatt._extras import require
+from layerwatt._report import _check_depth, _stdout_takes_unicode
+
+if TYPE_CHECKING:
+    import torch
+    from torch import nn
+
+Rules: TypeAlias = Mapping[Any, Callable[..., "int | tuple[int, int]"]]
+
+
+class Counts:
+    """The MACs and memory of one call of a model. Get them from `layerwatt.count()`.
+
+    Attributes:
+        macs: Multiply-accumulates of the forward pass.
+        flops: Two for each of those.
+        backward_macs: Those of the backward pass, or None if it was not asked for.
+        params: Parameters, tied ones once.
+        uncounted: The operators that have no rule. If there are any, the counts are incomplete.
+    """
+
+    def __init__(self, counts: _core.Counts) -> None:
+        self._counts = counts
+        totals = self.to_dict()
+        self.macs: int = totals["macs"]
+        self.flops: int = totals["flops"]
+        self.backward_macs: int | None = totals["backward_macs"]
+        self.params: int = totals["params"]
+        self.uncounted: list[str] = totals["uncounted"]
+
+    def __repr__(self) -> str:
+        return self.table()
+
+    def table(self, *, depth: int | None = None, ascii: bool | None = None) -> str:
+        """The layer tree, `depth` levels below the model; by default as deep as fits 60 rows."""
+        if depth is not None:
+            _check_depth(depth)
+        plain = not _stdout_takes_unicode() if ascii is None else bool(ascii)
+        return self._counts.table(depth, plain).rstrip("\n")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The model's figures, and under `layers` those of every layer."""
+        return cast("dict[str, Any]", json.loads(self._counts.json()))
+
+
+def count(
+    model: nn.Module,
+    args: tuple[Any, ...] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    backward: bool = False,
+    *,
+    rules: Rules | None = None,
+    optimizer: torch.optim.Optimizer | None = None,
+) -> Counts:
+    """Counts `model(*args, **kwargs)`, leaving the model, inputs and generators as they were.
+
+    Args:
+        model: On any device. On `meta` it needs no memory, whatever its size.
+        args: The call's positional arguments.
+        kwargs: Its keyword arguments.
+        backward: Whether to count the backward pass from all its outputs too.
+        rules: Your own counts. A module or a module's class maps to `rule(module, args, kwargs,
+            output)`, which gives its MACs, or a pair of forward and backward MACs. An operator or
+            its name maps to `rule(args, kwargs, output)`, which gives its MACs.
+        optimizer: Whose state to count in each layer's memory.
+    """
+    require("torch", "layerwatt.count()", "torch")
+    from layerwatt._torch.counting import count_call
+
+    return Counts(count_call(model, args, kwargs, bool(backward), rules, optimizer))

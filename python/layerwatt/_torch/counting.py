@@ -1,0 +1,185 @@
+"""Counts one call of a model, on a stand-in that shares its weights."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from layerwatt import _core
+from layerwatt._torch import private
+from layerwatt._torch.copier import Copier, Outline
+from layerwatt._torch.layers import plain_text, type_name
+from layerwatt._torch.tracer import Part, Tracer, stage, tensors_in
+from layerwatt._torch.user_rules import Rule, UserRules
+from layerwatt._torch.weights import expected_state_bytes, hold_weights
+
+
+class _Tree:
+    """The model's layers, each parent before its children."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.ids: dict[int, int] = {}
+        self.places: list[tuple[int | None, str, str]] = []
+        self.holders: list[tuple[int, int]] = []  # Each layer, with the id of a module in it.
+        self._visit(model, None, "", ())
+
+    def _visit(self, module: nn.Module, parent: int | None, name: str, path: Any) -> None:
+        while (inside := private.wrapped_inside(module)) is not None:
+            module = inside
+        if id(module) in path:
+            return
+        if id(module) not in self.ids:
+            parent, above = len(self.places), parent
+            self.ids[id(module)] = parent
+            self.places.append((above, plain_text(name), type_name(module)))
+        # A module that was met before has its row there, and adds only its weights here.
+        self.holders.append((parent or 0, id(module)))
+        for child_name, child in nn.Module.named_children(module):
+            self._visit(child, parent, child_name, (*path, id(module)))
+
+
+class _Call:
+    """One attempt. `convert` makes the stand-in's tensors."""
+
+    def __init__(self, tree: _Tree, rules: UserRules, convert: Callable[[Any], Any]) -> None:
+        self.tally = _core.Tally([parent for parent, _, _ in tree.places])
+        self._tree = tree
+        self._rules = rules
+        self._convert = convert
+        self._copier = Copier(self._copy_tensor)
+        self._parts: dict[int, Part] = {}
+        self._addresses: dict[int, int] = {}
+        self._leaves: list[torch.Tensor] = []
+        self._safe: set[int] = set()  # Storages that may be written to.
+        self._undo = contextlib.ExitStack()
+        self._tracer = Tracer(
+            self.tally, rules, self._parts, self._adopt, private.call_module, self._guard
+        )
+
+    def run(
+        self, model: nn.Module, call: Any, backward: bool, saves: bool, states: Mapping[int, int]
+    ) -> None:
+        with self._undo:
+            self._keep_generators([*tensors_in(call), *model.parameters()])
+            twin = self._adopt(model)
+            args, kwargs = self._copier.copy(call)
+            output = self._tracer.forward(twin, args, kwargs, saves)
+            if backward:
+                self._tracer.backward(output, self._leaves)
+        twins = {id(original): twin for original, twin in self._copier.modules}
+        holders = [(layer, twins[key]) for layer, key in self._tree.holders if key in twins]
+        hold_weights(self.tally, holders, self._addresses, states)
+
+    def _keep_generators(self, tensors: list[torch.Tensor]) -> None:
+        for device in {one.device for one in tensors if one.device.type not in ("cpu", "meta")}:
+            backend = getattr(torch, device.type, None)
+            if backend is not None and hasattr(backend, "get_rng_state"):
+                self._undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+
+    def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        is_lazy = nn.parameter.is_lazy(tensor)
+        twin: torch.Tensor = copy.deepcopy(tensor) if is_lazy else self._convert(tensor)
+        self._addresses[id(twin)] = id(tensor)
+        if is_lazy or isinstance(twin, nn.Parameter):
+            self._leaves.append(twin)
+            return twin
+        if twin.requires_grad:
+            # Not a leaf, so that the model may change it in place.
+            self._leaves.append(twin.detach().requires_grad_())
+            twin = self._leaves[-1].clone()
+        self._safe.add(self._tracer.storage_id(twin))
+        return twin
+
+    def _adopt(self, module: nn.Module) -> nn.Module:
+        known = len(self._copier.modules)
+        twin: nn.Module = self._copier.copy(module)
+        for original, one in self._copier.modules[known:]:
+            rule = self._rules.for_layer(id(original), type(original))
+            self._parts[id(one)] = Part(self._tree.ids.get(id(original)), rule)
+        return twin
+
+    def _guard(self, operator: Any, args: Any, kwargs: Any) -> Any:
+        """Whatever is written to the shared weights, or to anyone's tensor, is put back."""
+        for tensor in tensors_in(private.written_by(operator, args, kwargs)):
+            storage = self._tracer.storage_id(tensor)
+            if storage in self._safe or self._tracer.made(tensor) or private.has_no_data(tensor):
+                continue
+            self._safe.add(storage)
+            memory = tensor.untyped_storage()
+            self._undo.callback(memory.copy_, memory.clone())
+        return NotImplemented
+
+
+def _share(tensor: torch.Tensor) -> torch.Tensor:
+    """Only parameters share their memory: operators write to buffers without saying so."""
+    is_parameter = isinstance(tensor, nn.Parameter)
+    data = tensor.data if is_parameter and not tensor.is_inference() else tensor.detach().clone()
+    if not is_parameter:
+        return data.requires_grad_(True) if tensor.requires_grad else data
+    if type(tensor) is nn.Parameter or not isinstance(type(tensor), type(nn.Parameter)):
+        twin = nn.Parameter(data, tensor.requires_grad)
+    else:
+        twin = private.subclass_tensor(type(tensor), data, tensor.requires_grad)
+    vars(twin).update({**vars(tensor), **vars(twin)})
+    return twin
+
+
+def _to_meta(tensor: torch.Tensor) -> torch.Tensor:
+    """Lengths and indices keep their values."""
+    return _share(tensor.to("meta") if tensor.is_floating_point() else tensor)
+
+
+def _check(model: object, args: object, kwargs: object, optimizer: object) -> None:
+    for name, value, kind, remedy in (
+        ("model", model, nn.Module, "a torch.nn.Module. Wrap a function in one"),
+        ("args", args, (tuple, list), "a tuple. For one input, write count(model, (x,))"),
+        ("kwargs", kwargs, (Mapping, type(None)), "a dict. For backward, write backward=True"),
+        ("optimizer", optimizer, (torch.optim.Optimizer, type(None)), "a torch optimizer"),
+    ):
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} is a {type(value).__name__}, and must be {remedy}.")
+
+
+@contextlib.contextmanager
+def _grad_mode(recording: bool) -> Iterator[None]:
+    with torch.inference_mode(False), torch.set_grad_enabled(recording):
+        yield
+
+
+def count_call(
+    model: nn.Module,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] | None,
+    backward: bool,
+    given_rules: Mapping[Any, Rule] | None,
+    optimizer: torch.optim.Optimizer | None,
+) -> _core.Counts:
+    _check(model, args, kwargs, optimizer)
+    tree, rules = _Tree(model), UserRules(given_rules)
+    # A PackedSequence is a tuple too, but is meant as one argument.
+    call = ((args,) if hasattr(args, "batch_sizes") else tuple(args), dict(kwargs or {}))
+    recording = backward or torch.is_grad_enabled()
+
+    def attempt(convert: Callable[[Any], Any], saves: bool = recording) -> _core.Counts:
+        one = _Call(tree, rules, convert)
+        try:
+            one.run(model, call, backward, saves, states or {})
+        except RuntimeError as error:
+            if not saves or "saved tensor hooks" not in str(error):
+                raise
+            return attempt(convert, saves=False)  # torch.func will not have them watched.
+        return _core.Counts(one.tally, tree.places, backward, saves, states is not None)
+
+    with stage(), _grad_mode(recording):
+        states = None if optimizer is None else expected_state_bytes(optimizer)
+        if not any(one.is_meta for one in (*model.parameters(), *tensors_in(call))):
+            return attempt(_share)
+        # Fake tensors take the paths of a real device, and libraries know not to read them.
+        with contextlib.suppress(Exception), private.fake_logs_off(), private.fake_mode():
+            return attempt(lambda tensor: Outline(tensor).build())
+        return attempt(_to_meta)

@@ -1,0 +1,287 @@
+#include "count/formulas.hpp"
+
+#include <algorithm>
+#include <span>
+
+#include "count/checked.hpp"
+
+namespace layerwatt::count {
+namespace {
+
+using Kind = Value::Kind;
+
+const Value& item(std::span<const Value> values, std::size_t index) {
+  if (index >= values.size()) throw Unfit{};
+  return values[index];
+}
+
+const Value& dense(std::span<const Value> values, std::size_t index) {
+  const Value& value = item(values, index);
+  if (value.kind != Kind::dense) throw Unfit{};
+  return value;
+}
+
+/// A negative axis counts from the end.
+std::uint64_t extent(const Value& tensor, std::int64_t axis) {
+  if (axis < 0) axis += std::ssize(tensor.shape);
+  if (axis < 0 || axis >= std::ssize(tensor.shape)) throw Unfit{};
+  return tensor.shape[static_cast<std::size_t>(axis)];
+}
+
+std::uint64_t elements(const Value& tensor) {
+  if (tensor.kind != Kind::dense) {
+    const bool stores = tensor.kind == Kind::sparse || tensor.kind == Kind::ragged;
+    return stores ? static_cast<std::uint64_t>(tensor.number) : 0;
+  }
+  std::uint64_t count = 1;
+  for (const std::uint64_t size : tensor.shape) count = times(count, size);
+  return count;
+}
+
+/// The product of all axes but one.
+std::uint64_t apart_from(const Value& tensor, std::int64_t axis) {
+  return elements(tensor) / std::max<std::uint64_t>(extent(tensor, axis), 1);
+}
+
+std::uint64_t largest_among(std::span<const Value> values) {
+  std::uint64_t most = 0;
+  for (const Value& value : values) {
+    most = std::max({most, elements(value), largest_among(value.items)});
+  }
+  return most;
+}
+
+/// How many of the first two gradients, the input's and the weight's, a mask asks for.
+std::uint64_t wanted(const Value& mask) {
+  return (item(mask.items, 0).number != 0 ? 1U : 0U) + (item(mask.items, 1).number != 0 ? 1U : 0U);
+}
+
+/// Every weight is used once at each place of the image, whatever the groups and the weight's
+/// layout.
+Amount slide(const Value& image, const Value& weight, std::int64_t channels = 1) {
+  return {times(apart_from(image, channels), elements(weight))};
+}
+
+struct Scores {
+  std::uint64_t count;
+  std::uint64_t key_macs;
+  std::uint64_t value_macs;
+};
+
+Scores scores_of(const OperatorCall& call, std::size_t first, Layout layout) {
+  const Value& query = dense(call.arguments, first);
+  const Value& key = dense(call.arguments, first + 1);
+  const Value& value = dense(call.arguments, first + 2);
+  // Sequences that are packed end to end have their lengths in a tensor, and not in a shape.
+  const bool packed = query.shape.size() != 4 || extent(query, 0) != extent(key, 0) ||
+                      (call.name.find("_efficient_attention_") == sizeof "aten::" - 1 &&
+                       item(call.arguments, first == 0 ? 4 : 6).kind == Kind::dense);
+  if (layout == Layout::tokens_first && packed) throw Unfit{};
+  const std::uint64_t keys = extent(key, layout == Layout::heads_first ? -2 : 1);
+  const std::uint64_t count = times(apart_from(query, -1), keys);
+  return {count, times(count, extent(query, -1)), times(count, extent(value, -1))};
+}
+
+Amount projected_attention(const Value& query, const Value& key, const Value& heads) {
+  const std::uint64_t width = extent(query, -1);
+  const std::uint64_t pairs = times(apart_from(query, -1), extent(key, -2));
+  const std::uint64_t projected = plus(elements(query), elements(key));
+  return {times(times(2, width), plus(projected, pairs)),
+          times(pairs, static_cast<std::uint64_t>(heads.number))};
+}
+
+void find_matrices(const Value& value, std::vector<const Value*>& found) {
+  if (value.kind == Kind::dense && value.shape.size() == 2) found.push_back(&value);
+  for (const Value& inner : value.items) find_matrices(inner, found);
+}
+
+std::vector<const Value*> matrices(const OperatorCall& call, std::size_t first, std::size_t last) {
+  std::vector<const Value*> found;
+  for (; first <= last; ++first) find_matrices(item(call.arguments, first), found);
+  if (found.empty()) throw Unfit{};
+  return found;
+}
+
+/// The gradients of a stack of recurrent layers, which are those that an unfused one would take.
+/// `weights` has the same matrices for each layer and direction: the input's, then the state's.
+Amount unrolled_backward(const Value& input, const Value& state, std::size_t directions,
+                         std::size_t cells, const std::vector<const Value*>& weights) {
+  if (cells == 0 || weights.size() < 2 * cells) throw Unfit{};
+  const std::size_t each = weights.size() / cells;
+  const std::uint64_t rows = apart_from(input, -1);
+  Amount sum;
+  for (std::size_t index = 0; index < weights.size(); ++index) {
+    const Value& weight = *weights[index];
+    std::uint64_t passed_on = rows;
+    if (index % each == 0 && index / each < directions && !input.needs_gradient) passed_on = 0;
+    if (index % each == 1 && !state.needs_gradient) passed_on -= std::min(rows, extent(state, -2));
+    add_to(sum, {times(elements(weight), plus(passed_on, weight.needs_gradient ? rows : 0)),
+                 times(rows, extent(weight, 0))});
+  }
+  return sum;
+}
+
+}  // namespace
+
+std::uint64_t largest_tensor(const OperatorCall& call) {
+  return std::max(largest_among(call.arguments), largest_among(call.results));
+}
+
+Formula product(std::size_t left) {
+  return [left](const OperatorCall& call) -> Amount {
+    const Value& result = dense(call.results, 0);
+    const Value& first = item(call.arguments, left);
+    const Value& second = item(call.arguments, left + 1);
+    if (first.kind == Kind::sparse) {
+      return {times(elements(first), result.shape.size() > 1 ? extent(result, -1) : 1)};
+    }
+    if (second.kind == Kind::sparse) return {times(elements(second), extent(result, -2))};
+    return {times(elements(result), extent(first, -1))};
+  };
+}
+
+Amount summed_batch_product(const OperatorCall& call) {
+  return {times(elements(dense(call.arguments, 1)), extent(dense(call.arguments, 2), -1))};
+}
+
+Amount outer_product(const OperatorCall& call) { return {elements(dense(call.results, 0))}; }
+
+Amount trilinear(const OperatorCall& call) {
+  Value volume{.kind = Kind::dense};
+  for (std::size_t operand = 0; operand < 3; ++operand) {
+    Shape shape = dense(call.arguments, operand).shape;
+    for (const Value& axis : item(call.arguments, operand + 3).items) {
+      if (axis.number < 0 || axis.number > std::ssize(shape)) throw Unfit{};
+      shape.insert(shape.begin() + axis.number, 1);
+    }
+    volume.shape.resize(shape.size(), 1);
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] != 1) volume.shape[axis] = shape[axis];
+    }
+  }
+  return {elements(volume)};
+}
+
+Formula grouped_product(std::size_t left) {
+  return [left](const OperatorCall& call) -> Amount {
+    const Value& first = dense(call.arguments, left);
+    const Value& second = dense(call.arguments, left + 1);
+    // The groups of a matrix share out one of its axes, so only two stacks multiply the work.
+    const bool stacks = first.shape.size() == 3 && second.shape.size() == 3;
+    const std::uint64_t rows = stacks ? apart_from(first, -1) : extent(first, -2);
+    return {times(rows, times(extent(first, -1), extent(second, -1)))};
+  };
+}
+
+Amount linear_backward(const OperatorCall& call) {
+  return {times(slide(dense(call.arguments, 0), dense(call.arguments, 2), -1).macs,
+                wanted(item(call.arguments, 3)))};
+}
+
+Amount matmul_backward(const OperatorCall& call) {
+  const std::uint64_t once =
+      times(elements(dense(call.arguments, 0)), extent(dense(call.arguments, 1), -1));
+  return {times(once, wanted(item(call.arguments, 3)))};
+}
+
+Formula convolution(std::size_t weight) {
+  return [weight](const OperatorCall& call) {
+    return slide(dense(call.results, 0), dense(call.arguments, weight));
+  };
+}
+
+Formula transposed_convolution(std::size_t weight) {
+  return [weight](const OperatorCall& call) {
+    return slide(dense(call.arguments, 0), dense(call.arguments, weight));
+  };
+}
+
+Amount either_convolution(const OperatorCall& call) {
+  return (item(call.arguments, 6).number != 0 ? transposed_convolution(1) : convolution(1))(call);
+}
+
+Amount time_first_convolution(const OperatorCall& call) {
+  return slide(dense(call.results, 0), dense(call.arguments, 1), -1);
+}
+
+Formula convolution_backward(std::size_t transposed, std::size_t mask) {
+  return [=](const OperatorCall& call) -> Amount {
+    const Value& image =
+        dense(call.arguments, item(call.arguments, transposed).number != 0 ? 1 : 0);
+    return {times(slide(image, dense(call.arguments, 2)).macs, wanted(item(call.arguments, mask)))};
+  };
+}
+
+Formula attention(std::size_t query, Layout layout) {
+  return [=](const OperatorCall& call) -> Amount {
+    const Scores scores = scores_of(call, query, layout);
+    return {plus(scores.key_macs, scores.value_macs), scores.count};
+  };
+}
+
+Formula attention_backward(Layout layout) {
+  return [layout](const OperatorCall& call) -> Amount {
+    const Scores scores = scores_of(call, 1, layout);
+    const auto needs = [&](std::size_t index) {
+      return call.arguments[index].needs_gradient ? 1U : 0U;
+    };
+    const unsigned sides = needs(1) + needs(2);
+    // With neither of those nor the value in need of a gradient, it is the mask that is.
+    const unsigned through_scores = sides > 0 || needs(3) == 0 ? 1U : 0U;
+    return {
+        plus(times(scores.key_macs, sides), times(scores.value_macs, through_scores + needs(3))),
+        scores.count};
+  };
+}
+
+Amount multi_head_attention(const OperatorCall& call) {
+  return projected_attention(dense(call.arguments, 0), dense(call.arguments, 1),
+                             item(call.arguments, 4));
+}
+
+Amount encoder_layer(const OperatorCall& call) {
+  const Value& tokens = dense(call.arguments, 0);
+  Amount sum = projected_attention(tokens, tokens, item(call.arguments, 2));
+  const Value& widening = dense(call.arguments, 14);
+  add_to(sum, slide(tokens, widening, -1));
+  add_to(sum, slide(tokens, dense(call.arguments, 16), -1));
+  // The activation, two norms and two residual sums.
+  add_to(sum, {0, times(apart_from(tokens, -1), extent(widening, 0))});
+  add_to(sum, {0, times(4, elements(tokens))});
+  return sum;
+}
+
+Formula recurrent(std::size_t first, std::size_t last) {
+  return [=](const OperatorCall& call) {
+    const std::uint64_t rows = apart_from(dense(call.arguments, 0), -1);
+    Amount sum;
+    for (const Value* weight : matrices(call, first, last)) {
+      add_to(sum, {times(rows, elements(*weight)), times(rows, extent(*weight, 0))});
+    }
+    return sum;
+  };
+}
+
+Amount quantized_recurrent(const OperatorCall& call) {
+  // The overload for packed sequences has one more argument before the weights.
+  const std::size_t weights = item(call.arguments, 3).kind == Kind::list ? 3 : 2;
+  return recurrent(weights, weights)(call);
+}
+
+Amount onednn_recurrent_backward(const OperatorCall& call) {
+  return unrolled_backward(dense(call.arguments, 0), dense(call.arguments, 5), 1, 1,
+                           matrices(call, 1, 2));
+}
+
+Formula recurrent_backward(std::size_t input, std::size_t weights, std::size_t state,
+                           std::size_t bidirectional) {
+  return [=](const OperatorCall& call) {
+    const Value& given = item(call.arguments, state);
+    const Value& first = given.kind == Kind::list ? dense(given.items, 0) : given;
+    const std::size_t directions = item(call.arguments, bidirectional).number != 0 ? 2 : 1;
+    return unrolled_backward(dense(call.arguments, input), first, directions, extent(first, 0),
+                             matrices(call, weights, weights));
+  };
+}
+
+}  // namespace layerwatt::count

@@ -1,0 +1,42 @@
+// The counts that are stored with a run. docs/counting.md describes the format.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "count/tally.hpp"
+
+namespace layerwatt::count {
+
+inline constexpr std::string_view kAttachment = "counts";
+
+// These numbers are stored in runs: append, never renumber.
+enum class Outcome : std::uint8_t {
+  counted,
+  forward_only,  ///< Its backward pass could not be counted.
+  skipped,
+  weights,  ///< No call: it only holds a model's parameters.
+};
+
+/// The top-level calls of one layer that had the same signature.
+struct Case {
+  LayerId entry = 0;
+  std::uint64_t group = 0;  ///< Equal for cases that differ only in their arguments.
+  std::uint64_t size = 0;   ///< The elements of the arguments.
+  std::uint64_t calls = 0;
+  Outcome outcome = Outcome::skipped;
+  LayerTallies layers;
+};
+
+struct StoredCounts {
+  bool saw_optimizer = false;
+  std::vector<Case> cases;
+};
+
+std::string encode(const StoredCounts& counts);
+/// Empty if the text is damaged, is newer, or names a layer past `layers`.
+std::optional<StoredCounts> decode(std::string_view text, std::size_t layers);
+
+}  // namespace layerwatt::count

@@ -1,0 +1,179 @@
+#include "count/tally.hpp"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "analysis/layer_tree.hpp"
+#include "count/checked.hpp"
+#include "count/rules.hpp"
+
+namespace layerwatt::count {
+namespace {
+
+constexpr std::size_t slot(auto value) { return static_cast<std::size_t>(value); }
+
+// The node that adds to a parameter's gradient has no number. It follows the node that fed it.
+constexpr std::uint64_t kUnnumbered = UINT64_MAX;
+
+}  // namespace
+
+void Tally::mark(std::uint64_t first_node, std::size_t call) {
+  if (!owners_.empty()) first_node = std::max(first_node, owners_.back().first);
+  owners_.emplace_back(first_node, call);
+}
+
+std::size_t Tally::locate(const Moment& moment) {
+  if (!open_.empty()) return open_.back();
+  if (!moment.running_node || calls_.empty()) return kNoCall;
+  const auto later = std::ranges::upper_bound(owners_, *moment.running_node, {},
+                                              &decltype(owners_)::value_type::first);
+  if (*moment.running_node != kUnnumbered && later != owners_.begin()) {
+    last_owner_ = std::prev(later)->second;
+  }
+  for (std::size_t call = last_owner_; call != kNoCall && !calls_[call].reached;
+       call = calls_[call].parent) {
+    calls_[call].reached = true;
+  }
+  return last_owner_;
+}
+
+void Tally::enter(LayerId layer, const Moment& moment) {
+  const std::size_t parent = locate(moment);
+  Phase phase = parent == kNoCall ? Phase::forward : Phase::recompute;
+  if (!open_.empty()) phase = calls_[parent].phase;
+  open_.push_back(calls_.size());
+  calls_.push_back({layer, phase, parent});
+  mark(moment.next_node, open_.back());
+}
+
+void Tally::leave(const Moment& moment, std::optional<std::uint64_t> forward_macs,
+                  std::optional<std::uint64_t> backward_macs) {
+  if (open_.empty()) return;
+  Call& call = calls_[open_.back()];
+  open_.pop_back();
+  for (const auto& [phase, macs] :
+       {std::pair{call.phase, forward_macs}, std::pair{Phase::backward, backward_macs}}) {
+    call.replaced[slot(phase)] = macs.has_value();
+    if (macs) call.self[slot(phase)].macs = *macs;
+  }
+  mark(moment.next_node, call.parent);
+}
+
+void Tally::add(const OperatorCall& call, std::optional<std::uint64_t> macs, const Moment& moment) {
+  const std::size_t index = locate(moment);
+  if (index == kNoCall) return;
+  Call& owner = calls_[index];
+  Phase phase = owner.phase;
+  if (open_.empty()) {
+    phase = moment.recording ? Phase::recompute : Phase::backward;
+    // A checkpointed function is running again outside any layer, and this operator has its node.
+    if (moment.recording && moment.next_node > 0) mark(moment.next_node - 1, index);
+  }
+  std::optional<Amount> amount = macs ? Amount{*macs} : count_operator(call);
+  if (!amount) {
+    owner.uncounted.emplace(phase, call.name);
+    return;
+  }
+  if (owner.replaced[slot(phase)]) amount->macs = 0;
+  add_to(owner.self[slot(phase)], *amount);
+}
+
+void Tally::hold(LayerId layer, Holding kind, std::uint64_t tensor, std::uint64_t size) {
+  held_.push_back({kind, tensor, layer, size});
+}
+
+std::vector<std::array<bool, kPhases.size()>> Tally::covered() const {
+  std::vector<std::array<bool, kPhases.size()>> flags(calls_.size());
+  for (std::size_t index = 0; index < calls_.size(); ++index) {
+    const std::size_t parent = calls_[index].parent;
+    if (parent == kNoCall) continue;
+    for (std::size_t phase = 0; phase < kPhases.size(); ++phase) {
+      flags[index][phase] = flags[parent][phase] || calls_[parent].replaced[phase];
+    }
+  }
+  return flags;
+}
+
+std::set<std::string> Tally::uncounted() const {
+  const auto hidden = covered();
+  std::set<std::string> names;
+  for (std::size_t index = 0; index < calls_.size(); ++index) {
+    for (const auto& [phase, name] : calls_[index].uncounted) {
+      if (!hidden[index][slot(phase)] && !calls_[index].replaced[slot(phase)]) names.insert(name);
+    }
+  }
+  return names;
+}
+
+LayerTallies Tally::layers() const {
+  const auto hidden = covered();
+  LayerTallies rows;
+  for (std::size_t index = 0; index < calls_.size(); ++index) {
+    const Call& call = calls_[index];
+    LayerTally& row = rows[call.layer];
+    ++row.calls[slot(call.phase)];
+    if (call.reached) ++row.calls[slot(Phase::backward)];
+    for (const Phase phase : kPhases) {
+      if (phase == Phase::backward && !call.reached) continue;
+      Amount amount = call.self[slot(phase)];
+      if (hidden[index][slot(phase)]) amount.macs = 0;
+      add_to(row.self[slot(phase)], amount);
+    }
+    for (const auto& [phase, name] : call.uncounted) {
+      if (!hidden[index][slot(phase)] && !call.replaced[slot(phase)]) row.complete = false;
+    }
+  }
+
+  // Of the views of one tensor, each layer takes the largest that it or a child holds.
+  std::vector<Held> held = held_;
+  std::ranges::sort(held, {},
+                    [](const Held& one) { return std::tuple{one.kind, one.tensor, ~one.size}; });
+  std::vector<const Held*> taken(parents_.size());
+  for (const Held& one : held) {
+    for (LayerId layer = one.layer; layer < parents_.size(); layer = parents_[layer]) {
+      const Held* const last = std::exchange(taken[layer], &one);
+      if (last != nullptr && last->kind == one.kind && last->tensor == one.tensor) break;
+      std::uint64_t& sum = rows[layer].held[slot(one.kind)];
+      sum = plus(sum, one.size);
+    }
+  }
+  return rows;
+}
+
+Counts summarize(const Tally& tally, const std::vector<LayerInfo>& layers,
+                 const Observed& observed) {
+  const std::set<std::string> uncounted = tally.uncounted();
+  Counts counts{std::vector<CountedLayer>(layers.size()),
+                observed.backward,
+                {uncounted.begin(), uncounted.end()}};
+  const LayerTree tree{layers};
+  LayerTallies rows = tally.layers();
+  for (auto id = static_cast<LayerId>(layers.size()); id-- > 0;) {
+    const LayerTree::Node& node = tree.nodes[id];
+    const LayerTally& row = rows[id];
+    const auto held = [&](Holding kind, bool known = true) {
+      return known ? std::optional{row.held[slot(kind)]} : std::nullopt;
+    };
+    CountedLayer& layer = counts.layers[id];
+    layer.name = node.name;
+    layer.short_name = node.short_name;
+    layer.type = layers[id].type;
+    layer.depth = node.depth;
+    layer.calls = row.calls[slot(Phase::forward)];
+    layer.params = *held(Holding::elements);
+    layer.self = row.self;
+    layer.memory = {held(Holding::parameters), held(Holding::gradients),
+                    held(Holding::optimizer, observed.optimizer), held(Holding::outputs),
+                    held(Holding::saved, observed.saved)};
+    layer.complete = layer.complete && row.complete;
+    for (const Phase phase : kPhases) add_to(layer.total[slot(phase)], row.self[slot(phase)]);
+    if (node.parent == kNoLayer) continue;
+    CountedLayer& parent = counts.layers[node.parent];
+    parent.complete = parent.complete && layer.complete;
+    for (const Phase phase : kPhases) add_to(parent.total[slot(phase)], layer.total[slot(phase)]);
+  }
+  return counts;
+}
+
+}  // namespace layerwatt::count
