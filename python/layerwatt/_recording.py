@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
@@ -50,7 +51,7 @@ class Recording:
         self._is_stored = path is not None
         self._replay: Replay | None = None
         try:
-            atexit.register(self.stop)
+            atexit.register(self._stop_at_exit)
             if watcher is not None:
                 watcher.attach(self.session, self.losses.add)
         except BaseException:
@@ -81,11 +82,17 @@ class Recording:
         finally:
             self.session.stop()
             self.stopped = True
-            atexit.unregister(self.stop)
+            atexit.unregister(self._stop_at_exit)
         if watcher is not None:
             self._replay, watcher.replay = watcher.replay, None
         if self._is_stored:
             self._count()
+
+    def _stop_at_exit(self) -> None:
+        # The imports that counting sets off would make Python forget that it is exiting by SIGINT.
+        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            self._is_stored = False
+        self.stop()
 
     def _count(self) -> None:
         """Only after the end, so that it is in no step and in none of the run's energy."""
