@@ -2,6 +2,7 @@
 // schema.
 #pragma once
 
+#include <exception>
 #include <functional>
 
 #include "count/operator_call.hpp"
@@ -12,7 +13,7 @@ namespace layerwatt::count {
 using Formula = std::function<Amount(const OperatorCall&)>;
 
 /// What a formula throws at arguments that it was not written for.
-struct Unfit {};
+struct Unfit : std::exception {};
 
 /// The size of the largest tensor that the operator reads or writes.
 std::uint64_t largest_tensor(const OperatorCall& call);

@@ -59,9 +59,10 @@ class WorkSheet {
       if (one.outcome == Outcome::skipped) interpolate(one, counted[one.group]);
     }
     for (const LayerId id : tree_.order) match_calls(id);
-    for (auto id = tree_.order.rbegin(); id != tree_.order.rend(); ++id) {
-      write_memory(*id, counts.saw_optimizer);
-      for (std::size_t phase = 0; phase < kPhases.size(); ++phase) write_work(*id, phase);
+    for (std::size_t left = tree_.order.size(); left-- > 0;) {
+      const LayerId id = tree_.order[left];
+      write_memory(id, counts.saw_optimizer);
+      for (std::size_t phase = 0; phase < kPhases.size(); ++phase) write_work(id, phase);
     }
     warn();
   }

@@ -22,7 +22,10 @@ std::string held_bytes(std::uint64_t bytes) {
   if (bytes < 1000) return fmt::format("{} B", bytes);
   double size = static_cast<double>(bytes) / 1000;
   std::string_view prefixes = "kMGTPE";
-  for (; size >= 999.5; size /= 1000) prefixes.remove_prefix(1);
+  while (size >= 999.5) {
+    size /= 1000;
+    prefixes.remove_prefix(1);
+  }
   return fmt::format("{:.3g} {}B", size, prefixes.front());
 }
 
