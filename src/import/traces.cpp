@@ -126,37 +126,48 @@ bool holds_trace(const fs::path& path) {
   return file && fs::is_regular_file(path, ignored) && sniff({path, &file}) != Format::foreign;
 }
 
-Trace read_traces(std::span<const fs::path> paths) {
-  TraceBuilder builder;
-  std::vector<std::string> notes;
+TraceFiles find_traces(std::span<const fs::path> paths) {
+  TraceFiles found;
   std::set<fs::path> seen;
-  const auto read_file = [&](const fs::path& path) {
-    const File file = open_regular(path);
-    std::error_code ignored;
-    return !seen.insert(fs::weakly_canonical(path, ignored)).second ||
-           read_one({path, &file}, builder);
+  std::error_code error;
+  const auto add = [&](const fs::path& file, const fs::path& folder) {
+    const fs::path real = fs::canonical(file, error);
+    if (error || seen.insert(real).second) found.files.push_back({file, folder});
   };
   for (const fs::path& path : paths) {
-    if (std::error_code ignored; !fs::is_directory(path, ignored)) {
-      if (!read_file(path)) throw not_a_trace(path);
+    if (!fs::is_directory(path, error)) {
+      add(path, {});
       continue;
     }
-    const Listing found = list_folder(path);
-    // An XSpace comes with a JSON rendering of itself.
-    const auto files = found.xspaces.empty() ? found.json : latest_profile(found.xspaces, notes);
-    std::vector<fs::path> skipped;
-    for (const fs::path& file : files) {
-      if (!read_file(file)) skipped.push_back(file);
+    const auto [json, xspaces] = list_folder(path);
+    if (json.empty() && xspaces.empty()) {
+      throw file_error("read", path, "it holds no trace",
+                       "Give one run, or the traces of one job.");
     }
-    if (skipped.size() == files.size()) throw not_a_trace(path);
-    if (skipped.empty()) continue;
-    notes.push_back(fmt::format("Skipped {} that held no trace, such as {}.",
-                                count_of(skipped.size(), "file"),
-                                printable(skipped.front().string())));
+    // An XSpace comes with a JSON rendering of itself.
+    for (const fs::path& file : xspaces.empty() ? json : latest_profile(xspaces, found.warnings)) {
+      add(file, path);
+    }
   }
-  if (builder.empty()) throw Error{std::string{kGiveATrace}};
+  return found;
+}
+
+Trace read_traces(std::span<const TraceFile> files) {
+  TraceBuilder builder;
+  std::vector<const TraceFile*> skipped;
+  for (const TraceFile& one : files) {
+    const File file = open_regular(one.path);
+    if (read_one({one.path, &file}, builder)) continue;
+    if (one.folder.empty()) throw not_a_trace(one.path);
+    skipped.push_back(&one);
+  }
+  if (builder.empty()) throw not_a_trace(skipped.empty() ? "" : skipped.front()->folder);
   Trace trace = builder.finish();
-  trace.warnings.insert(trace.warnings.end(), notes.begin(), notes.end());
+  if (!skipped.empty()) {
+    trace.warnings.push_back(fmt::format("Skipped {} that held no trace, such as {}.",
+                                         count_of(skipped.size(), "file"),
+                                         printable(skipped.front()->path.string())));
+  }
   return trace;
 }
 

@@ -3,7 +3,9 @@
 
 #include <filesystem>
 #include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "model/trace.hpp"
 
@@ -12,9 +14,22 @@ namespace layerwatt::import {
 /// Whether a file looks like a trace by its content, or a folder holds such files and no run.
 bool holds_trace(const std::filesystem::path& path);
 
-/// Reads files, folders of ranks or a TensorBoard log folder. What is intact of a damaged file is
-/// read, with a warning. Throws Error, naming the file, if nothing is or a limit is passed.
-Trace read_traces(std::span<const std::filesystem::path> paths);
+struct TraceFile {
+  std::filesystem::path path;
+  std::filesystem::path folder;  ///< The one that it was found in, unless it was named itself.
+};
+
+struct TraceFiles {
+  std::vector<TraceFile> files;
+  std::vector<std::string> warnings;
+};
+
+/// The files meant by files, folders of ranks or a TensorBoard log folder, each once.
+TraceFiles find_traces(std::span<const std::filesystem::path> paths);
+
+/// What is intact of a damaged file is read, with a warning. Throws Error, naming the file, if
+/// nothing is or a limit is passed.
+Trace read_traces(std::span<const TraceFile> files);
 
 /// The same for one trace that is in memory. `name` is for messages.
 Trace read_trace(std::string_view bytes, const std::filesystem::path& name);

@@ -122,7 +122,7 @@ class XSpaceReader {
                          if (field.number == 5) aggregate = true;
                        });
     const auto known = plane.types.find(type);
-    const Nanos start = std::clamp(line.start, -kLatestTime, kLatestTime);
+    const Nanos start = std::clamp(line.start, -kLongestTrace, kLatestTime);
     const Nanos begin = start + (offset / 1000);
     if (!valid || aggregate || known == plane.types.end() || duration < 0 || start != line.start) {
       ++lost_;

@@ -10,13 +10,14 @@ Results::Results(Subject subject, const AnalysisOptions& options)
       analysis_{traced_ ? traced_->run() : std::move(subject.run), options},
       profile_{analysis_.profile()} {
   if (traced_) traced_->complete(profile_);
-  if (subject.warning) profile_.warnings.push_back(*subject.warning);
+  profile_.warnings.insert(profile_.warnings.end(), subject.warnings.begin(),
+                           subject.warnings.end());
   add_work(analysis_.run(), profile_);
   profile_.advice = advise(profile_);
 }
 
 Results::Results(std::shared_ptr<const Run> run, const AnalysisOptions& options)
-    : Results{subject_of(std::move(run), options), options} {}
+    : Results{subject_of(std::move(run)), options} {}
 
 Results::Results(std::span<const std::filesystem::path> paths, const AnalysisOptions& options)
     : Results{subject_of(paths, options), options} {}

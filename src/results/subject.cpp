@@ -4,6 +4,7 @@
 #include <array>
 
 #include "import/limits.hpp"
+#include "import/power_log.hpp"
 #include "import/traces.hpp"
 #include "model/error.hpp"
 #include "model/text.hpp"
@@ -30,14 +31,53 @@ trace::Traced::Window take_window(std::string_view& bytes) {
   return {{numbers[0], numbers[1]}, numbers[2], static_cast<std::uint64_t>(numbers[3])};
 }
 
+trace::Sensing sensors_in_log(const Trace& trace, const AnalysisOptions& options) {
+  trace::Sensing sensing = trace::without_sensors(trace);
+  if (!options.power_log) return sensing;
+  std::vector<DeviceInfo> devices;
+  devices.reserve(sensing.devices.size());
+  for (const trace::TracedDevice& device : sensing.devices) devices.push_back(device.info);
+  PowerLogTarget target{.range = sensing.about.range,
+                        .trace_offsets = {trace.clock_start},
+                        .unix_offset = trace.unix_start,
+                        .devices = devices,
+                        .window = options.power_window};
+  if (trace.unix_start) target.trace_offsets.push_back(*trace.unix_start);
+  PowerLog log = read_power_log(*options.power_log, target);
+  sensing.about.counters = std::move(log.counters);
+  sensing.about.warnings = std::move(log.warnings);
+  sensing.logged = std::move(log.readings);
+  return sensing;
+}
+
+/// layerwatt.tensorflow leaves its run beside the trace: "host.lw" for "host.xplane.pb".
+std::optional<Subject> recorded_beside(const import::TraceFiles& found,
+                                       std::vector<std::string>& warnings) {
+  constexpr std::string_view kEnding = ".xplane.pb";
+  if (found.files.size() != 1) return std::nullopt;
+  std::string path = found.files.front().path.string();
+  if (!path.ends_with(kEnding)) return std::nullopt;
+  path.replace(path.size() - kEnding.size(), kEnding.size(), ".lw");
+  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return std::nullopt;
+  try {
+    Subject subject = subject_of(runfile::open_run(path));
+    if (subject.traced) return subject;
+    warnings.push_back(printable(path) + " holds no trace that can be read, and was left out.");
+  } catch (const Error& error) {
+    warnings.push_back(std::string{"The readings were left out. "} + error.what());
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-Subject subject_of(std::shared_ptr<const Run> run, const AnalysisOptions& options) {
+Subject subject_of(std::shared_ptr<const Run> run) {
   Subject subject{.run = std::move(run)};
   try {
     if (const auto whole = subject.run->attachments(kWholeTrace); !whole.empty()) {
-      subject.traced = trace::Traced::whole(import::read_trace(whole.back(), "TensorFlow's trace"),
-                                            subject.run, options);
+      Trace trace = import::read_trace(whole.back(), "TensorFlow's trace");
+      trace::Sensing sensing = trace::sensors_of(subject.run, trace);
+      subject.traced = trace::Traced::whole(std::move(trace), std::move(sensing));
     } else if (const auto windows = subject.run->attachments(kOperatorWindow); !windows.empty()) {
       std::string_view bytes = windows.back();
       const auto window = take_window(bytes);
@@ -45,19 +85,37 @@ Subject subject_of(std::shared_ptr<const Run> run, const AnalysisOptions& option
                                              subject.run, window);
     }
   } catch (const Error& error) {
-    subject.warning = std::string{"The run's trace of operators was left out. "} + error.what();
+    subject.warnings.push_back(std::string{"The run's trace of operators was left out. "} +
+                               error.what());
   }
   return subject;
 }
 
 Subject subject_of(std::span<const std::filesystem::path> paths, const AnalysisOptions& options) {
-  if (std::ranges::any_of(paths, import::holds_trace)) {
-    return {.traced = trace::Traced::whole(import::read_traces(paths), nullptr, options)};
-  }
   if (paths.empty()) throw Error{"Give the path of a run or a trace."};
-  auto run = runfile::open_run(paths.front());
-  if (paths.size() > 1) throw Error{"Give the path of one run, or the traces of one job."};
-  return subject_of(std::move(run), options);
+  if (options.power_window && !options.power_log) {
+    throw Error{"A power window describes a power log. Give the log too."};
+  }
+  if (std::ranges::none_of(paths, import::holds_trace)) {
+    auto run = runfile::open_run(paths.front());
+    if (paths.size() > 1) throw Error{"Give the path of one run, or the traces of one job."};
+    if (options.power_log) {
+      throw file_error("join a power log to", paths.front(),
+                       "it is a run, with readings of its own",
+                       "Give a trace, or leave the log out.");
+    }
+    return subject_of(std::move(run));
+  }
+  import::TraceFiles found = import::find_traces(paths);
+  std::optional<Subject> subject;
+  if (!options.power_log) subject = recorded_beside(found, found.warnings);
+  if (!subject) {
+    Trace trace = import::read_traces(found.files);
+    trace::Sensing sensing = sensors_in_log(trace, options);
+    subject = {.traced = trace::Traced::whole(std::move(trace), std::move(sensing))};
+  }
+  subject->warnings.insert(subject->warnings.end(), found.warnings.begin(), found.warnings.end());
+  return std::move(*subject);
 }
 
 }  // namespace layerwatt

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "trace/traced.hpp"
 
@@ -14,11 +15,11 @@ namespace layerwatt {
 struct Subject {
   std::shared_ptr<const Run> run;
   std::optional<trace::Traced> traced;
-  std::optional<std::string> warning;
+  std::vector<std::string> warnings;
 };
 
 /// A stored trace that cannot be read costs a warning, and not the run.
-Subject subject_of(std::shared_ptr<const Run> run, const AnalysisOptions& options);
+Subject subject_of(std::shared_ptr<const Run> run);
 Subject subject_of(std::span<const std::filesystem::path> paths, const AnalysisOptions& options);
 
 }  // namespace layerwatt

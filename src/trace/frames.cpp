@@ -62,6 +62,7 @@ class FrameReader {
   Context enter(const TraceEvent& event, const Context& outer) {
     if (event.role == TraceRole::input) return {.site = Activity::input, .sealed = true};
     if (event.role == TraceRole::compile) return {.site = Activity::compile, .sealed = true};
+    if (event.role == TraceRole::host_collective) return {.site = Activity::collective};
     // An optimizer may call a closure that runs the model.
     if (event.role == TraceRole::optimizer && !outer.sealed) return {.site = Activity::optimizer};
     if (event.role == (by_modules_ ? TraceRole::module : TraceRole::annotation)) {

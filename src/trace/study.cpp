@@ -11,6 +11,14 @@ Study::Study(Trace&& read, Owners&& found) : trace{std::move(read)}, owners{std:
       Site& site = owners.sites[i][work.track][work.index];
       if (site == Activity::other) site = owners.sites[i][call.track][call.index];
     }
+    for (std::size_t track = 0; track < owners.sites[i].size(); ++track) {
+      const TraceEvents& events = trace.processes[i].tracks[track].events;
+      for (std::size_t index = 0; index < events.size(); ++index) {
+        // The layer that happens to fill a bucket of gradients is not to blame for its exchange.
+        if (events[index].role != TraceRole::collective) continue;
+        owners.sites[i][track][index] = Activity::collective;
+      }
+    }
     steps.push_back(find_steps(trace.processes[i], launches.back()));
   }
 }

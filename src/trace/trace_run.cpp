@@ -3,97 +3,19 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <deque>
+#include <unordered_map>
 
+#include "trace/span_log.hpp"
 #include "trace/walk.hpp"
 
 namespace layerwatt::trace {
 namespace {
 
-constexpr std::size_t kBatchEvents = std::size_t{1} << 14U;
+constexpr std::size_t kMostExtras = 8192;
 
-/// Gathers spans track by track, and gives them back in the order of time, in a run's few lanes.
-class SpanLog {
- public:
-  SpanLog(TimeRange range, Nanos shift) : range_{range}, shift_{shift} {}
-
-  void next_track() { tracks_.emplace_back(); }
-  void enter(Nanos time, Site site) { add(time, site.index(), EventKind::enter); }
-  void exit(Nanos time) { add(time, 0, EventKind::exit); }
-
-  std::vector<EventBatch> finish(std::vector<std::string>& warnings) {
-    std::erase_if(tracks_, [](const Thread& track) { return track.events.empty(); });
-    std::vector<Thread*> heap;
-    for (Thread& track : tracks_) heap.push_back(&track);
-    const auto next = [](const Thread* track) { return track->events.front().time; };
-    std::ranges::make_heap(heap, std::greater{}, next);
-    batches_.push_back({.range = range_});
-    while (!heap.empty()) {
-      std::ranges::pop_heap(heap, std::greater{}, next);
-      take(*heap.back());
-      if (heap.back()->events.empty()) {
-        heap.pop_back();
-      } else {
-        std::ranges::push_heap(heap, std::greater{}, next);
-      }
-    }
-    if (dropped_ > 0) {
-      warnings.push_back(fmt::format(
-          "{} spans were left out of the layers' figures, as more than {} threads or streams were "
-          "busy at once. Give fewer ranks.",
-          dropped_, kMaxLanes));
-    }
-    return std::move(batches_);
-  }
-
- private:
-  struct Thread {
-    std::deque<Event> events;
-    std::size_t depth = 0;
-    std::size_t lane = kMaxLanes;
-  };
-
-  void add(Nanos time, std::uint32_t value, EventKind kind) {
-    tracks_.back().events.push_back(
-        {std::clamp(time + shift_, range_.begin, range_.end), value, 0, kind});
-  }
-
-  void take(Thread& track) {
-    Event event = track.events.front();
-    track.events.pop_front();
-    const bool enters = event.kind == EventKind::enter;
-    if (enters && track.depth == 0) {
-      track.lane = static_cast<std::size_t>(
-          std::ranges::find_if(open_, &std::vector<Event>::empty) - open_.begin());
-    }
-    track.depth = enters ? track.depth + 1 : track.depth - 1;
-    if (track.lane == kMaxLanes) {
-      dropped_ += enters ? 1 : 0;
-      return;
-    }
-    if (batches_.back().events.size() == kBatchEvents) {
-      batches_.back().range.end = event.time;
-      EventBatch& batch = batches_.emplace_back(EventBatch{.range = {event.time, range_.end}});
-      for (const auto& lane : open_) batch.open.insert(batch.open.end(), lane.begin(), lane.end());
-    }
-    event.lane = static_cast<std::uint16_t>(track.lane);
-    batches_.back().events.push_back(event);
-    if (enters) {
-      open_[track.lane].push_back(event);
-    } else {
-      open_[track.lane].pop_back();
-    }
-  }
-
-  TimeRange range_;
-  Nanos shift_;
-  std::deque<Thread> tracks_;
-  std::vector<std::vector<Event>> open_{kMaxLanes};
-  std::vector<EventBatch> batches_;
-  std::size_t dropped_ = 0;
-};
-
-void log_thread(const TraceEvents& events, const std::vector<Site>& sites, SpanLog& log) {
+/// Logs a span wherever `site_of(index)` changes. With `always`, also where it is `other`.
+template <typename SiteOf>
+void log_track(const TraceEvents& events, const SiteOf& site_of, bool always, SpanLog& log) {
   struct Level {
     Site site;
     std::uint32_t depth = 0;
@@ -101,43 +23,152 @@ void log_thread(const TraceEvents& events, const std::vector<Site>& sites, SpanL
   };
   log.next_track();
   const auto enter = [&](std::size_t index, TimeRange range, Level outer) {
-    if (sites[index] == outer.site || outer.depth + 1 == kMaxDepth) {
+    const Site site = site_of(index);
+    if ((site == outer.site && !always) || outer.depth + 1 == kMaxDepth) {
       return Level{outer.site, outer.depth};
     }
-    log.enter(range.begin, sites[index]);
-    return Level{sites[index], outer.depth + 1, true};
+    log.enter(range.begin, site);
+    return Level{site, outer.depth + 1, true};
   };
   walk_nested(events, Level{}, enter, [&](Level level, TimeRange range) {
     if (level.opened) log.exit(range.end);
   });
 }
 
+Cost& outside_cost(Profile& profile, Activity activity) {
+  const auto row = std::ranges::find(profile.outside, activity, &Outside::activity);
+  if (row != profile.outside.end()) return row->cost;
+  return profile.outside.emplace_back(Outside{activity}).cost;
+}
+
+void add_energy(Cost& cost, const Cost& more) {
+  if (!more.energy) return;
+  const Energy had = cost.energy.value_or(Energy{});
+  cost.energy = {had.joules + more.energy->joules, had.low + more.energy->low,
+                 had.high + more.energy->high};
+  if (more.share) cost.share = cost.share.value_or(0) + *more.share;
+}
+
 }  // namespace
 
-TraceRun::TraceRun(const Study& study, RunInfo about, Nanos shift,
-                   std::shared_ptr<const Run> sensors)
-    : info_{std::move(about)}, sensors_{std::move(sensors)} {
+TraceRun::TraceRun(const Study& study, Sensing sensing)
+    : info_{std::move(sensing.about)},
+      live_{std::move(sensing.live)},
+      logged_{std::move(sensing.logged)},
+      real_layers_{study.owners.layers.size()} {
   info_.layers = study.owners.layers;
-  SpanLog host{info_.range, shift};
-  std::vector<bool> unlisted(Site::count(info_.layers.size()));
+  info_.devices.clear();
+  info_.devices_known = true;
+  add_host(study, sensing.shift);
+  for (const TracedDevice& device : sensing.devices) add_device(study, device, sensing.shift);
+}
+
+void TraceRun::add_host(const Study& study, Nanos shift) {
+  SpanLog log{info_.range, shift};
+  std::vector<bool> unlisted(Site::count(real_layers_));
   study.each_on_device([&](const TraceEvent&, Site site) { unlisted[site.index()] = true; });
   for (std::size_t process = 0; process < study.trace.processes.size(); ++process) {
     const std::vector<TraceTrack>& tracks = study.trace.processes[process].tracks;
     for (std::size_t track = 0; track < tracks.size(); ++track) {
       if (tracks[track].device) continue;
       const std::vector<Site>& sites = study.owners.sites[process][track];
-      log_thread(tracks[track].events, sites, host);
+      log_track(tracks[track].events, [&](std::size_t index) { return sites[index]; }, false, log);
       for (const Site site : sites) unlisted[site.index()] = false;
     }
   }
   // A layer that XLA compiled is seen on the device only. An empty span gives it a row.
-  host.next_track();
+  log.next_track();
   for (std::size_t site = 0; site < unlisted.size(); ++site) {
     if (!unlisted[site] || !Site::at(site).is_layer()) continue;
-    host.enter(0, Site::at(site));
-    host.exit(0);
+    log.enter(0, Site::at(site));
+    log.exit(0);
   }
-  host_ = host.finish(info_.warnings);
+  host_ = log.finish(info_.warnings);
+}
+
+void TraceRun::add_device(const Study& study, const TracedDevice& device, Nanos shift) {
+  info_.devices.push_back(device.info);
+  devices_.emplace_back();
+  const auto counter = std::ranges::find(info_.counters, device.info.id, &CounterInfo::device);
+  if (counter == info_.counters.end()) return;
+  SpanLog log{info_.range, shift};
+  for (std::size_t i = 0; i < study.trace.processes.size(); ++i) {
+    const TraceProcess& process = study.trace.processes[i];
+    for (std::size_t track = 0; track < process.tracks.size(); ++track) {
+      const auto& [name, place, events] = process.tracks[track];
+      if (!place || process.rank != device.rank || process.devices[*place].index != device.index) {
+        continue;
+      }
+      const TraceEvent* const first = events.begin();
+      const auto site = [&](std::size_t index) {
+        return site_of(study.owners.sites[i][track][index], first[index].name);
+      };
+      log_track(events, site, true, log);
+    }
+  }
+  devices_.back() = log.finish(info_.warnings);
+  idle_seconds_ += to_seconds(log.idle());
+}
+
+Site TraceRun::site_of(Site owner, NameId kernel) {
+  if (extras_.size() >= kMostExtras && !extra_ids_.contains({owner.index(), kernel})) {
+    unpriced_.insert(kernel);
+    return owner;
+  }
+  const LayerId parent = owner.is_layer() ? owner.layer() : extra_layer(kNoLayer, {owner});
+  return {extra_layer(parent, {owner, kernel}), owner.is_layer() ? owner.phase() : Phase::forward};
+}
+
+LayerId TraceRun::extra_layer(LayerId parent, Extra extra) {
+  const auto [place, added] = extra_ids_.try_emplace({extra.owner.index(), extra.kernel},
+                                                     static_cast<LayerId>(info_.layers.size()));
+  if (added) {
+    // With no parameters it cannot pass for the model.
+    const std::string type = fmt::format("kernel {}", extra.kernel.value_or(0));
+    info_.layers.push_back({parent, type, type, 0});
+    extras_.push_back(extra);
+  }
+  return place->second;
+}
+
+void TraceRun::fold(const Trace& trace, Profile& profile) const {
+  if (extras_.empty()) return;
+  std::unordered_map<std::string_view, double> kernel_joules;
+  std::vector<std::size_t> rows(real_layers_);
+  for (std::size_t row = 0; row < profile.layers.size(); ++row) {  // Parents come first.
+    const Layer& layer = profile.layers[row];
+    if (layer.id < real_layers_) {
+      rows[layer.id] = row;
+      continue;
+    }
+    const auto& [owner, kernel] = extras_[layer.id - real_layers_];
+    if (!kernel)
+      add_energy(outside_cost(profile, static_cast<Activity>(owner.layer())), layer.total);
+    if (!kernel || !layer.total.energy) continue;
+    const double joules = layer.total.energy->joules;
+    if (!unpriced_.contains(*kernel)) kernel_joules[trace.names[*kernel]] += joules;
+    if (!owner.is_layer()) continue;
+    auto& cost =
+        profile.layers[rows[owner.layer()]].phases[static_cast<std::size_t>(owner.phase())];
+    cost->self_joules = cost->self_joules.value_or(0) + joules;
+  }
+  std::erase_if(profile.layers, [&](const Layer& layer) { return layer.id >= real_layers_; });
+  for (Kernel& kernel : profile.operations.kernels) {
+    const auto found = kernel_joules.find(kernel.name);
+    if (found != kernel_joules.end()) kernel.joules = found->second;
+  }
+  if (!unpriced_.empty()) {
+    profile.warnings.push_back(
+        fmt::format("The trace has over {} pairs of layer and kernel, so {} kernels have no joules "
+                    "of their own.",
+                    kMostExtras, unpriced_.size()));
+  }
+
+  const auto timed = std::ranges::count_if(devices_, [](const auto& one) { return !one.empty(); });
+  if (idle_seconds_ > 0) {
+    outside_cost(profile, Activity::idle).seconds = idle_seconds_ / static_cast<double>(timed);
+  }
+  profile.idle_watts.reset();
 }
 
 }  // namespace layerwatt::trace

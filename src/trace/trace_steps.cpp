@@ -93,21 +93,24 @@ std::size_t whole_steps(const std::vector<StepContent>& contents) {
   return thin && !contents[count - 2].compiles ? count - 1 : count;
 }
 
-/// When the device had finished what was queued before `step`, if the step launched work behind it.
+/// When the devices had finished what was launched before `step`, if it had to queue behind that.
 Nanos end_of_backlog(const TraceProcess& process, std::span<const Launch> launches,
                      TimeRange step) {
-  Nanos own_begin = INT64_MAX;
+  std::optional<std::uint32_t> first_link;  // Launches are numbered in order.
+  Nanos own_end = 0;
   for (const Launch& launch : launches) {
-    const Nanos called = event_at(process, launch.call).begin;
-    if (called < step.begin || called >= step.end) continue;
-    own_begin = std::min(own_begin, event_at(process, launch.work).begin);
+    const TraceEvent& call = event_at(process, launch.call);
+    if (call.begin < step.begin || call.begin >= step.end) continue;
+    first_link = std::min(first_link.value_or(call.link), call.link);
+    own_end = std::max(own_end, event_at(process, launch.work).end());
   }
   Nanos end = 0;
   for (const TraceTrack& track : process.tracks) {
-    if (!track.device || own_begin == INT64_MAX) continue;
+    if (!track.device) continue;
     for (const TraceEvent& event : track.events) {
-      if (event.begin >= own_begin) break;
-      if (event.end() <= own_begin) end = std::max(end, event.end());
+      if (event.begin >= own_end) break;
+      const bool earlier = event.link != 0 && event.link < first_link && event.end() < own_end;
+      if (earlier) end = std::max(end, event.end());
     }
   }
   return end;

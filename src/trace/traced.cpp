@@ -109,28 +109,16 @@ void note_gaps(const Study& study, bool live, std::vector<std::string>& warnings
 
 }  // namespace
 
-Traced Traced::whole(Trace trace, std::shared_ptr<const Run> live,
-                     const AnalysisOptions& /*options*/) {
+Traced Traced::whole(Trace trace, Sensing sensing) {
   Traced traced;
-  traced.live_ = live != nullptr;
-  RunInfo about{.range = {0, trace.length}, .unix_start = trace.unix_start.value_or(0)};
-  if (live) {
-    about = live->info();
-    const Nanos late = trace.unix_start.value_or(0) - std::max<Nanos>(0, about.unix_start);
-    const bool aligned = trace.unix_start && late < about.range.length() && late > -trace.length;
-    traced.shift_ = about.range.begin + (aligned ? late : 0);
-    if (!aligned) {
-      about.warnings.emplace_back(
-          "The trace's clock could not be matched to the sensors', so both are taken to start "
-          "together, and the layers' energy may be misplaced.");
-    }
-  }
-  about.warnings.insert(about.warnings.end(), trace.warnings.begin(), trace.warnings.end());
+  traced.live_ = sensing.live != nullptr;
+  traced.shift_ = sensing.shift;
+  std::vector<std::string>& warnings = sensing.about.warnings;
+  warnings.insert(warnings.end(), trace.warnings.begin(), trace.warnings.end());
   Owners owners = trace.framework == "pytorch" ? owners_by_frames(trace)
-                                               : owners_by_scopes(trace, about.layers);
+                                               : owners_by_scopes(trace, sensing.about.layers);
   traced.study_ = std::make_shared<Study>(std::move(trace), std::move(owners));
-  traced.run_ =
-      std::make_shared<TraceRun>(*traced.study_, std::move(about), traced.shift_, std::move(live));
+  traced.run_ = traced.as_run_ = std::make_shared<TraceRun>(*traced.study_, std::move(sensing));
   return traced;
 }
 
@@ -144,10 +132,14 @@ void Traced::complete(Profile& profile) const {
 }
 
 void Traced::complete_whole(Profile& profile) const {
+  as_run_->fold(study_->trace, profile);
   summarise_steps(study_->trace, study_->steps, profile);
   put_calls(study_->owners, profile);
   if (study_->has_device_work()) put_device_seconds(*study_, profile);
-  if (run_->info().counters.empty()) profile.method = "A trace holds no power readings.";
+  if (run_->info().counters.empty()) {
+    profile.method =
+        "A trace holds no power readings. `layerwatt report --power` joins a log of them.";
+  }
   note_steps(*study_, profile.warnings);
   note_gaps(*study_, live_, profile.warnings);
 }

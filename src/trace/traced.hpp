@@ -6,15 +6,17 @@
 
 #include "analysis/analysis.hpp"
 #include "model/trace.hpp"
+#include "trace/sensing.hpp"
 
 namespace layerwatt::trace {
 
 struct Study;
+class TraceRun;
 
 class Traced {
  public:
-  /// A trace by itself; or, with `live`, one that was recorded beside that run's sensors.
-  static Traced whole(Trace trace, std::shared_ptr<const Run> live, const AnalysisOptions& options);
+  /// A trace that is the whole subject of a report.
+  static Traced whole(Trace trace, Sensing sensing);
 
   /// Some steps of a live PyTorch run.
   struct Window {
@@ -36,6 +38,7 @@ class Traced {
 
   std::shared_ptr<const Study> study_;
   std::shared_ptr<const Run> run_;
+  std::shared_ptr<const TraceRun> as_run_;
   std::optional<Window> window_;
   Nanos shift_ = 0;  // From the trace's times to the run's.
   bool live_ = false;

@@ -1,0 +1,165 @@
+"""Records a few steps of a live run with torch.profiler, and stores the trace in the run."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import gzip
+import os
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from layerwatt._core import Activity, Capture, Session, now
+
+_FEWEST_WARMUP = 3
+_MOST_WARMUP = 10
+# Every way to start one of torch's profilers passes through these methods of this class.
+_PROFILER = torch.autograd.profiler.profile
+_STARTS = ("_prepare_trace", "_start_trace")
+
+
+def _user_is_profiling() -> bool:
+    if getattr(torch.autograd.profiler, "_is_profiler_enabled", False):
+        return True
+    if getattr(torch.autograd, "_profiler_enabled", bool)():
+        return True
+    # One that is warming up holds Kineto already, and nothing else tells of it.
+    scheduled = torch.profiler.profile
+    return any(
+        type(one) is scheduled
+        and getattr(one, "current_action", None) is torch.profiler.ProfilerAction.WARMUP
+        for one in gc.get_referrers(scheduled)
+    )
+
+
+class OperatorWindow:
+    """Waits out the warm-up, then records `steps` steps. It gives way to any other profiler."""
+
+    def __init__(self, session: Session, steps: int) -> None:
+        if isinstance(steps, bool) or not isinstance(steps, int) or steps < 1:
+            raise ValueError(f"operators cannot be {steps!r}. Give a number of steps from 1.")
+        self._session = session
+        self._capture = Capture(session, lambda _module, _nested: None, int)
+        self._steps = steps
+        self._pid = os.getpid()
+        self._ends: list[int] = []
+        self._profiler: torch.profiler.profile | None = None
+        self._thread: int | None = None
+        self._header = (0, 0)  # When it began, on the run's clock and on the wall's.
+        self._recorded = 0
+        self._acting = False
+        self._done = False
+        self._patches: list[tuple[str, Any, Any]] = []
+        if not all(hasattr(_PROFILER, name) for name in _STARTS):
+            self._give_up(f"the profiler of torch {torch.__version__} cannot be shared safely")
+            return
+        for name in _STARTS:
+            original = getattr(_PROFILER, name)
+            self._patches.append((name, original, self._giving_way(original)))
+            setattr(_PROFILER, name, self._patches[-1][2])
+
+    def step(self) -> None:
+        """Call it at the end of each step."""
+        if self._done or os.getpid() != self._pid:
+            return
+        if self._profiler is None:
+            self._ends.append(now())
+            if self._is_warm():
+                with self._acting_safely():
+                    self._start()
+        elif threading.get_ident() == self._thread:
+            self._recorded += 1
+            if self._recorded == self._steps:
+                self._end("")
+
+    def close(self) -> None:
+        """Call it before the run stops. Closing twice is harmless."""
+        self._end(f"the run ended in its warm-up, after {len(self._ends)} steps")
+
+    def _is_warm(self) -> bool:
+        if len(self._ends) < _FEWEST_WARMUP:
+            return False
+        first, second, third = self._ends[-3:]
+        shorter, longer = sorted((second - first, third - second))
+        return longer <= 1.25 * shorter or len(self._ends) >= _MOST_WARMUP
+
+    def _giving_way(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def start(*args: Any, **kwargs: Any) -> Any:
+            if not self._acting:
+                self._end("another profiler was started")
+            return original(*args, **kwargs)
+
+        return start
+
+    @contextlib.contextmanager
+    def _acting_safely(self) -> Iterator[None]:
+        """Charges what is done to the row "profiler", and keeps its failures from the job."""
+        self._acting = True
+        self._capture.enter(Activity.PROFILER, id(self))
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                yield
+        except Exception as error:  # noqa: BLE001 - the job goes on
+            self._give_up(f"torch.profiler failed ({type(error).__name__}: {error})")
+        finally:
+            self._capture.leave(id(self))
+            self._acting = False
+
+    def _start(self) -> None:
+        self._header = (now(), time.time_ns())
+        if _user_is_profiling():
+            self._give_up("another profiler was running")
+            return
+        activities = [torch.profiler.ProfilerActivity.CPU]
+        for device in ("cuda", "xpu"):
+            if getattr(getattr(torch, device, None), "is_initialized", bool)():
+                activities.append(getattr(torch.profiler.ProfilerActivity, device.upper()))
+        profiler = torch.profiler.profile(activities=activities)
+        profiler.start()
+        self._profiler, self._thread = profiler, threading.get_ident()
+
+    def _end(self, cause: str) -> None:
+        if self._done or os.getpid() != self._pid:
+            return
+        if self._profiler is None:
+            self._give_up(cause)
+        elif threading.get_ident() != self._thread:
+            self._give_up("torch.profiler can be stopped only by the thread that ran the steps")
+        else:
+            with self._acting_safely():
+                self._keep(self._profiler)
+            self._finish()
+
+    def _keep(self, profiler: torch.profiler.profile) -> None:
+        self._profiler = None
+        profiler.stop()
+        if self._recorded == 0:
+            self._give_up("no whole step ran between the warm-up and the end of their window")
+            return
+        with tempfile.TemporaryDirectory(prefix="layerwatt-") as folder:
+            path = Path(folder, "trace.json")
+            profiler.export_chrome_trace(str(path))
+            trace = gzip.compress(path.read_bytes(), 1)
+        begin, unix_begin = self._header
+        header = f"{begin} {now()} {unix_begin} {self._recorded}\n"
+        self._session.attach("operators", header.encode() + trace)
+
+    def _give_up(self, cause: str) -> None:
+        self._session.warn(f"No operators were recorded: {cause}.")
+        self._finish()
+
+    def _finish(self) -> None:
+        self._done = True
+        for name, original, wrapper in self._patches:
+            if getattr(_PROFILER, name) is wrapper:
+                setattr(_PROFILER, name, original)

@@ -1,0 +1,82 @@
+// A libFuzzer target for everything that reads a file: both importers and the run reader, each
+// through to the JSON report and the viewers' spans. tests/fuzz/run builds and runs it.
+#include <sys/mman.h>
+
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+
+#include "model/error.hpp"
+#include "report/report.hpp"
+#include "results/results.hpp"
+#include "runfile/chunk.hpp"
+
+namespace layerwatt {
+namespace {
+
+void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+struct CheckedSpans final : SpanSink {
+  std::uint32_t tracks = 0;
+
+  std::uint32_t track(std::string_view /*group*/, std::string_view /*name*/) override {
+    return tracks++;
+  }
+  void span(const Span& span) override {
+    require(span.track < tracks && span.range.begin >= 0 && span.range.length() >= 0);
+  }
+  void power(std::string_view /*domain*/, TimeRange /*range*/, double /*watts*/) override {}
+};
+
+/// Gives a run's chunks right checksums, or no mutation would get past them.
+std::string reseal(std::string_view bytes) {
+  using namespace runfile;
+  std::string sealed = encode_preamble();
+  bytes.remove_prefix(kPreambleSize);
+  while (bytes.size() >= kHeaderSize && bytes.starts_with(kMarker)) {
+    ChunkHeader header;
+    std::memcpy(&header.type, &bytes[4], 2);
+    std::memcpy(&header.size, &bytes[8], 4);
+    std::memcpy(&header.range, &bytes[12], 16);
+    const std::string_view payload = bytes.substr(kHeaderSize, header.size);
+    sealed += encode_chunk(header.type, header.range, payload);
+    bytes.remove_prefix(kHeaderSize + payload.size());
+  }
+  return sealed.append(bytes);
+}
+
+void check_steps(const Steps& steps) {
+  if (!steps.breakdown) return;
+  const Breakdown& parts = *steps.breakdown;
+  const double sum = parts.input + parts.host_compute + parts.kernel_launch.value_or(0) +
+                     parts.device_compute.value_or(0) + parts.device_copy.value_or(0) +
+                     parts.collectives.value_or(0) + parts.compile + parts.other;
+  require(std::abs(sum - *steps.mean_seconds) <= 1e-6 * std::abs(sum));
+}
+
+void report_on(std::string_view bytes) {
+  const bool is_run = bytes.size() >= runfile::kPreambleSize && bytes.starts_with(runfile::kMagic);
+  const File file{::memfd_create("input", 0)};
+  require(file.write(is_run ? reseal(bytes) : bytes));
+  const std::filesystem::path path = "/proc/self/fd/" + std::to_string(file.descriptor());
+  try {
+    const Results results{std::span{&path, 1}};
+    check_steps(results.profile().steps);
+    require(!to_json(results.profile()).empty());
+    CheckedSpans spans;
+    results.replay(spans);
+  } catch (const Error& error) {
+    require(*error.what() != '\0');  // A refusal is a right answer.
+  }
+}
+
+}  // namespace
+}  // namespace layerwatt
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  layerwatt::report_on({reinterpret_cast<const char*>(data), size});
+  return 0;
+}
