@@ -6,6 +6,7 @@
 
 #include "insight/slow_layers.hpp"
 #include "insight/step_energy.hpp"
+#include "model/step_parts.hpp"
 
 namespace layerwatt {
 namespace {
@@ -14,9 +15,12 @@ namespace {
 constexpr double kLeastStall = 0.1;
 constexpr double kLeastHostAlone = 0.4;
 constexpr double kLeastDeviceCompute = 0.4;
+constexpr double kLeastOther = 0.4;
 // Shares of operators' time, and of device compute.
 constexpr double kLeastEager = 0.25;
 constexpr double kMostHalf = 0.1;
+// Less than this may be the loop itself, around a tiny model.
+constexpr double kLeastOtherSeconds = 0.01;
 
 /// Applies the rules about steps. The profile must have a breakdown.
 class StepAdviser {
@@ -36,6 +40,7 @@ class StepAdviser {
     collectives();
     copies();
     compile();
+    other();
     return std::move(advice_);
   }
 
@@ -126,6 +131,17 @@ class StepAdviser {
         parts_.compile, &StepWatts::compile);
   }
 
+  void other() {
+    const bool saw_work = parts_.host_compute + parts_.device_compute.value_or(0) > 0;
+    if (!saw_work || parts_.other < std::max(kLeastOther * step_, kLeastOtherSeconds)) return;
+    add({"other", "Time outside the model",
+         "Code that is neither the model, its training nor a known data loader takes " +
+             of_step(parts_.other) + ".",
+         "Look between the model's calls for data prepared by hand, logging, evaluation and "
+         "checkpoints. Do them less often, or on another thread."},
+        parts_.other, &StepWatts::other);
+  }
+
   void add(Advice advice, double seconds_a_step, double StepWatts::* kind = &StepWatts::work) {
     advice.seconds = seconds_a_step * steps_;
     if (watts_) advice.joules = advice.seconds * (*watts_).*kind;
@@ -157,7 +173,7 @@ class StepAdviser {
 bool has_typical_steps(const Profile& profile) {
   const Steps& steps = profile.steps;
   const std::uint64_t least = profile.operations.framework.empty() ? 2 : 1;
-  return steps.breakdown && steps.mean_seconds > 0 && steps.source != "none" &&
+  return steps.breakdown && steps.mean_seconds > 0 && has_steps(steps) &&
          steps.count >= steps.warmup + least;
 }
 

@@ -52,8 +52,9 @@ class ComparedSide {
   [[nodiscard]] CostFigures total() const {
     const Steps& steps = profile_->steps;
     Figure seconds{profile_->seconds};
-    if (per_step_)
+    if (per_step_) {
       seconds = {steps.mean_seconds, mean_margin(steps.stddev_seconds, settled_steps_)};
+    }
     if (!with_energy_) return {seconds};
     const Energy& energy = *profile_->energy;
     return {seconds, joules(per_step_ ? step_joules(*profile_).value_or(0) : energy.joules, energy,
@@ -126,10 +127,6 @@ std::optional<std::string> energy_mismatch(const Profile& before, const Profile&
   return std::nullopt;
 }
 
-bool has_steps(const Profile& profile) {
-  return profile.steps.mean_seconds && profile.steps.count > 0 && profile.steps.source != "none";
-}
-
 void add_warnings(const Profile& before, const Profile& after, Comparison& comparison) {
   std::vector<std::string>& warnings = comparison.warnings;
   if (!comparison.per_step) {
@@ -150,7 +147,7 @@ void add_warnings(const Profile& before, const Profile& after, Comparison& compa
 }  // namespace
 
 Comparison compare(const Profile& before, const Profile& after) {
-  Comparison comparison{has_steps(before) && has_steps(after), before.steps.count,
+  Comparison comparison{has_steps(before.steps) && has_steps(after.steps), before.steps.count,
                         after.steps.count};
   if (const auto mismatch = energy_mismatch(before, after)) {
     comparison.warnings.push_back("Energy is not compared: " + *mismatch + ".");

@@ -20,4 +20,9 @@ inline std::array<std::optional<double>, kStepParts.size()> parts_of(
           step->device_copy, step->collectives,  step->compile,       step->other};
 }
 
+/// False also where a trace's whole window stands in for a step.
+inline bool has_steps(const Steps& steps) {
+  return steps.count > 0 && steps.mean_seconds && steps.source != "window";
+}
+
 }  // namespace layerwatt

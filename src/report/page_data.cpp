@@ -112,7 +112,7 @@ Json layers_data(const Profile& profile, std::size_t most) {
 Json steps_data(const Steps& steps) {
   Json data{{"count", steps.count},
             {"warmup", steps.warmup},
-            {"found", steps.source != "none"},
+            {"found", has_steps(steps)},
             {"parts", Json::array()}};
   put_known(data, "mean", steps.mean_seconds);
   put_known(data, "spread", steps.stddev_seconds);

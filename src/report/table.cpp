@@ -19,12 +19,12 @@ std::string energy_lines(const Profile& profile, const TextStyle& style) {
   std::string out{kTableOpening};
   if (profile.energy && profile.mean_watts) {
     out += fmt::format("{} {} in {}, {}{} on average", style.joules(profile.energy->joules),
-                       name_of(profile.source), style.time(profile.seconds), style.about(),
+                       name_of(profile.source), style.time(profile.seconds), style.about,
                        format_watts(*profile.mean_watts, style.ascii));
   } else {
     out += style.time(profile.seconds) + ", energy unknown";
   }
-  if (style.estimated()) out += " (range " + style.range(profile.energy) + ")";
+  if (style.estimated) out += " (range " + style.range(profile.energy) + ")";
   if (profile.idle_watts) {
     out += ", " + format_watts(*profile.idle_watts, style.ascii) + " when idle";
   }
@@ -33,11 +33,11 @@ std::string energy_lines(const Profile& profile, const TextStyle& style) {
 
 std::string carbon_line(const Carbon& carbon, const TextStyle& style) {
   if (!carbon.kg) return "";
-  std::string line = fmt::format("{}{} CO2e at {:g} g/kWh ({}) and a PUE of {:g}", style.about(),
+  std::string line = fmt::format("{}{} CO2e at {:g} g/kWh ({}) and a PUE of {:g}", style.about,
                                  format_grams(*carbon.kg * 1000, style.ascii), carbon.grams_per_kwh,
                                  style.text(carbon.intensity_source), carbon.pue);
   if (carbon.cost) {
-    line += fmt::format("; cost {}{:.3g} at {:g} a kWh", style.about(), *carbon.cost,
+    line += fmt::format("; cost {}{:.3g} at {:g} a kWh", style.about, *carbon.cost,
                         carbon.price_per_kwh.value_or(0));
   }
   return wrap(line + ".", "");
@@ -47,9 +47,9 @@ std::string step_lines(const Steps& steps, const TextStyle& style) {
   if (!steps.mean_seconds || !steps.breakdown) return "";
   std::string line = fmt::format("{} step{} of {}", steps.count, steps.count == 1 ? "" : "s",
                                  style.time(steps.mean_seconds));
-  if (steps.source == "none") line = "No steps; one window of " + style.time(steps.mean_seconds);
+  if (!has_steps(steps)) line = "No steps; one window of " + style.time(steps.mean_seconds);
   if (steps.stddev_seconds) {
-    line += " " + style.plus_minus() + " " + style.time(steps.stddev_seconds);
+    line += " " + style.plus_minus + " " + style.time(steps.stddev_seconds);
   }
   if (steps.warmup > 0) line += fmt::format(" ({} left out as warm-up)", steps.warmup);
   std::vector<Row> rows{{"Step", "mean", "spread", "share"}, {}};
@@ -58,7 +58,7 @@ std::string step_lines(const Steps& steps, const TextStyle& style) {
   for (std::size_t i = 0; i < kStepParts.size(); ++i) {
     if (means[i].value_or(0) <= 0) continue;
     rows.push_back({spaced(kStepParts[i]), style.time(means[i]),
-                    spreads[i] ? style.plus_minus() + " " + style.time(spreads[i]) : "",
+                    spreads[i] ? style.plus_minus + " " + style.time(spreads[i]) : "",
                     format_percent(*means[i] / *steps.mean_seconds)});
   }
   return wrap(line + ".", "") + "\n" + style.table(std::move(rows), 1);
@@ -101,7 +101,7 @@ std::string operation_tables(const Operations& operations, const TextStyle& styl
                    [&](const Operator& one) {
                      return std::pair{style.time(one.self_seconds), style.time(one.device_seconds)};
                    }) +
-         top_table(operations.kernels, {"Kernels", "Calls", "time", style.energy_word()}, style,
+         top_table(operations.kernels, {"Kernels", "Calls", "time", style.energy_word}, style,
                    [&](const Kernel& one) {
                      return std::pair{style.time(one.seconds), style.joules(one.joules)};
                    });
@@ -109,7 +109,7 @@ std::string operation_tables(const Operations& operations, const TextStyle& styl
 
 std::string loss_table(const Profile& profile, const TextStyle& style) {
   if (profile.loss_curve.empty()) return "";
-  std::vector<Row> rows{{"Steps", "mean loss", style.energy_word(), "per unit of loss"}, {}};
+  std::vector<Row> rows{{"Steps", "mean loss", style.energy_word, "per unit of loss"}, {}};
   for (const LossBlock& block : profile.loss_curve) {
     rows.push_back({fmt::format("{}-{}", block.first_step + 1, block.first_step + block.steps),
                     fmt::format("{:#.4g}", block.mean_loss), style.joules(block.joules),

@@ -15,7 +15,7 @@ std::pair<std::string, std::string> change_cells(const Change& change, const Tex
   if (!change.difference) return {change.before ? "gone  " : "new  ", ""};
   if (!change.relative) return {*change.difference > 0 ? "from 0" + mark : "", ""};
   return {fmt::format("{:+.1f}%{}", 100 * *change.relative, mark),
-          change.noise ? style.plus_minus() + format_percent(*change.noise / *change.before) : "?"};
+          change.noise ? style.plus_minus + format_percent(*change.noise / *change.before) : "?"};
 }
 
 Row change_row(std::string label, const CostChange& cost, const TextStyle& style) {
@@ -39,7 +39,7 @@ std::string to_table(const Comparison& comparison, bool ascii) {
     out += fmt::format("; energy is {}", name_of(comparison.source));
   }
   std::vector<Row> rows{
-      {"", "time", "time", "", "", style.energy_word(), style.energy_word(), "", ""},
+      {"", "time", "time", "", "", style.energy_word, style.energy_word, "", ""},
       {"", "before", "after", "change  ", "noise", "before", "after", "change  ", "noise"},
       {},
       change_row(comparison.total.name, comparison.total, style)};
@@ -50,6 +50,7 @@ std::string to_table(const Comparison& comparison, bool ascii) {
   }
   // Layers that changed beyond the noise, came or went take the places first.
   std::vector<const CostChange*> layers;
+  layers.reserve(comparison.layers.size());
   for (const CostChange& layer : comparison.layers) layers.push_back(&layer);
   std::ranges::stable_partition(layers, [](const CostChange* layer) {
     return !layer->seconds.difference || layer->seconds.beyond_noise == true ||

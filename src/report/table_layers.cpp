@@ -44,17 +44,17 @@ class LayerTables {
 
   [[nodiscard]] std::string cost() const {
     if (profile_->layers.empty() && profile_->outside.empty()) return "";
-    const bool estimated = style_.estimated();
+    const bool estimated = style_.estimated;
     const std::size_t phases = phases_.size() > 1 ? phases_.size() : 0;
     Row upper{"", "", ""};
     Row lower{"Layer", "Type", "Calls"};
     for (std::size_t i = 0; i < phases; ++i) {
       upper.insert(upper.end(), 2, std::string{name_of(phases_[i])});
-      lower.insert(lower.end(), {"time", style_.energy_word()});
+      lower.insert(lower.end(), {"time", style_.energy_word});
     }
     upper.insert(upper.end(), {"total", "total", estimated ? "estimate's" : "95%", ""});
     lower.insert(lower.end(),
-                 {"time", style_.energy_word(), estimated ? "range" : "interval", "share"});
+                 {"time", style_.energy_word, estimated ? "range" : "interval", "share"});
     std::vector<Row> rows{upper, lower, {}};
     const auto add = [&](Row row, const Cost& total) {
       row.insert(row.end(), {style_.time(total.seconds), joules(total), style_.range(total.energy),

@@ -13,21 +13,21 @@ namespace layerwatt {
 
 /// How a terminal's cells are written. What is unknown is left empty.
 struct TextStyle {
-  Source source = Source::none;
-  bool ascii = false;
+  TextStyle(Source source, bool only_ascii)
+      : ascii{only_ascii}, estimated{source != Source::measured && source != Source::none} {}
 
-  [[nodiscard]] bool estimated() const {
-    return source != Source::measured && source != Source::none;
-  }
-  [[nodiscard]] std::string about() const { return estimated() ? "~" : ""; }
-  [[nodiscard]] std::string energy_word() const { return estimated() ? "estimate" : "energy"; }
-  [[nodiscard]] std::string plus_minus() const { return ascii ? "+/-" : "±"; }
+  bool ascii;
+  bool estimated;
+  std::string about = estimated ? "~" : "";
+  std::string energy_word = estimated ? "estimate" : "energy";
+  std::string plus_minus = ascii ? "+/-" : "±";
+
   [[nodiscard]] std::string text(std::string_view raw) const { return printable(raw, ascii); }
   [[nodiscard]] std::string time(std::optional<double> seconds) const {
     return seconds ? format_seconds(*seconds, ascii) : "";
   }
   [[nodiscard]] std::string joules(std::optional<double> value) const {
-    return value ? about() + format_joules(*value, ascii) : "";
+    return value ? about + format_joules(*value, ascii) : "";
   }
   [[nodiscard]] std::string range(const std::optional<Energy>& energy) const {
     return energy ? format_joule_range(energy->low, energy->high, ascii) : "";

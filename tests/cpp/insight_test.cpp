@@ -25,6 +25,9 @@ TEST(Advice, EachStallHasItsRuleAndAHealthyStepHasNone) {
   EXPECT_EQ(kinds({.device_compute = 0.5, .device_copy = 0.2, .collectives = 0.3}),
             "collectives copy");
   EXPECT_EQ(kinds({.host_compute = 0.5, .compile = 0.5}), "compile");
+  EXPECT_EQ(kinds({.host_compute = 0.5, .other = 0.5}), "other");
+  EXPECT_EQ(kinds({.host_compute = 0.001, .other = 0.001}), "");
+  EXPECT_EQ(kinds({.other = 1}), "");
 }
 
 TEST(Advice, ALoneStepOrWindowIsNotTypical) {
@@ -33,7 +36,7 @@ TEST(Advice, ALoneStepOrWindowIsNotTypical) {
   EXPECT_EQ(advice_kinds(profile), "");
   profile.operations.framework = "pytorch";
   EXPECT_EQ(advice_kinds(profile), "input");
-  profile.steps.source = "none";
+  profile.steps.source = "window";
   EXPECT_EQ(advice_kinds(profile), "");
 }
 

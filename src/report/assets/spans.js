@@ -97,7 +97,8 @@ function drawAxis(canvas, view, whole, detail) {
   const times = timeTicks(view);
   for (const time of times) {
     box("line", x(time), 22, 1, AXIS_HEIGHT);
-    write("soft", tickText(time, times[1] - times[0] || 1, view.end), x(time) + 4, 34);
+    const text = tickText(time, times[1] - times[0] || 1, view.end);
+    if (x(time) + widthOf(text) + 6 < width) write("soft", text, x(time) + 4, 34);
   }
   box("line", 0, AXIS_HEIGHT - 1, width, 1);
 }

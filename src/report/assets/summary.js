@@ -25,7 +25,7 @@ function headlines() {
   const spread = steps.spread == null ? "" : `± ${show.seconds(steps.spread)} `;
   return [
     [energyWord, show.joules(data.joules),
-      data.low < data.high && `${intervalWord} ${show.range(data)}`],
+      data.high > 1.005 * data.low ? `${intervalWord} ${show.range(data)}` : data.source],
     ["Mean power", show.watts(data.watts), data.idleWatts && `${show.watts(data.idleWatts)} when idle`],
     ["Duration", show.seconds(data.seconds), steps.found ? counted(steps.count, "step") : "no steps found"],
     ["Step", steps.found && show.seconds(steps.mean),
@@ -80,7 +80,7 @@ function addSteps() {
     });
     return [36 + 42 * Math.ceil(parts.length / perLine), shapes];
   });
-  if (found && data.advice.length === 0) card.add(note("No advice: no rule found anything to fix."));
+  if (found && data.advice.length === 0) card.add(note("No advice: nothing stands out."));
 }
 
 const stake = ({ seconds, joules }) => `${joined(show.seconds(seconds), show.joules(joules))} at stake`;
