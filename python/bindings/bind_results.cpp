@@ -1,4 +1,5 @@
 #include "bindings/bind.hpp"
+#include "model/power_window.hpp"
 #include "model/text.hpp"
 #include "report/csv_cells.hpp"
 #include "report/emissions.hpp"
@@ -71,10 +72,14 @@ void bind_results(nb::module_& module) {
           WithoutGil{});
   module.def(
       "load",
-      [](const fs::path& path, std::optional<double> watts_per_core, const Grid& grid) {
-        return Results{std::span{&path, 1}, {watts_per_core, grid}};
+      [](const fs::path& path, std::optional<double> watts_per_core, const Grid& grid,
+         std::optional<fs::path> power, std::optional<double> power_window_ms) {
+        AnalysisOptions options{watts_per_core, grid, std::move(power)};
+        if (power_window_ms) options.power_window = power_window_from_ms(*power_window_ms);
+        return Results{std::span{&path, 1}, options};
       },
-      "path"_a, "watts_per_core"_a.none(), "grid"_a, WithoutGil{});
+      "path"_a, "watts_per_core"_a.none(), "grid"_a, "power"_a.none(), "power_window_ms"_a.none(),
+      WithoutGil{});
   module.def("printable", [](std::string_view text) { return printable(text); });
   module.def("inert_text", &inert_text);
 }

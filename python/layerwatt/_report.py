@@ -134,10 +134,19 @@ class Report:
 
 
 def load(
-    path: str | os.PathLike[str], *, grid: Grid | None = None, watts_per_core: float | None = None
+    path: str | os.PathLike[str],
+    *,
+    grid: Grid | None = None,
+    watts_per_core: float | None = None,
+    power: str | os.PathLike[str] | None = None,
+    power_window_ms: float | None = None,
 ) -> Report:
-    """Opens a stored run. `grid` and `watts_per_core` replace those that it was recorded with.
+    """Opens a stored run, or a trace from PyTorch, TensorFlow or JAX.
 
-    Raises OSError if the run cannot be opened, and ValueError if it is foreign, damaged or newer.
+    `grid` and `watts_per_core` replace those that a run was recorded with. `power` is a log of the
+    GPU's power to join to a trace, whose sensor averages over `power_window_ms`.
+
+    Raises OSError if a file cannot be opened, and ValueError if it is foreign, damaged or newer.
     """
-    return Report(_core.load(os.fspath(path), watts_per_core, to_core(grid)))
+    log = None if power is None else os.fspath(power)
+    return Report(_core.load(os.fspath(path), watts_per_core, to_core(grid), log, power_window_ms))

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/command.hpp"
+#include "model/power_window.hpp"
 #include "results/results.hpp"
 
 namespace layerwatt::cli {
@@ -18,6 +19,8 @@ TensorFlow or JAX. Several paths are the ranks of one job.
 
   --format FORMAT           table (the default), json, csv, html or perfetto.
   -o, --output FILE         Write to FILE. It may replace a report, but no other file.
+  --power LOG.csv           A log of the GPU's power, such as nvidia-smi's, to give a trace joules.
+  --power-window-ms N       The time over which that log's sensor averages, if it is known.
   --depth N                 Levels of the table to show below the model.
   --sort model|energy|time  Order of the layers within each parent (default: model).
   --ascii                   Draw the table in plain ASCII (the default unless the locale is UTF-8).
@@ -48,6 +51,10 @@ ReportRequest parse_report(Arguments& arguments) {
       request.format = arguments.value();
     } else if (option == "-o" || option == "--output") {
       request.output = arguments.value();
+    } else if (option == "--power") {
+      request.analysis.power_log = arguments.value();
+    } else if (option == "--power-window-ms") {
+      request.analysis.power_window = power_window_from_ms(arguments.number<double>());
     } else if (option == "--depth") {
       request.table.depth = arguments.number<std::size_t>("a whole number from 0");
     } else if (option == "--sort") {

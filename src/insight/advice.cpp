@@ -88,9 +88,9 @@ class StepAdviser {
     const auto& half = operations_->half_share;
     if (!half || *half >= kMostHalf || compute < kLeastDeviceCompute * step_) return;
     add({"precision", "No mixed precision",
-         fmt::format("The device computes for {}, and only {:.1f}% of that is in 16 bits. The "
-                     "stake assumes that the rest would run twice as fast.",
-                     of_step(compute), 100 * *half),
+         fmt::format("The device computes for {}, and {:.1f}% of that is in more than 16 bits. "
+                     "The stake assumes that 16 bits would be twice as fast.",
+                     of_step(compute), 100 * (1 - *half)),
          for_framework("Run the forward pass under torch.autocast, with a GradScaler for float16",
                        "Call keras.mixed_precision.set_global_policy(\"mixed_float16\")",
                        "Compute in bfloat16, keeping the weights in float32") +
@@ -172,7 +172,7 @@ class StepAdviser {
 /// A lone step of a live run is mostly set-up, and so may be a trace that has no steps.
 bool has_typical_steps(const Profile& profile) {
   const Steps& steps = profile.steps;
-  const std::uint64_t least = profile.operations.framework.empty() ? 2 : 1;
+  const std::uint64_t least = is_trace(profile) ? 1 : 2;
   return steps.breakdown && steps.mean_seconds > 0 && has_steps(steps) &&
          steps.count >= steps.warmup + least;
 }

@@ -131,7 +131,7 @@ void add_warnings(const Profile& before, const Profile& after, Comparison& compa
   std::vector<std::string>& warnings = comparison.warnings;
   if (!comparison.per_step) {
     warnings.emplace_back("Whole runs are compared, since they do not both have steps.");
-  } else if (before.operations.framework.empty() != after.operations.framework.empty()) {
+  } else if (is_trace(before) != is_trace(after)) {
     warnings.emplace_back("Only one side was traced operator by operator, which slows a step.");
   }
   for (const auto& [side, profile] : {std::pair{"Before", &before}, std::pair{"After", &after}}) {

@@ -25,4 +25,9 @@ inline bool has_steps(const Steps& steps) {
   return steps.count > 0 && steps.mean_seconds && steps.source != "window";
 }
 
+/// False for a live run, even if a window of it was traced.
+inline bool is_trace(const Profile& profile) {
+  return !profile.operations.framework.empty() && !profile.operations.window_steps;
+}
+
 }  // namespace layerwatt

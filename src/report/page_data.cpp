@@ -127,7 +127,6 @@ Json steps_data(const Steps& steps) {
 }
 
 void put_operations_data(Json& data, const Operations& operations, std::size_t most) {
-  data["framework"] = operations.framework;
   data["allKernels"] = operations.kernels.size();
   data["kernels"] = first_rows(operations.kernels, most, [](const Kernel& kernel) {
     Json row{{"name", shown(kernel.name)}, {"calls", kernel.calls}, {"seconds", kernel.seconds}};
@@ -139,6 +138,10 @@ void put_operations_data(Json& data, const Operations& operations, std::size_t m
   data["devices"] = first_rows(operations.devices, most, [](const DeviceUse& device) {
     return Json{{"name", shown(device.name)}, {"use", or_null(device.utilisation)}};
   });
+  data["rankSteps"] = first_rows(operations.ranks, most, [](const RankSteps& rank) {
+    return Json{{"rank", rank.rank}, {"mean", rank.mean_seconds}};
+  });
+  put_known(data, "tracedSteps", operations.window_steps);
   put_known(data, "eagerShare", operations.eager_share);
   put_known(data, "deviceShare", operations.device_share);
   put_known(data, "halfShare", operations.half_share);
@@ -172,6 +175,31 @@ void put_energy_data(Json& data, const Profile& profile, std::size_t most) {
     data["knee"] = {{"step", knee->after_steps},
                     {"improvement", knee->improvement_share},
                     {"energy", knee->energy_share}};
+  }
+}
+
+void put_job_data(Json& data, const Profile& profile, std::size_t most) {
+  data["allRegions"] = profile.regions.size();
+  data["regions"] = first_rows(profile.regions, most, [](const RegionCost& region) {
+    return Json{{"name", shown(region.name)},       {"calls", region.calls},
+                {"seconds", region.seconds},        {"joules", or_null(region.joules)},
+                {"tokens", or_null(region.tokens)}, {"perToken", or_null(region.joules_per_token)}};
+  });
+  data["allRanks"] = profile.ranks.size();
+  data["ranks"] = first_rows(profile.ranks, most, [](const Rank& rank) {
+    return Json{{"rank", or_null(rank.rank)},
+                {"host", shown(rank.host)},
+                {"pid", rank.pid},
+                {"status", rank.status},
+                {"steps", rank.steps},
+                {"seconds", or_null(rank.seconds)},
+                {"collectives", or_null(rank.collective_seconds)},
+                {"joules", or_null(rank.joules)}};
+  });
+  if (const auto& slow = profile.straggler) {
+    data["straggler"] = {{"rank", slow->rank},
+                         {"seconds", slow->waiting_seconds},
+                         {"joules", or_null(slow->waiting_joules)}};
   }
 }
 
@@ -230,9 +258,11 @@ Json timeline_data(const Excerpt& excerpt, std::size_t most_domains) {
 std::string page_data(const Profile& profile, const Excerpt& excerpt, std::size_t most_layers) {
   const std::size_t most = most_layers / 20;
   Json data = cost_data({profile.seconds, profile.energy});
+  if (is_trace(profile)) data["framework"] = profile.operations.framework;
   data["version"] = LAYERWATT_VERSION;
   put_energy_data(data, profile, most);
   put_operations_data(data, profile.operations, most);
+  put_job_data(data, profile, most);
   data["steps"] = steps_data(profile.steps);
   data["allLayers"] = profile.layers.size();
   data["layers"] = layers_data(profile, most_layers);

@@ -66,6 +66,10 @@ std::string step_lines(const Steps& steps, const TextStyle& style) {
 
 std::string device_lines(const Operations& operations, const TextStyle& style) {
   std::string out;
+  for (std::size_t i = 0; operations.ranks.size() > 1 && i < operations.ranks.size(); ++i) {
+    const RankSteps& rank = operations.ranks[i];
+    out += fmt::format("Rank {} takes {} a step.\n", rank.rank, style.time(rank.mean_seconds));
+  }
   for (const auto& [name, utilisation] : operations.devices) {
     if (!utilisation) continue;
     out += fmt::format("{} runs kernels {} of the time.\n", style.text(name),
@@ -77,7 +81,7 @@ std::string device_lines(const Operations& operations, const TextStyle& style) {
         {operations.eager_share, "of operators' time is eager"}}) {
     if (share) out += fmt::format("{} {}.\n", format_percent(*share), words);
   }
-  return out;
+  return out.empty() ? out : "\n" + out;
 }
 
 /// The first few of `items`, whose figures `cells` gives.
@@ -104,7 +108,11 @@ std::string operation_tables(const Operations& operations, const TextStyle& styl
          top_table(operations.kernels, {"Kernels", "Calls", "time", style.energy_word}, style,
                    [&](const Kernel& one) {
                      return std::pair{style.time(one.seconds), style.joules(one.joules)};
-                   });
+                   }) +
+         (operations.window_steps
+              ? fmt::format("Operators and kernels are those of {} traced steps.\n",
+                            *operations.window_steps)
+              : "");
 }
 
 std::string loss_table(const Profile& profile, const TextStyle& style) {

@@ -43,7 +43,7 @@ class LayerTables {
   }
 
   [[nodiscard]] std::string cost() const {
-    if (profile_->layers.empty() && profile_->outside.empty()) return "";
+    if (profile_->layers.empty() && !profile_->energy) return "";  // The breakdown says more.
     const bool estimated = style_.estimated;
     const std::size_t phases = phases_.size() > 1 ? phases_.size() : 0;
     Row upper{"", "", ""};

@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import layerwatt
+from real_traces import TRACES, needs_traces
 from support import cli
 
 
@@ -86,3 +87,32 @@ def test_bad_usage_of_compare(words, cause):
     done = cli("compare", *words.split())
     assert (done.returncode, done.stdout) == (2, "")
     assert cause in done.stderr
+
+
+def test_a_layer_that_its_macs_do_not_explain_is_named(runs):
+    advice = layerwatt.load(runs / "slow").to_dict()["advice"][0]
+    assert (advice["kind"], advice["title"][:8]) == ("slow_layer", "Layer 1 ")
+
+
+@needs_traces
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [
+        ("kineto/resnet50_workers0.json.gz", ["input", "precision"]),
+        ("kineto/resnet50_workers4.json.gz", ["precision"]),
+        ("kineto/two_ranks", ["launch", "collectives"]),
+        ("xplane/tf219_cpu_input_bound.xplane.pb", ["input"]),
+        ("xplane/tf219_cpu_compute_bound.xplane.pb", []),
+    ],
+)
+def test_advice_on_real_traces(name, kinds):
+    assert [item["kind"] for item in layerwatt.load(TRACES / name).to_dict()["advice"]] == kinds
+
+
+@needs_traces
+def test_traces_compare():
+    quick, slow = (
+        TRACES / f"xplane/tf219_cpu_{kind}_bound.xplane.pb" for kind in ("compute", "input")
+    )
+    assert cli("compare", quick, slow, "--fail-above", "50").returncode == 1
+    assert cli("compare", slow, quick, "--fail-above", "0").returncode == 0

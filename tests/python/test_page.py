@@ -12,6 +12,7 @@ from torch import nn
 
 import browser
 import layerwatt
+from real_traces import TRACES, needs_traces
 from support import cli
 
 HOSTILE = ["</script><b>", "<!--<script>", "<img src=x onerror=alert(1)>", "'\"\\&amp;\n", "@DATA@"]
@@ -199,3 +200,20 @@ def test_the_export_has_every_call_and_the_power(run):
     assert {key for event in events if event["ph"] == "C" for key in event["args"]} == {
         "estimated watts"
     }
+
+
+@needs_traces
+@pytest.mark.parametrize("name", ["kineto/two_ranks", "xplane/tf2_gpu_multi_worker.xplane.pb"])
+def test_a_gpu_trace_has_a_page_and_an_export(tab, tmp_path, name):
+    report = layerwatt.load(TRACES / name)
+    report.to_html(tmp_path / "trace.html")
+    tab.open(tmp_path / "trace.html")
+    kernels = report.to_dict()["kernels"]
+    assert tab.texts("#kernels td")[1] == f"{kernels[0]['calls']:,}"
+    assert not re.search("NaN|undefined|Energy", tab.texts(".figures, table")[0])
+    assert (tab.problems, len(tab.requests)) == ([], 1)
+    report.to_perfetto(tmp_path / "trace.json")
+    events = checked_events((tmp_path / "trace.json").read_text())
+    first = [event for event in events if event["name"] == kernels[0]["name"]]
+    on_device = [event for event in first if event["cat"] in ("kernel", "collective")]
+    assert len(on_device) == kernels[0]["calls"]

@@ -31,6 +31,11 @@ function addFlame() {
   const colourOf = (node) =>
     node.outside ? "grey" : (node.children.length === 0 && types.get(node.type)) || "slate";
 
+  // A trace may be nearly all waiting, which would leave the model a sliver.
+  const firstTop = () =>
+    (models.length === 1 && valueOf(models[0]) < 0.2 * valueOf(run) && valueOf(models[0]) > 0 ? models[0] : run);
+  top = firstTop();
+
   function describe(node, whole) {
     const cost = node === run ? { [measure]: whole } : costOf(node);
     return [
@@ -115,7 +120,7 @@ function addFlame() {
   }
 
   const phases = PHASES.filter((name) => data.layers.some((layer) => layer[name]));
-  const change = (apply) => (option) => { apply(option); top = run; redraw(); };
+  const change = (apply) => (option) => { apply(option); top = firstTop(); redraw(); };
   card.addTools(
     choice("Width", hasEnergy ? ["energy", "time"] : [],
       change((option) => { measure = option === "time" ? "seconds" : "joules"; })),

@@ -1,4 +1,4 @@
-// The tables of layers, operators and kernels.
+// The tables of layers, regions, ranks, operators and kernels.
 
 const PHASE_COLOURS = { forward: "blue", backward: "orange", recompute: "purple" };
 const OPEN_ROWS = 24;
@@ -27,7 +27,7 @@ function layerRows() {
 
 function addLayers() {
   const rows = layerRows();
-  if (rows.length === 0) return;
+  if (rows.length === 0 || (models.length === 0 && !hasEnergy)) return;
   const measure = hasEnergy ? "joules" : "seconds";
   const phases = PHASES.filter((phase) => data.layers.some((layer) => layer[phase]));
   // An estimate's range is the same factor on every row, and would dwarf the bars.
@@ -101,16 +101,31 @@ function addRanking(title, rows, all, measure, colour, columns, remark) {
   table.node.style.maxHeight = "290px";
   card.addTools(table.searchBox);
   card.add(table.node, note(joined(
-    rows.length < all ? `The costliest ${rows.length} of ${show.count(all)}` : `${all} in all`, remark)));
+    rows.length < all ? `The first ${rows.length} of ${show.count(all)}` : `${all} in all`, remark)));
+}
+
+function addJob() {
+  const { straggler } = data;
+  const measure = hasEnergy ? "joules" : "seconds";
+  const costs = [field("Time", "seconds", show.seconds), field(energyWord, "joules", show.joules)];
+  addRanking("Regions", data.regions, data.allRegions, measure, "purple",
+    [...costs, field("Tokens", "tokens", show.count), field("Per token", "perToken", show.joules)]);
+  const ranks = data.ranks.map((row) =>
+    ({ ...row, name: joined(row.rank == null ? `Process ${row.pid}` : `Rank ${row.rank}`, row.host) }));
+  addRanking("Ranks", ranks, data.allRanks, measure, "purple",
+    [column("Status", (row) => row.status, asIs, "text"), field("Steps", "steps", show.count),
+      field("In collectives", "collectives", show.seconds), ...costs],
+    straggler && `the others wait for rank ${straggler.rank}, for ${show.seconds(straggler.seconds)} in all`);
 }
 
 function addOperations() {
-  const { operators, kernels, eagerShare, deviceShare } = data;
+  const { operators, kernels, eagerShare, deviceShare, tracedSteps } = data;
+  const traced = tracedSteps && `in ${counted(tracedSteps, "traced step")}`;
   addRanking("Operators", operators, data.allOperators,
     operators.some((row) => row.device > 0) ? "device" : "seconds", "blue",
     [field("Host time", "seconds", show.seconds), field("Device time", "device", show.seconds)],
-    joined(eagerShare != null && `${show.percent(eagerShare)} of their time is eager`,
+    joined(traced, eagerShare != null && `${show.percent(eagerShare)} of their time is eager`,
       deviceShare != null && `${show.percent(deviceShare)} of executions are on a device`));
   addRanking("Kernels", kernels, data.allKernels, "seconds", "green",
-    [field("Time", "seconds", show.seconds), field(energyWord, "joules", show.joules)]);
+    [field("Time", "seconds", show.seconds), field(energyWord, "joules", show.joules)], traced);
 }

@@ -35,6 +35,7 @@ addAdvice();
 addFlame();
 addLayers();
 addTimeline();
+addJob();
 addOperations();
 addLoss();
 addNotes();

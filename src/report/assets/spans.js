@@ -34,11 +34,15 @@ function firstFrom(row, time) {
   return low;
 }
 
-/** Tracks from the top down, each group's together, and how high they are in all. */
-function layOutTracks(packed) {
-  const groups = [...new Set(packed.map((track) => track.group))];
+/** Tracks from the top down, and how high they are in all: steps, devices, then busy threads. */
+function layOutTracks(packed, names) {
+  const order = ({ rows }) =>
+    ({ step: 0, kernel: 1, copy: 1, collective: 1 })[names[rows[0][2]][1]] ?? 2;
+  const size = ({ rows }) => sum(rows.map((row) => row.length));
   let y = 0;
-  const tracks = groups.flatMap((group) => packed.filter((track) => track.group === group))
+  const tracks = [...packed]
+    .sort((a, b) => order(a) - order(b) ||
+      a.group.localeCompare(b.group, "en", { numeric: true }) || size(b) - size(a))
     .map(({ group, name, rows }) => {
       const top = y;
       y += Math.max(rows.length * ROW_HEIGHT, 28) + TRACK_GAP;

@@ -13,8 +13,8 @@ const STEP_PARTS = {
 
 function reportTitle() {
   const framework = { pytorch: "PyTorch", tensorflow: "TensorFlow", jax: "JAX" }[data.framework];
-  const model = models.length === 1 && models[0].label !== "(model)" && models[0].label;
-  return model || (framework ? `${framework} trace` : "Run");
+  if (framework) return `${framework} trace`;
+  return models.length === 1 && models[0].label !== "(model)" ? models[0].label : "Run";
 }
 
 /** [name, value, remark] for each headline figure that is known. */
@@ -80,6 +80,9 @@ function addSteps() {
     });
     return [36 + 42 * Math.ceil(parts.length / perLine), shapes];
   });
+  if (data.rankSteps.length > 1) {
+    card.add(note(joined(...data.rankSteps.map((one) => `Rank ${one.rank}: ${show.seconds(one.mean)}`))));
+  }
   if (found && data.advice.length === 0) card.add(note("No advice: nothing stands out."));
 }
 

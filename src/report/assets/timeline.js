@@ -16,11 +16,24 @@ function whatIsShown({ spans, allSpans, detail, longerThan, averaged, power, all
   ].filter(Boolean).join(" ");
 }
 
+/** The middle and length of a few steps where spans are thick, or else of nearly all the spans. */
+function firstView(rows, whole) {
+  const { steps, timeline: { detail } } = data;
+  const starts = Float64Array.from(rows.flatMap((row) => [...row.begin])).sort();
+  const after = (share) => starts[Math.floor(share * starts.length)] ?? share * whole;
+  const [low, high] = detail?.[1] > detail?.[0] ? detail : [after(0.01), after(0.99)];
+  if (!steps.found || steps.count < 3) {
+    return starts.length < 200 ? [0, whole] : [(low + high) / 2, (detail ? 0.99 : 1.2) * (high - low)];
+  }
+  const length = Math.min(2.5e9 * steps.mean, detail ? 0.99 * (high - low) : whole);
+  return [detail ? (low + high) / 2 : after(0.5), length];
+}
+
 function addTimeline() {
-  const { timeline, steps } = data;
+  const { timeline } = data;
   const { names, detail } = timeline;
   if (timeline.allSpans === 0 && timeline.power.length === 0) return;
-  const [tracks, tracksHeight] = layOutTracks(timeline.tracks);
+  const [tracks, tracksHeight] = layOutTracks(timeline.tracks, names);
   const rows = tracks.flatMap((track) => track.rows);
   const domains = timeline.power.map(({ name, levels }) => ({ name, ...unpack(levels) }));
   const mostPower = largest(domains.map((domain) => largest(domain.value))) || 1;
@@ -189,8 +202,7 @@ function addTimeline() {
     note(html("span", { id: "timeline-keys" }, "Drag or use the arrow keys to move; Ctrl and the wheel, or + and −, to zoom. "),
       whatIsShown(timeline, whole)));
 
-  const fewSteps = steps.found && steps.mean ? 2.5e9 * steps.mean : whole;
-  look((data.seconds * 1e9) / 2, Math.min(fewSteps, detail ? detail[1] - detail[0] - 2 : whole));
+  look(...firstView(rows, whole));
   draw();
   onResize(viewer, draw);
   root.addEventListener("theme", draw);

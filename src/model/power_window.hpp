@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cmath>
+
+#include "model/error.hpp"
+#include "model/time.hpp"
+
+namespace layerwatt {
+
+/// The time over which a power log's sensor averages. Throws Error for one that cannot be.
+inline Nanos power_window_from_ms(double milliseconds) {
+  if (milliseconds >= 0 && milliseconds <= 60'000) return std::llround(milliseconds * 1e6);
+  throw Error{"The power window is out of range. Give milliseconds from 0 to 60000."};
+}
+
+}  // namespace layerwatt
