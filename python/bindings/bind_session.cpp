@@ -31,17 +31,17 @@ void bind_session(nb::module_& module) {
       .def(
           "__init__",
           [](Session* self, std::optional<fs::path> path, std::optional<double> watts_per_core,
-             const Grid& grid, bool leave_out_cpu, bool leave_out_ram, Budget& budget) {
+             const Grid& grid, bool leave_out_cpu, bool leave_out_ram, bool leave_out_gpu, Budget& budget) {
             if (watts_per_core) check_watts_per_core(*watts_per_core);
             new (self) Session{
                 {.path = std::move(path),
-                 .sensors = {.leave_out_cpu = leave_out_cpu, .leave_out_ram = leave_out_ram},
+                 .sensors = {.leave_out_cpu = leave_out_cpu, .leave_out_ram = leave_out_ram, .leave_out_gpu = leave_out_gpu},
                  .watts_per_core = watts_per_core,
                  .grid = grid,
                  .on_readings = std::bind_front(&Budget::take, &budget)}};
           },
           "path"_a.none(), "watts_per_core"_a.none(), "grid"_a, "leave_out_cpu"_a,
-          "leave_out_ram"_a, "budget"_a, nb::keep_alive<1, 7>())
+          "leave_out_ram"_a, "leave_out_gpu"_a, "budget"_a, nb::keep_alive<1, 8>())
       .def("add_loss", [](Session& self, Nanos time, double value,
                           LossKind kind) { self.add_loss({time, value, kind}); })
       .def("gather_readings", &Session::gather_readings)

@@ -16,24 +16,29 @@ constexpr double kDefaultWattsPerCore = 8;
 constexpr double kDefaultRange = 4;
 constexpr double kStatedRange = 2;
 
-/// The least and the most power over stretches of half a second.
+/// The least and the most power over stretches of a few updates.
 class Swing {
  public:
   void add(const Increment& increment) {
     const Nanos time = increment.bracket.end;
     joules_ += increment.joules.value_or(0);
     if (start_ && increment.joules) {
-      if (time - *start_ < kSecond / 2) return;
+      if (time - *start_ < 150 * kMillisecond) return;
+      ++stretches_;
       low_ = std::min(low_, joules_ / to_seconds(time - *start_));
       high_ = std::max(high_, joules_ / to_seconds(time - *start_));
     }
     start_ = time;
     joules_ = 0;
   }
-  [[nodiscard]] bool is_small() const { return high_ <= 1.25 * low_; }
+  [[nodiscard]] bool is_idle() const {
+return stretches_ >= 2 && high_ <= 1.25 * low_ && high_ <= kMostIdleWatts; }
 
  private:
-  std::optional<Nanos> start_;
+  static constexpr double kMostIdleWatts = 150;
+
+int stretches_ = 0;
+std::optional<Nanos> start_;
   double joules_ = 0;
   double low_ = HUGE_VAL;
   double high_ = 0;
@@ -72,7 +77,7 @@ Feed survey(const Run& run, Meter meter) {
   }
   if (const auto period = update_period(first)) feed.period = std::max<Nanos>(1, to_nanos(*period));
   feed.outlasts_run = feed.sampled ? feed.updates > 0 : feed.outlasts_run && feed.period;
-  feed.steady = swing.is_small();
+  feed.steady = swing.is_idle();
   feed.gaps = stream.incrementer().gaps();
   feed.last_value = stream.incrementer().last_value();
 
@@ -180,8 +185,8 @@ void fall_back_on_cpu_time(const Run& run, std::optional<double> watts_per_core,
   feeds.source = Source::estimated;
   feeds.range_factor = watts_per_core ? kStatedRange : kDefaultRange;
   feeds.method = fmt::format(
-      "Estimated, not measured: this process's CPU time at {} {:g} W per busy core, which may be "
-      "{:g} times too high or too low.",
+      "Estimated, not measured: {} CPU time at {} {:g} W per busy core, which may be "
+"{:g} times too high or too low.", run.info().member.launcher ? "the command's" : "this process's",
       watts_per_core ? "the given" : "an assumed", watts, feeds.range_factor);
 }
 

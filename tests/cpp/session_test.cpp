@@ -17,7 +17,7 @@ std::uint64_t calls_in(std::shared_ptr<const Run> run) {
 
 TEST(Session, RecordsManyThreadsAndCanBeReadMeanwhile) {
   const TempFolder folder;
-  Session session{{.path = folder.path() / "run", .sensors = {.sysfs = folder.path()}}};
+  Session session{{.path = folder.path() / "run", .sensors = {.sysfs = folder.path(), .leave_out_gpu = true}}};
   session.define(0, {.type = "Net"});
   {
     std::vector<std::jthread> threads;
@@ -41,7 +41,7 @@ TEST(Session, MeasuresACounterThatWrapsWhileItRuns) {
   write_file(zone / "name", "package-0\n");
   write_file(zone / "max_energy_range_uj", "4294967296\n");
   write_file(zone / "energy_uj", "4000000000\n");
-  Session session{{.sensors = {.sysfs = sysfs.path()}}};
+  Session session{{.sensors = {.sysfs = sysfs.path(), .leave_out_gpu = true}}};
   write_file(zone / "next", "10000\n");
   fs::rename(zone / "next", zone / "energy_uj");
   std::this_thread::sleep_for(std::chrono::milliseconds{20});

@@ -23,6 +23,7 @@ def sysfs(tmp_path_factory, monkeypatch):
     """An empty stand-in for /sys, so that no test depends on the machine's own sensors."""
     root = tmp_path_factory.mktemp("sys")
     monkeypatch.setenv("LAYERWATT_SYSFS", str(root))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     torch.manual_seed(0)
     return root
 

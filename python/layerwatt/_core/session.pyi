@@ -29,6 +29,7 @@ class Session:
         grid: Grid,
         leave_out_cpu: bool,
         leave_out_ram: bool,
+        leave_out_gpu: bool,
         budget: Budget,
     ) -> None: ...
     def add_loss(self, time: int, value: float, kind: LossKind, /) -> None: ...
