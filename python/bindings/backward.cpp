@@ -102,8 +102,7 @@ void BackwardPass::begin(const nb::list& roots, bool in_order) {
   if (graph.forgotten) {
     capture_->session().warn(
         "Part of an autograd graph was made too many calls ago to have an owner; its backward cost "
-        "is "
-        "counted as \"other\".");
+        "is counted as \"other\".");
   }
   // What lies between the last layer and the root of the graph is the loss, module or not.
   const auto in_layer = [](const Node& node) {
@@ -151,7 +150,7 @@ BackwardPass::Path BackwardPass::path_to(CallRef owner) const {
   return path;
 }
 
-void BackwardPass::arrive(std::size_t path) {
+void BackwardPass::arrive(std::size_t path, nb::handle gradients) {
   if (spans_ == nullptr) return;
   std::vector<Frame>& frames = spans_->frames;
   if (frames.size() < base_ || frames[base_ - 1].token != token()) return;
@@ -168,7 +167,8 @@ void BackwardPass::arrive(std::size_t path) {
   const Origins::Sequence next = capture_->next_sequence();
   capture_->pop_to(*spans_, base_ + shared, next);
   for (; shared < steps.size(); ++shared) {
-    capture_->push(*spans_, {.site = steps[shared].site, .replays = steps[shared].call}, next);
+    capture_->push(*spans_, {.site = steps[shared].site, .replays = steps[shared].call}, next, {},
+                   gradients);
   }
 }
 

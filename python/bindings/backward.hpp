@@ -24,7 +24,7 @@ class BackwardPass : public std::enable_shared_from_this<BackwardPass> {
   void begin(const nb::list& roots, bool in_order);
   /// Closes the spans and removes the hooks, also after a `begin` that failed half-way.
   void end();
-  void arrive(std::size_t path);
+  void arrive(std::size_t path, nb::handle gradients);
 
  private:
   struct Step {

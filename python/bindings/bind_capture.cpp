@@ -16,6 +16,7 @@ void bind_capture(nb::module_& module) {
       .value("INPUT", Activity::input)
       .value("OPTIMIZER", Activity::optimizer)
       .value("COMPILE", Activity::compile)
+      .value("COLLECTIVE", Activity::collective)
       .value("COMPILED", Activity::compiled)
       .value("PROFILER", Activity::profiler);
   module.attr("WANTS_OUTPUT") = Capture::kWantsOutput;
@@ -31,6 +32,11 @@ void bind_capture(nb::module_& module) {
       .def("optimizer_stepped",
            [](Capture& self, std::uint32_t id) { self.mark(EventKind::optimizer_step, id); })
       .def("tag_outputs", &tag_outputs)
+      .def("watch_cuda",
+           [](Capture& self, nb::object probe) {
+             self.devices.watch(self.session().devices(), std::move(probe));
+           })
+      .def("add_cuda_device", [](Capture& self, int ordinal) { self.devices.add(ordinal); })
       .def("backward_pass",
            [](std::shared_ptr<Capture> self) {
              return std::make_shared<BackwardPass>(std::move(self));
@@ -40,8 +46,8 @@ void bind_capture(nb::module_& module) {
       .def("begin", &BackwardPass::begin)
       .def("end", &BackwardPass::end);
   nb::class_<BackwardPass::Hook>(module, "_Hook")
-      .def("__call__", [](const BackwardPass::Hook& self, nb::handle /*gradients*/) {
-        self.pass->arrive(self.path);
+      .def("__call__", [](const BackwardPass::Hook& self, nb::handle gradients) {
+        self.pass->arrive(self.path, gradients);
       });
 }
 

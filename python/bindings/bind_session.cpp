@@ -31,14 +31,16 @@ void bind_session(nb::module_& module) {
       .def(
           "__init__",
           [](Session* self, std::optional<fs::path> path, std::optional<double> watts_per_core,
-             const Grid& grid, bool leave_out_cpu, bool leave_out_ram, bool leave_out_gpu, Budget& budget) {
+             const Grid& grid, bool leave_out_cpu, bool leave_out_ram, bool leave_out_gpu,
+             Budget& budget) {
             if (watts_per_core) check_watts_per_core(*watts_per_core);
-            new (self) Session{
-                {.path = std::move(path),
-                 .sensors = {.leave_out_cpu = leave_out_cpu, .leave_out_ram = leave_out_ram, .leave_out_gpu = leave_out_gpu},
-                 .watts_per_core = watts_per_core,
-                 .grid = grid,
-                 .on_readings = std::bind_front(&Budget::take, &budget)}};
+            new (self) Session{{.path = std::move(path),
+                                .sensors = {.leave_out_cpu = leave_out_cpu,
+                                            .leave_out_ram = leave_out_ram,
+                                            .leave_out_gpu = leave_out_gpu},
+                                .watts_per_core = watts_per_core,
+                                .grid = grid,
+                                .on_readings = std::bind_front(&Budget::take, &budget)}};
           },
           "path"_a.none(), "watts_per_core"_a.none(), "grid"_a, "leave_out_cpu"_a,
           "leave_out_ram"_a, "leave_out_gpu"_a, "budget"_a, nb::keep_alive<1, 8>())
@@ -60,6 +62,7 @@ void bind_session(nb::module_& module) {
           },
           "id"_a, "parent"_a.none(), "name"_a, "type"_a, "params"_a.none(), "region"_a)
       .def("warn", &Session::warn)
+      .def("declare_devices_known", [](Session& self) { self.devices().declare_known(); })
       .def("attach",
            [](Session& self, std::string kind, const nb::bytes& bytes) {
              self.attach(std::move(kind), {bytes.c_str(), bytes.size()});

@@ -27,7 +27,7 @@ Origins::Sequence Capture::next_sequence() {
   return next_sequence_ ? nb::cast<Origins::Sequence>(next_sequence_()) : 0;
 }
 
-unsigned Capture::enter_module(nb::handle module, nb::handle token) {
+unsigned Capture::enter_module(nb::handle module, nb::handle arguments, nb::handle token) {
   if (!resolve_) return 0;
   ThreadSpans& spans = current();
   const Context context = spans.context();
@@ -53,7 +53,7 @@ unsigned Capture::enter_module(nb::handle module, nb::handle token) {
     frame.recorded = false;
   }
   own().ran_forward = true;
-  push(spans, frame, next_sequence());
+  push(spans, frame, next_sequence(), module, arguments);
   if (frame.site == Activity::criterion) return kWantsOutput;
   const bool outermost = frame.recorded && !context.backward && context.layer == kNoLayer;
   const bool travels = outermost && !nested && &spans != home_ && !spans.ran_backward;
@@ -77,7 +77,10 @@ void Capture::leave(Token token) {
   }
 }
 
-void Capture::push(ThreadSpans& spans, Frame frame, Origins::Sequence next) {
+void Capture::push(ThreadSpans& spans, Frame frame, Origins::Sequence next, nb::handle module,
+                   nb::handle arguments) {
+  if (frame.recorded)
+    frame.on_device = devices.enter(frame.site, &spans, !spans.context().busy, module, arguments);
   Origins& origins = own().origins;
   const CallRef parent = spans.frames.empty() ? CallRef{} : spans.frames.back().call;
   frame.call = {
@@ -95,9 +98,11 @@ void Capture::push(ThreadSpans& spans, Frame frame, Origins::Sequence next) {
 
 void Capture::pop_to(ThreadSpans& spans, std::size_t depth, Origins::Sequence next) {
   Origins& origins = own().origins;
-  for (; spans.frames.size() > depth; spans.frames.pop_back()) {
-    const Frame& frame = spans.frames.back();
+  while (spans.frames.size() > depth) {
+    const Frame frame = spans.frames.back();
+    spans.frames.pop_back();
     if (frame.recorded) spans.track.exit();
+    if (frame.on_device.recorder != nullptr) devices.exit(frame.site, frame.on_device);
     if (frame.call.table == &origins) {
       origins.close(frame.call.id, next);
       continue;
@@ -113,6 +118,7 @@ void Capture::close() {
   resolve_.reset();
   next_sequence_.reset();
   modules_.clear();
+  devices.close();
 }
 
 }  // namespace layerwatt::python

@@ -41,7 +41,7 @@ class Capture {
   static constexpr unsigned kTopLevel = 2;
 
   /// Gives those of the flags above that hold.
-  unsigned enter_module(nb::handle module, nb::handle token);
+  unsigned enter_module(nb::handle module, nb::handle arguments, nb::handle token);
   void enter_activity(Activity activity, Token token);
   /// Closes the span and whatever was left open in it. An unknown token is ignored.
   void leave(Token token);
@@ -55,11 +55,14 @@ class Capture {
   ThreadSpans& current();
   [[nodiscard]] ThreadSpans& home() { return *home_; }
   Origins::Sequence next_sequence();
-  void push(ThreadSpans& spans, Frame frame, Origins::Sequence next);
+  /// `module` and `arguments`, if given, tell on which device the work is.
+  void push(ThreadSpans& spans, Frame frame, Origins::Sequence next, nb::handle module = {},
+            nb::handle arguments = {});
   void pop_to(ThreadSpans& spans, std::size_t depth, Origins::Sequence next);
 
   /// Set once a node carries the table of the thread that made it.
   bool has_tags = false;
+  DeviceMarks devices;
 
  private:
   struct Binding {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "bindings/device_marks.hpp"
 #include "record/origins.hpp"
 #include "record/recorder.hpp"
 
@@ -35,6 +36,7 @@ struct Frame {
   CallRef replays;       ///< For a backward span, the call whose nodes it runs.
   CallRef call;
   Context context;
+  DeviceSpan on_device;
 };
 
 /// One thread's open spans. The GIL guards it.

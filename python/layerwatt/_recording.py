@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from layerwatt import _core
 from layerwatt._extras import require
@@ -21,17 +21,23 @@ if TYPE_CHECKING:
 
 
 def watch(
-    model: nn.Module | None, loss: nn.Module | None, count: bool = False, rules: Rules | None = None
+    model: nn.Module | None,
+    loss: nn.Module | None,
+    count: bool = False,
+    rules: Rules | None = None,
+    operators: int = 0,
 ) -> Watcher:
     require("torch", "Profiling a model", "torch")
     from layerwatt._torch.user_rules import UserRules
     from layerwatt._torch.watcher import Watcher
 
-    return Watcher(model, loss, UserRules(rules) if count else None)
+    return Watcher(model, loss, UserRules(rules) if count else None, operators)
 
 
 class Recording:
     """Starts at once, and stops when told to or when the interpreter exits."""
+
+    open: ClassVar[list[Recording]] = []  # Oldest first.
 
     def __init__(
         self,
@@ -43,7 +49,13 @@ class Recording:
     ) -> None:
         self.budget = _core.Budget()
         self.session = _core.Session(
-            path, watts_per_core, grid, "cpu" in disabled, "ram" in disabled, self.budget
+            path,
+            watts_per_core,
+            grid,
+            "cpu" in disabled,
+            "ram" in disabled,
+            "gpu" in disabled,
+            self.budget,
         )
         self.losses = LossLog(self.session, self.budget)
         self.stopped = False
@@ -52,6 +64,7 @@ class Recording:
         self._replay: Replay | None = None
         try:
             atexit.register(self._stop_at_exit)
+            Recording.open.append(self)
             if watcher is not None:
                 watcher.attach(self.session, self.losses.add)
         except BaseException:
@@ -80,6 +93,8 @@ class Recording:
                 watcher.detach()
             self.losses.flush()
         finally:
+            if self in Recording.open:
+                Recording.open.remove(self)
             self.session.stop()
             self.stopped = True
             atexit.unregister(self._stop_at_exit)

@@ -99,6 +99,7 @@ def profile(
     watts_per_core: float | None = None,
     count: bool = True,
     rules: Rules | None = None,
+    operators: int = 0,
 ) -> Run:
     """Profiles the code in a `with` block, leaving the model and its results as they were.
 
@@ -111,9 +112,13 @@ def profile(
             no energy counter.
         count: Whether to count each layer's MACs and memory, once the block has ended.
         rules: Your own counts of layers and operators, as for `count()`.
+        operators: How many steps to record with `torch.profiler`, after the warm-up, to see the
+            operators and kernels inside each layer.
     """
+    if not isinstance(operators, int) or operators < 0:
+        raise ValueError(f"operators cannot be {operators!r}. Give a number of steps, such as 3.")
     needs_torch = model is not None or loss is not None
     has_torch = needs_torch or importlib.util.find_spec("torch")
-    watcher = watch(model, loss, count, rules) if has_torch else None
+    watcher = watch(model, loss, count, rules, int(operators)) if has_torch else None
     path = None if path is None else os.fspath(path)
     return Run(functools.partial(Recording, watcher, to_core(grid), path, watts_per_core))

@@ -32,13 +32,14 @@ class Swing {
     joules_ = 0;
   }
   [[nodiscard]] bool is_idle() const {
-return stretches_ >= 2 && high_ <= 1.25 * low_ && high_ <= kMostIdleWatts; }
+    return stretches_ >= 2 && high_ <= 1.25 * low_ && high_ <= kMostIdleWatts;
+  }
 
  private:
   static constexpr double kMostIdleWatts = 150;
 
-int stretches_ = 0;
-std::optional<Nanos> start_;
+  int stretches_ = 0;
+  std::optional<Nanos> start_;
   double joules_ = 0;
   double low_ = HUGE_VAL;
   double high_ = 0;
@@ -186,7 +187,8 @@ void fall_back_on_cpu_time(const Run& run, std::optional<double> watts_per_core,
   feeds.range_factor = watts_per_core ? kStatedRange : kDefaultRange;
   feeds.method = fmt::format(
       "Estimated, not measured: {} CPU time at {} {:g} W per busy core, which may be "
-"{:g} times too high or too low.", run.info().member.launcher ? "the command's" : "this process's",
+      "{:g} times too high or too low.",
+      run.info().member.launcher ? "the command's" : "this process's",
       watts_per_core ? "the given" : "an assumed", watts, feeds.range_factor);
 }
 

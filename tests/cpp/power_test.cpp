@@ -140,13 +140,15 @@ TEST(Gpu, ASoundCounterIsKeptAndAnUnusedGpuLeftOut) {
 }
 
 TEST(Gpu, OnlyAnIdleOneIsLeftOutOfAnUnknownJob) {
-for (const auto& [base, burst, kept] : {std::tuple{60, 60, false}, {100, 300, true}, {300, 300, true}}) {
-MemoryRun run{1200};
-run.about.counters = {{.name = "gpu", .part = Part::gpu, .device = "a"}};
-std::uint64_t count = 0;
-for (int ms = 0; ms <= 1400; ms += 100) run.read(ms, count += std::uint64_t{100'000} * (ms > 400 && ms <= 800 ? burst : base));
-EXPECT_EQ(run.profile().energy.has_value(), kept) << base;
-}
+  for (const auto& [base, burst, kept] :
+       {std::tuple{60, 60, false}, {100, 300, true}, {300, 300, true}}) {
+    MemoryRun run{1200};
+    run.about.counters = {{.name = "gpu", .part = Part::gpu, .device = "a"}};
+    std::uint64_t count = 0;
+    for (int ms = 0; ms <= 1400; ms += 100)
+      run.read(ms, count += std::uint64_t{100'000} * (ms > 400 && ms <= 800 ? burst : base));
+    EXPECT_EQ(run.profile().energy.has_value(), kept) << base;
+  }
 }
 
 TEST(Gpu, ADeviceWithoutASensorIsNamed) {

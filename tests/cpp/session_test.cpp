@@ -17,7 +17,8 @@ std::uint64_t calls_in(std::shared_ptr<const Run> run) {
 
 TEST(Session, RecordsManyThreadsAndCanBeReadMeanwhile) {
   const TempFolder folder;
-  Session session{{.path = folder.path() / "run", .sensors = {.sysfs = folder.path(), .leave_out_gpu = true}}};
+  Session session{
+      {.path = folder.path() / "run", .sensors = {.sysfs = folder.path(), .leave_out_gpu = true}}};
   session.define(0, {.type = "Net"});
   {
     std::vector<std::jthread> threads;

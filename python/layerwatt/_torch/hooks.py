@@ -22,6 +22,7 @@ from layerwatt._torch import private
 
 if TYPE_CHECKING:
     from layerwatt._torch.census import Census
+    from layerwatt._torch.stepped_window import SteppedWindow
 
 Function = Callable[..., Any]
 
@@ -35,6 +36,7 @@ class Listener(NamedTuple):
     loss: int  # The id of the loss module.
     on_loss: Callable[[object], None]
     census: Census | None
+    window: SteppedWindow | None
 
 
 class _StandInThread(threading.local):
@@ -139,7 +141,12 @@ class Hooks:
             try:
                 # `kwargs` is new in each call, so it names the span wherever Ctrl-C lands.
                 for listener in listeners:
-                    if flags := listener.capture.enter_module(module, kwargs):
+                    window = listener.window
+                    if window is not None and window.model == id(module):
+                        window.before_model()
+                    if flags := listener.capture.enter_module(module, args, kwargs):
+                        if flags & TOP_LEVEL and window is not None and window.model is None:
+                            window.model = id(module)
                         if flags & WANTS_OUTPUT:
                             curious += (listener,)
                         if flags & TOP_LEVEL and listener.census is not None:
@@ -195,7 +202,7 @@ class Hooks:
         return run_backward
 
     def _begin_backward(self, passes: list[BackwardPass], outputs: Any, inputs: Any) -> None:
-        for capture, session, _, _, census in self.listeners:
+        for capture, session, _, _, census, _ in self.listeners:
             if inputs and census is not None:
                 census.partial_gradients = True
             if private.compiled_autograd_is_on():
@@ -241,6 +248,7 @@ class Hooks:
         note = private.uncompiled(self._note_optimizer)
 
         def end(scope: record_function, error: object, *rest: object) -> Any:
+            result = original(scope, error, *rest)
             if not _is_tracing() and str(scope.name).startswith(private.OPTIMIZER_RANGE):
                 self._leave(id(scope))
                 is_step = id(scope) in self._steps.optimizers
@@ -251,7 +259,9 @@ class Hooks:
                         listener.capture.optimizer_stepped(id(optimizer) >> 4 & 0xFFFFFFFF)
                         if listener.census is not None:
                             note(listener.census, optimizer)
-            return original(scope, error, *rest)
+                        if listener.window is not None:
+                            listener.window.after_step(optimizer)
+            return result
 
         return end
 
@@ -294,6 +304,9 @@ class Hooks:
         return switch
 
 
+def is_initialized(backend: str) -> bool:
+    return bool(getattr(getattr(torch, backend, None), "is_initialized", bool)())
+
+
 def uses_accelerator() -> bool:
-    backends = (getattr(torch, name, None) for name in ("cuda", "xpu", "mtia"))
-    return any(getattr(backend, "is_initialized", bool)() for backend in backends)
+    return any(map(is_initialized, ("cuda", "xpu", "mtia")))

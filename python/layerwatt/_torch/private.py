@@ -11,7 +11,7 @@ import itertools
 import logging
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -293,3 +293,14 @@ def harmless_answer(operator: Any) -> Any:
             if frame.f_code.co_name == "_detect_is_causal_mask":
                 return False
     return NotImplemented
+
+
+def own_parameters(module: nn.Module) -> Iterable[object]:
+    """Much quicker than `parameters(recurse=False)`."""
+    return vars(module).get("_parameters", {}).values()  # type: ignore[no-any-return]
+
+
+def raw_stream(device: int) -> int:
+    """The handle of this thread's current stream on a CUDA device."""
+    quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return int(quick(device) if quick else torch.cuda.current_stream(device).cuda_stream)

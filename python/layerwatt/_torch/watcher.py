@@ -13,9 +13,11 @@ from torch import nn
 from layerwatt._core import Capture, Session, StoredCounts
 from layerwatt._torch import private
 from layerwatt._torch.census import Census
-from layerwatt._torch.hooks import Hooks, Listener, uses_accelerator
+from layerwatt._torch.cuda import CudaProbe, has_cuda
+from layerwatt._torch.hooks import Hooks, Listener, is_initialized
 from layerwatt._torch.layers import Layers
 from layerwatt._torch.replay import Replay
+from layerwatt._torch.stepped_window import SteppedWindow
 from layerwatt._torch.user_rules import UserRules
 
 
@@ -68,9 +70,14 @@ class Watcher:
     replay: Replay | None = None  # What is left to count, once detached.
     _listener: Listener | None = None
     _layers: Layers
+    _cuda: CudaProbe | None = None
 
     def __init__(
-        self, model: nn.Module | None, loss: nn.Module | None, rules: UserRules | None
+        self,
+        model: nn.Module | None,
+        loss: nn.Module | None,
+        rules: UserRules | None,
+        operators: int,
     ) -> None:
         """Without `rules` it notes nothing for counting."""
         _check_module(model, "model", "Give a run's folder as path=.")
@@ -78,14 +85,19 @@ class Watcher:
         self._model = model
         self._loss = loss
         self._rules = rules
+        self._operators = operators
 
     def attach(self, session: Session, on_loss: Callable[[object], None]) -> None:
         capture = Capture(
             session, torch.compiler.disable(self._resolve), private.next_sequence or int
         )
+        if has_cuda():
+            self._cuda = CudaProbe(session, capture)
+            capture.watch_cuda(self._cuda)
         self._layers = Layers(session, capture, self._model)
         census = None if self._rules is None else Census(self._layers, capture, self._rules)
-        self._listener = Listener(capture, session, id(self._loss), on_loss, census)
+        window = SteppedWindow(session, self._operators) if self._operators else None
+        self._listener = Listener(capture, session, id(self._loss), on_loss, census, window)
         if census is not None:
             StoredCounts(False).attach_to(session)  # It says that counts are to come.
         if self._loss is not None:
@@ -124,6 +136,8 @@ class Watcher:
             return
         try:
             _Shared.leave(self._listener)
+            if self._listener.window is not None:
+                self._listener.window.close()
             self.refresh()
             self._close_census(self._listener)
         finally:
@@ -149,14 +163,22 @@ class Watcher:
                 )
 
     def _note_unseen(self, session: Session) -> None:
-        parameters = (one for root in self._layers.roots() for one in nn.Module.parameters(root))
-        device = uses_accelerator() or any(
-            one.device.type not in ("cpu", "meta") for one in parameters
-        )
+        roots = self._layers.roots()
+        parameters = [one for root in roots for one in nn.Module.parameters(root)]
+        kinds = {one.device.type for one in parameters} - {"cpu", "meta"}
+        kinds |= {name for name in ("cuda", "xpu", "mtia") if is_initialized(name)}
         distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        session.set_unseen(device, distributed)
-        if device:
+        on_cuda = False
+        if self._cuda is not None:
+            self._cuda.note(parameters)
+            kinds.discard("cuda")
+            on_cuda = self._cuda.in_use
+        session.set_unseen(on_cuda or bool(kinds), distributed)
+        if kinds:
             session.warn(
-                "This job uses an accelerator, which is not measured: the energy is the host's "
-                "alone, and a layer's time is the time to launch its work, not to do it."
+                f"Work on {' and '.join(sorted(kinds))} devices is not timed: a layer's time is the "
+                "time to launch its work, not to do it, and so its share of the energy may be wrong. "
+                "Only NVIDIA's CUDA is timed on the device."
             )
+        elif roots and not (self._cuda and self._cuda.failed):
+            session.declare_devices_known()

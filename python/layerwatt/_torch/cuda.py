@@ -1,0 +1,83 @@
+"""Tells the capture on which CUDA device and stream a call's work is queued."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from layerwatt._core import Capture, Session
+from layerwatt._torch import private
+
+
+def has_cuda() -> bool:
+    return torch.version.cuda is not None
+
+
+def device_of(tensor: torch.Tensor) -> int | None:
+    return tensor.get_device() if tensor.is_cuda else None
+
+
+class CudaProbe:
+    """The capture calls it from inside the job, so nothing here raises."""
+
+    def __init__(self, session: Session, capture: Capture) -> None:
+        self._session = session
+        self._capture = capture
+        self._devices: set[int] = set()
+        self._last: int | None = None
+        self.failed = False
+
+    @private.never_compile
+    def active(self) -> bool:
+        return bool(torch.cuda.is_initialized())
+
+    @property
+    def in_use(self) -> bool:
+        return bool(self._devices)
+
+    def note(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Takes in the devices of a model's parameters."""
+        for tensor in tensors:
+            if (device := device_of(tensor)) is not None and device not in self._devices:
+                self._use(device)
+
+    @torch.compiler.disable
+    def locate(self, module: nn.Module | None, arguments: Any) -> tuple[int, int] | None:
+        """By the module's own parameters, else its arguments, else where the last call ran."""
+        try:
+            own = () if module is None else private.own_parameters(module)
+            for value in (*own, *(arguments or ())):
+                if isinstance(value, torch.Tensor) and (device := device_of(value)) is not None:
+                    self._use(device)
+                    break
+            return None if self._last is None else (self._last, private.raw_stream(self._last))
+        except Exception as error:  # noqa: BLE001 - the job goes on
+            self._fail(error)
+            return None
+
+    @torch.compiler.disable
+    def memory(self, device: int) -> tuple[int, int] | None:
+        try:
+            figures = torch.cuda.memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]
+            return int(figures["current"]), int(figures["peak"])
+        except Exception:  # noqa: BLE001 - an allocator of the user's keeps no figures
+            return None
+
+    def _use(self, device: int) -> None:
+        self._last = device
+        if device not in self._devices:
+            self._devices.add(device)
+            try:
+                self._capture.add_cuda_device(device)
+            except ValueError as error:
+                self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        self.failed = True
+        self._session.warn(
+            f"A CUDA device could not be timed ({error}), so a layer's time may be the time to "
+            "launch its work, not to do it."
+        )
