@@ -9,8 +9,10 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import layerwatt
-from real_traces import TRACES, needs_traces
 from support import cli
+from traces import SAMPLES, needs_samples
+
+TRACES = SAMPLES / "trace_data"
 
 
 class Nap(nn.Module):
@@ -94,7 +96,7 @@ def test_a_layer_that_its_macs_do_not_explain_is_named(runs):
     assert (advice["kind"], advice["title"][:8]) == ("slow_layer", "Layer 1 ")
 
 
-@needs_traces
+@needs_samples
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [
@@ -109,7 +111,7 @@ def test_advice_on_real_traces(name, kinds):
     assert [item["kind"] for item in layerwatt.load(TRACES / name).to_dict()["advice"]] == kinds
 
 
-@needs_traces
+@needs_samples
 def test_traces_compare():
     quick, slow = (
         TRACES / f"xplane/tf219_cpu_{kind}_bound.xplane.pb" for kind in ("compute", "input")

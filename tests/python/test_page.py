@@ -12,8 +12,10 @@ from torch import nn
 
 import browser
 import layerwatt
-from real_traces import TRACES, needs_traces
 from support import cli
+from traces import SAMPLES, needs_samples
+
+TRACES = SAMPLES / "trace_data"
 
 HOSTILE = ["</script><b>", "<!--<script>", "<img src=x onerror=alert(1)>", "'\"\\&amp;\n", "@DATA@"]
 
@@ -137,6 +139,41 @@ def test_the_timeline_zooms_and_searches_by_keyboard(page):
     assert page.texts(".readout")[0].startswith("2 of 120 · </script><b> · backward")
 
 
+def test_the_timeline_follows_the_mouse(page):
+    page.focus("#timeline input")
+    page.press(*"sequential", "Enter")  # Puts a call of the model in the middle of the view.
+    page.value("document.querySelector('.viewer').scrollIntoView()")
+    box = page.value("document.querySelector('.tracks canvas').getBoundingClientRect().toJSON()")
+
+    def mouse(kind, x, **more):
+        page.call("Input.dispatchMouseEvent", type=kind, x=box["x"] + x, y=box["y"] + 12, **more)
+
+    middle = (box["width"] + 150) / 2
+    left = {"button": "left", "clickCount": 1}
+    mouse("mousePressed", middle, **left)
+    mouse("mouseMoved", middle - 200, button="left")
+    mouse("mouseReleased", middle - 200, **left)
+    picked = page.texts(".readout")[0]
+    mouse("mousePressed", middle - 200, **left)
+    mouse("mouseReleased", middle - 200, **left)
+    assert page.texts(".readout")[0] == picked.split(" · ", 1)[1]
+    before = page.texts("#in-view")
+    mouse("mouseWheel", middle, deltaX=0, deltaY=-40, modifiers=2)
+    assert page.texts("#in-view") != before
+
+
+def test_regions_and_ranks_get_tables(page, tmp_path):
+    path = tmp_path / "report.html"
+    start, text, end = re.split('(?<=id="data">)(.*?)(?=</script>)', path.read_text(), maxsplit=1)
+    data = json.loads(text)
+    data["regions"] = [{"name": "decode", "calls": 2, "seconds": 1, "joules": 8, "perToken": 0.5}]
+    data["ranks"] = [{"rank": 0, "host": "a", "status": "missing", "steps": 0, "joules": None}]
+    path.write_text(start + json.dumps(data).replace("<", "\\u003c") + end)
+    page.open(path)
+    assert page.texts("#regions td")[:5] == ["decode", "2", "1.00 s", "~8.00 J", "~500 mJ"]
+    assert page.texts("#ranks td") == ["Rank 0 · a", "missing", "0"]
+
+
 def test_the_theme_follows_the_system_and_the_button(page, tmp_path):
     background = "getComputedStyle(document.body).backgroundColor"
     light = page.value(background)
@@ -202,7 +239,7 @@ def test_the_export_has_every_call_and_the_power(run):
     }
 
 
-@needs_traces
+@needs_samples
 @pytest.mark.parametrize("name", ["kineto/two_ranks", "xplane/tf2_gpu_multi_worker.xplane.pb"])
 def test_a_gpu_trace_has_a_page_and_an_export(tab, tmp_path, name):
     report = layerwatt.load(TRACES / name)

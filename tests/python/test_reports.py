@@ -40,7 +40,13 @@ def test_the_program_and_python_agree(stored, tmp_path):
     assert (done.returncode, done.stdout) == (0, "")
     assert "No energy counter" in done.stderr
     assert (tmp_path / "python.csv").read_text() == (tmp_path / "program.csv").read_text()
-    assert len(report.to_pandas()) == len(report.to_dict()["layers"])
+    layers = report.to_dict()["layers"]
+    assert len(report.to_pandas()) == len(layers)
+    assert set(report.to_pandas()) == {*layers[0], "source"}
+    rows = csv.DictReader(io.StringIO((tmp_path / "python.csv").read_text()))
+    for layer, row in zip(layers, rows, strict=False):
+        for key, value in layer.items():
+            assert (type(value)(row[key]) == value) if value is not None else (row[key] == "")
 
 
 def test_the_estimate_can_be_priced_again(stored):
@@ -64,6 +70,14 @@ def test_a_run_of_format_1_opens_whole():
     assert not [warning for warning in report["warnings"] if "format-1" in warning]
 
 
+@pytest.mark.parametrize("window", [-1, float("nan"), 1e30])
+def test_an_absurd_power_window_is_refused(window):
+    with pytest.raises(ValueError, match="from 0 to 60000"):
+        layerwatt.load("trace.json", power="power.csv", power_window_ms=window)
+    done = cli("report", "trace.json", "--power", "power.csv", "--power-window-ms", window)
+    assert (done.returncode, "from 0 to 60000" in done.stderr) == (2, True)
+
+
 def test_help_and_version():
     assert cli("--version").stdout == f"layerwatt {layerwatt.__version__}\n"
     for command in ("report", "compare"):
@@ -83,6 +97,7 @@ def test_help_and_version():
         "report a --depth",
         "report a --sort size",
         "report a --nope",
+        "report a --power",
     ],
 )
 def test_bad_usage(words):

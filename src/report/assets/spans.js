@@ -177,6 +177,8 @@ function drawPower(canvas, view, domains, most) {
   });
   for (const level of ticks(0, most, 4).slice(1)) {
     box("line", gutter, y(level), width, 0.6);
-    write("soft", roundWithUnit(level / 1000, "W"), gutter + 4, y(level) + 12);
+    const text = roundWithUnit(level / 1000, "W");
+    box("card", gutter, y(level) - 7, widthOf(text) + 6, 14);
+    write("soft", text, gutter + 2, y(level) + 4);
   }
 }

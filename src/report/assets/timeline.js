@@ -18,11 +18,13 @@ function whatIsShown({ spans, allSpans, detail, longerThan, averaged, power, all
 
 /** The middle and length of a few steps where spans are thick, or else of nearly all the spans. */
 function firstView(rows, whole) {
-  const { steps, timeline: { detail } } = data;
+  const { steps, timeline: { detail, names } } = data;
   const starts = Float64Array.from(rows.flatMap((row) => [...row.begin])).sort();
   const after = (share) => starts[Math.floor(share * starts.length)] ?? share * whole;
   const [low, high] = detail?.[1] > detail?.[0] ? detail : [after(0.01), after(0.99)];
   if (!steps.found || steps.count < 3) {
+    const few = steps.found && !detail && rows.find((row) => names[row.value[0]][1] === "step");
+    if (few) return [(few.begin[0] + few.end.at(-1)) / 2, 1.2 * (few.end.at(-1) - few.begin[0])];
     return starts.length < 200 ? [0, whole] : [(low + high) / 2, (detail ? 0.99 : 1.2) * (high - low)];
   }
   const length = Math.min(2.5e9 * steps.mean, detail ? 0.99 * (high - low) : whole);
