@@ -23,5 +23,6 @@ void bind_results(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_capture(nb::module_& module);
 void bind_count(nb::module_& module);
+void bind_bench(nb::module_& module);
 
 }  // namespace layerwatt::python

@@ -32,4 +32,5 @@ NB_MODULE(_core, module) {
   bind_session(module);
   bind_capture(module);
   bind_count(module);
+  bind_bench(module);
 }

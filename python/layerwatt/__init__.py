@@ -4,13 +4,28 @@ import importlib
 from types import ModuleType
 
 from layerwatt import _core
+from layerwatt._benchmark import Benchmark, benchmark, best_device
 from layerwatt._count import Counts, count
 from layerwatt._ga import GA
 from layerwatt._grid import Grid
+from layerwatt._isolate import isolate
 from layerwatt._report import Report, load
 from layerwatt._run import Run, profile
 
-__all__ = ["GA", "Counts", "Grid", "Report", "Run", "count", "load", "profile"]
+__all__ = [
+    "GA",
+    "Benchmark",
+    "Counts",
+    "Grid",
+    "Report",
+    "Run",
+    "benchmark",
+    "best_device",
+    "count",
+    "isolate",
+    "load",
+    "profile",
+]
 __version__: str = _core.version
 
 

@@ -1,3 +1,4 @@
+from .bench import *  # noqa: F403
 from .capture import *  # noqa: F403
 from .count import *  # noqa: F403
 from .results import *  # noqa: F403

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import random
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,6 +12,7 @@ import torch
 from torch import nn
 
 from layerwatt._run import profile
+from layerwatt._torch.backends import accelerators_of, kept_generators, synchronize
 
 _WARM_UP_RUNS = 10
 _WARM_UP_SECONDS = 1.0
@@ -50,7 +49,7 @@ class Measurement(NamedTuple):
 
 def _accelerators(model: object) -> set[torch.device]:
     tensors = (*model.parameters(), *model.buffers()) if isinstance(model, nn.Module) else ()
-    devices = {one.device for one in tensors if one.device.type not in ("cpu", "meta")}
+    devices = accelerators_of(tensors)
     if torch.cuda.is_initialized():
         devices.add(torch.device("cuda", torch.cuda.current_device()))
     return devices
@@ -59,29 +58,12 @@ def _accelerators(model: object) -> set[torch.device]:
 @contextmanager
 def undisturbed(model: object) -> Iterator[None]:
     """Runs in eval mode without gradients, then restores the modes and the random generators."""
-    with ExitStack() as restore:
-        restore.enter_context(torch.no_grad())
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(torch.set_rng_state, torch.get_rng_state())
-        if numpy := sys.modules.get("numpy"):
-            restore.callback(numpy.random.set_state, numpy.random.get_state())
-        for device in _accelerators(model):
-            backend = getattr(torch, device.type, None)
-            if backend is not None and hasattr(backend, "get_rng_state"):
-                restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+    with torch.no_grad(), kept_generators(_accelerators(model)), ExitStack() as restore:
         if isinstance(model, nn.Module):
             for module in model.modules():
                 restore.callback(setattr, module, "training", module.training)
             model.eval()
         yield
-
-
-def _synchronize(devices: set[torch.device]) -> None:
-    for device in devices:
-        if device.type == "mps":
-            torch.mps.synchronize()
-        elif synchronize := getattr(getattr(torch, device.type, None), "synchronize", None):
-            synchronize(device)
 
 
 class _Stage(nn.Module):
@@ -93,7 +75,7 @@ class _Stage(nn.Module):
     def forward(self, x: Any) -> Any:
         function, wait_for = self._parts
         y = function(x)
-        _synchronize(wait_for)
+        synchronize(wait_for)
         return y
 
 
@@ -127,14 +109,14 @@ class Stages(nn.Module):
             deadline = time.monotonic() + _WARM_UP_SECONDS
             for _ in range(min(runs, _WARM_UP_RUNS)):
                 once()
-                _synchronize(self._devices)
+                synchronize(self._devices)
                 if time.monotonic() > deadline:
                     break
             with profile(self, count=False) as run:
                 # The first is dropped: in it, the profile meets each module.
                 for _ in range(1 + runs):
                     self(once)
-                _synchronize(self._devices)
+                synchronize(self._devices)
         report = run.report()
         facts = report.to_dict()
         costs = []

@@ -1,0 +1,80 @@
+#include <nanobind/stl/array.h>
+
+#include "bindings/bind.hpp"
+#include "insight/benchmark.hpp"
+#include "insight/isolate.hpp"
+#include "record/device_clock.hpp"
+#include "report/replay_report.hpp"
+#include "results/results.hpp"
+#include "session/session.hpp"
+
+namespace layerwatt::python {
+namespace {
+
+void bind_gauge(nb::module_& module) {
+  nb::class_<Stretch>(module, "Stretch").def(nb::init<std::vector<Nanos>, std::uint64_t>());
+  nb::class_<Gauge>(module, "Gauge")
+      .def(
+          "__init__", [](Gauge* self, Session& session) { new (self) Gauge{*session.snapshot()}; },
+          WithoutGil{})
+      .def("next_seconds", &Gauge::next_seconds, "so_far"_a, "limit"_a.none());
+  module.def("declare_cuda_devices", [](Session& session, const std::vector<int>& ordinals) {
+    for (const int ordinal : ordinals) {
+      session.devices().add({cuda_uuid(ordinal), "cuda:" + std::to_string(ordinal)}, nullptr);
+    }
+    session.devices().declare_known();
+  });
+}
+
+void bind_isolation(nb::module_& module) {
+  nb::class_<Replay>(module, "Replay")
+      .def(nb::init<Stretch, std::optional<Stretch>>(), "stretch"_a, "baseline"_a.none());
+  nb::class_<ReplayedCall>(module, "ReplayedCall")
+      .def(nb::init<LayerId, std::optional<std::size_t>, std::array<bool, 2>,
+                    std::array<std::optional<std::size_t>, 2>>(),
+           "layer"_a, "caller"_a.none(), "ran"_a, "replays"_a);
+  nb::class_<Isolation>(module, "Isolation")
+      .def(
+          "__init__",
+          [](Isolation* self, Results& results, const std::vector<ReplayedCall>& calls,
+             const std::vector<Replay>& replays, const Results* in_run) {
+            const Run& run = results.analysis().run();
+            // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): `results` is not const.
+            auto& profile = const_cast<Profile&>(results.profile());
+            new (self) Isolation{isolate(profile, Gauge{run}, run.info().layers, calls, replays,
+                                         in_run == nullptr ? nullptr : &in_run->profile())};
+          },
+          "results"_a, "calls"_a, "replays"_a, "in_run"_a.none(), WithoutGil{})
+      .def(
+          "table",
+          [](const Isolation& self, std::optional<std::size_t> depth, std::string_view sort,
+             bool ascii) { return to_table(self, {depth, parse_sort_order(sort), ascii}); },
+          "depth"_a.none(), "sort"_a, "ascii"_a)
+      .def("json", [](const Isolation& self) { return to_json(self); });
+}
+
+void bind_benchmark(nb::module_& module) {
+  nb::class_<Setting>(module, "Setting")
+      .def(nb::init<std::string, std::string, std::optional<std::uint64_t>>(), "device"_a,
+           "precision"_a, "batch_size"_a.none());
+  nb::class_<Trial>(module, "Trial")
+      .def(nb::init<Setting, std::string>())
+      .def_static("of", &summarize_trial);
+  nb::class_<Benchmark>(module, "Benchmark")
+      .def("__init__",
+           [](Benchmark* self, std::vector<Trial> trials) {
+             new (self) Benchmark{rank_trials(std::move(trials))};
+           })
+      .def("table", [](const Benchmark& self, bool ascii) { return to_table(self, ascii); })
+      .def("json", [](const Benchmark& self) { return to_json(self); });
+}
+
+}  // namespace
+
+void bind_bench(nb::module_& module) {
+  bind_gauge(module);
+  bind_isolation(module);
+  bind_benchmark(module);
+}
+
+}  // namespace layerwatt::python

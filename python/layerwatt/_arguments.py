@@ -1,0 +1,41 @@
+"""Checks of the arguments that `benchmark` and `isolate` share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from layerwatt._extras import require
+
+
+def check_model(model: object, function: str) -> None:
+    torch = require("torch", f"layerwatt.{function}()", "torch")
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(
+            f"model is a {type(model).__name__}, and must be a torch.nn.Module. Wrap a function "
+            "in one."
+        )
+
+
+def checked_call(args: object, kwargs: object) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    if not isinstance(args, (tuple, list)):
+        raise TypeError(
+            f"args is a {type(args).__name__}, and must be a tuple. For one input, write (x,)."
+        )
+    if not isinstance(kwargs, (Mapping, type(None))):
+        raise TypeError(f"kwargs is a {type(kwargs).__name__}, and must be a dict.")
+    # A PackedSequence is a tuple too, but is meant as one argument.
+    return (args,) if hasattr(args, "batch_sizes") else tuple(args), dict(kwargs or {})
+
+
+def checked_limit(seconds: object) -> float | None:
+    if seconds is None:
+        return None
+    if (
+        isinstance(seconds, bool)
+        or not isinstance(seconds, (int, float))
+        or not 0 < seconds < math.inf
+    ):
+        raise ValueError(f"max_seconds cannot be {seconds!r}. Give a number above 0.")
+    return float(seconds)

@@ -1,0 +1,43 @@
+"""What differs between torch's kinds of device."""
+
+from __future__ import annotations
+
+import random
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+
+def available() -> list[torch.device]:
+    """One device of each kind that can be used, the best first."""
+    kinds = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    return [torch.device(kind) for kind, found in (*kinds.items(), ("cpu", True)) if found]
+
+
+def accelerators_of(tensors: Iterable[torch.Tensor]) -> set[torch.device]:
+    return {one.device for one in tensors if one.device.type not in ("cpu", "meta")}
+
+
+def synchronize(devices: Iterable[torch.device]) -> None:
+    for device in devices:
+        if device.type == "mps":
+            torch.mps.synchronize()
+        elif wait := getattr(getattr(torch, device.type, None), "synchronize", None):
+            wait(device)
+
+
+@contextmanager
+def kept_generators(devices: Iterable[torch.device]) -> Iterator[None]:
+    """Undoes the draws from Python's, NumPy's and torch's own generators."""
+    with ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(torch.set_rng_state, torch.get_rng_state())
+        if numpy := sys.modules.get("numpy"):
+            restore.callback(numpy.random.set_state, numpy.random.get_state())
+        for device in devices:
+            backend = getattr(torch, device.type, None)
+            if backend is not None and hasattr(backend, "get_rng_state"):
+                restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        yield

@@ -1,0 +1,151 @@
+"""Copies of a model and its inputs that cost what the originals do, and their backward pass."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.utils.rnn import PackedSequence
+
+from layerwatt._torch import private
+from layerwatt._torch.copier import Copier
+
+_FAST_PATH_SWITCHES = ("use_nested_tensor", "activation_relu_or_gelu", "training", "dropout")
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
+
+
+def values_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy with the same strides, even for a slice or a broadcast, outside any graph."""
+    tensor = tensor.detach()
+    if not is_dense(tensor) or tensor.is_contiguous() or type(tensor) is not torch.Tensor:
+        return tensor.clone()
+    sides = zip(tensor.shape, tensor.stride(), strict=True)
+    extent = 1 + sum((size - 1) * stride for size, stride in sides)
+    return tensor.as_strided((extent,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
+
+
+def like(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
+    """A leaf that holds `data`, and is a parameter if `tensor` is."""
+    if not isinstance(tensor, nn.Parameter):
+        return data.requires_grad_(tensor.requires_grad)
+    if type(tensor) is nn.Parameter or not issubclass(type(tensor), nn.Parameter):
+        twin: torch.Tensor = nn.Parameter(data, tensor.requires_grad)
+    else:
+        twin = private.subclass_tensor(type(tensor), data, tensor.requires_grad)
+    vars(twin).update({**vars(tensor), **vars(twin)})
+    return twin
+
+
+class Twins(Copier):
+    """A copier that keeps the fast paths. `data` gives a copy's values."""
+
+    def __init__(
+        self, data: Callable[[torch.Tensor], torch.Tensor] = values_of, *, hooks: bool = True
+    ) -> None:
+        super().__init__(self._tensor, hooks=hooks)
+        self.leaves: list[torch.Tensor] = []
+        self.compiled = False
+        self._data = data
+
+    def copy(self, value: Any, *depth: int) -> Any:
+        if isinstance(value, PackedSequence):
+            self._keep(value.batch_sizes, value.batch_sizes)  # They must stay on the host.
+        return super().copy(value, *depth)
+
+    def _tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        if nn.parameter.is_lazy(tensor):
+            twin: torch.Tensor = copy.deepcopy(tensor)
+        else:
+            twin = like(tensor, self._data(tensor))
+        if twin.requires_grad:
+            self.leaves.append(twin)
+        return twin
+
+    def _module(self, module: nn.Module) -> Any:
+        twin = super()._module(module)
+        if private.compiled_inside(module) is not None or private.is_compiled_in_place(module):
+            self.compiled = True
+        if private.wrapped_inside(module) is None and not private.is_scripted(module):
+            state = vars(module)
+            for name in _FAST_PATH_SWITCHES:
+                if isinstance(state.get(name), (int, float)):
+                    vars(twin)[name] = state[name]
+        return twin
+
+
+class _Seed(torch.autograd.Function):
+    """One root for many outputs, which spares the checks that Python makes of each."""
+
+    @staticmethod
+    def forward(ctx: Any, gradients: Sequence[torch.Tensor], *outputs: torch.Tensor) -> Any:
+        ctx.gradients = gradients
+        return torch.zeros(())
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        return (None, *ctx.gradients)
+
+
+class Backward:
+    """Takes the gradients of `leaves`, and keeps none."""
+
+    def __init__(self, leaves: Sequence[torch.Tensor]) -> None:
+        self._leaves = [one for one in leaves if not nn.parameter.is_lazy(one)]
+        self._accumulate = not self._leaves
+
+    @staticmethod
+    def root(outputs: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor]) -> torch.Tensor:
+        with torch.enable_grad():
+            root: torch.Tensor = _Seed.apply(gradients, *outputs)
+        return root
+
+    def __call__(self, root: torch.Tensor, again: bool = False) -> None:
+        if not self._leaves:
+            return
+        if not self._accumulate:
+            torch.autograd.grad(root, self._leaves, retain_graph=again, allow_unused=True)
+            return
+        root.backward(retain_graph=again)
+        for leaf in self._leaves:
+            leaf.grad = None
+
+    def first(self, root: torch.Tensor) -> None:
+        """Finds the way that works: a reentrant checkpoint allows only `backward()`."""
+        try:
+            self(root, again=True)
+        except RuntimeError as error:
+            if "checkpoint" not in str(error).lower():
+                raise
+            self._accumulate = True
+            self(root, again=True)
+
+
+def outputs_in(value: object) -> list[torch.Tensor]:
+    """The tensors of a result, but not those in objects such as caches."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, dict):
+        value = list(value.values())
+    elif hasattr(type(value), "__dataclass_fields__") or isinstance(
+        value, torch.distributions.Distribution
+    ):
+        value = list(getattr(value, "__dict__", {}).values())
+    parts = value if isinstance(value, (tuple, list)) else ()
+    return [tensor for part in parts for tensor in outputs_in(part)]
+
+
+def root_of(output: object, loss: Callable[[Any], torch.Tensor] | None) -> torch.Tensor | None:
+    """Where the backward pass starts. Ones would give zeros behind a softmax or a norm."""
+    if loss is not None:
+        value = loss(output)
+        if not isinstance(value, torch.Tensor) or value.numel() != 1:
+            raise TypeError("loss must give a tensor with one element. End it with .mean().")
+        return value if value.requires_grad else None
+    outputs = [one for one in outputs_in(output) if one.requires_grad]
+    return Backward.root(outputs, [torch.randn_like(one) for one in outputs]) if outputs else None

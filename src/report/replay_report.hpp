@@ -1,0 +1,17 @@
+// Isolated layers and benchmarks as text. docs/benchmark.md describes them.
+#pragma once
+
+#include <string>
+
+#include "model/replays.hpp"
+#include "report/report.hpp"
+
+namespace layerwatt {
+
+std::string to_table(const Isolation& isolation, const TableOptions& options);
+std::string to_json(const Isolation& isolation);
+
+std::string to_table(const Benchmark& benchmark, bool ascii);
+std::string to_json(const Benchmark& benchmark);
+
+}  // namespace layerwatt
