@@ -2,11 +2,35 @@
 
 #include <algorithm>
 
+#include "model/step_parts.hpp"
+
 namespace layerwatt {
+namespace {
+
+/// The rows of `outside` do not match the breakdown where a device works while the host waits, or
+/// where a trace has operators outside its layers.
+bool outside_matches_breakdown(const Profile& profile) {
+  const auto& step = profile.steps.breakdown;
+  return !is_trace(profile) && !(step && step->device_compute > 0);
+}
+
+/// Waits are at idle power, if that is known, and the work takes the rest of the energy.
+StepWatts watts_from_idle(const Profile& profile, double mean) {
+  const Steps& steps = profile.steps;
+  const Breakdown step = steps.breakdown.value_or(Breakdown{});
+  const double work = (steps.mean_seconds.value_or(0) - step.input - step.compile - step.other) *
+                      static_cast<double>(steps.count);
+  if (work <= 0 || work > profile.seconds) return {mean, mean, mean, mean};
+  const double idle = std::min(mean, profile.idle_watts.value_or(mean));
+  return {idle, idle, idle, idle + ((mean - idle) * profile.seconds / work)};
+}
+
+}  // namespace
 
 std::optional<StepWatts> step_watts(const Profile& profile) {
   if (!profile.energy || profile.seconds <= 0) return std::nullopt;
   const double mean = profile.energy->joules / profile.seconds;
+  if (!outside_matches_breakdown(profile)) return watts_from_idle(profile, mean);
   double joules_left = profile.energy->joules;
   double seconds_left = profile.seconds;
   const auto take = [&](std::initializer_list<Activity> activities) {

@@ -62,7 +62,9 @@ TEST(Advice, MixedPrecisionNeedsABusyDeviceThatIsKnownToLackIt) {
 TEST(Advice, ACheapWaitRanksBelowACostlyOne) {
   Profile profile = profile_of_steps({.input = 0.3, .device_compute = 0.45, .collectives = 0.25});
   EXPECT_EQ(advice_kinds(profile), "input collectives");
-  profile.outside = {{Activity::input, {30, Energy{100}}}};
+  profile.outside = {{Activity::other, {60, Energy{4900}}}};  // The host's seconds: no guide.
+  EXPECT_NEAR(*advise(profile)[1].joules, 25 * 50, 1e-6);
+  profile.idle_watts = 100.0 / 30;
   ASSERT_EQ(advice_kinds(profile), "collectives input");
   EXPECT_NEAR(*advise(profile)[0].joules, 25 * 4900.0 / 70, 1e-6);
   EXPECT_NEAR(*advise(profile)[1].joules, 100, 1e-6);
@@ -94,7 +96,7 @@ TEST(Compare, ARegressionPassesBothTheThresholdAndTheNoise) {
   EXPECT_EQ(judge(slower.seconds, 0.05), Verdict::regression);
   EXPECT_EQ(judge(slower.joules, 0.05), Verdict::regression);
   EXPECT_EQ(judge(slower.seconds, 0.15), Verdict::within);
-  EXPECT_EQ(judge(compare(after, before).total.seconds, 0), Verdict::within);
+  EXPECT_EQ(judge(compare(steps_of(1.1), steps_of(1)).total.seconds, 0), Verdict::within);
   after.steps.stddev_seconds = 1;
   EXPECT_EQ(judge(compare(before, after).total.seconds, 0.05), Verdict::within);
   after.steps.stddev_seconds.reset();

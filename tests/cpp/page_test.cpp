@@ -42,6 +42,7 @@ TEST(Excerpt, HoldsExactlyWhatItClaimsInAnyOrder) {
       }
     }
     std::vector<Nanos> held;
+    held.reserve(excerpt.spans.size());
     for (const Excerpt::Item& span : excerpt.spans) held.push_back(span.range.begin);
     EXPECT_TRUE(std::ranges::equal(held, claimed));
     EXPECT_LE(held.size(), 200);
