@@ -97,8 +97,8 @@ Benchmark rank_trials(std::vector<Trial> trials) {
   std::optional<double> reference;
   for (Trial& trial : benchmark.trials) {
     for (const std::string& warning : trial.warnings) {
-      if (std::ranges::count(benchmark.warnings, warning) == 0)
-        benchmark.warnings.push_back(warning);
+      if (std::ranges::count(benchmark.warnings, warning) > 0) continue;
+      benchmark.warnings.push_back(warning);
     }
     if (!trial.timing) continue;
     if (!reference) reference = trial.timing->samples_per_second;

@@ -12,7 +12,7 @@ std::string joules_cell(const std::optional<Energy>& energy, const TextStyle& st
   return energy ? style.joules(energy->joules) : "unknown";
 }
 
-std::string range_word(const TextStyle& style) { return style.estimated ? "range" : "interval"; }
+const char* range_word(const TextStyle& style) { return style.estimated ? "range" : "interval"; }
 
 std::vector<const IsolatedLayer*> isolated_rows(const Isolation& isolation,
                                                 const TableOptions& options) {
