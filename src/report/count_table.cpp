@@ -6,6 +6,7 @@
 #include "model/text.hpp"
 #include "report/count_report.hpp"
 #include "report/layout.hpp"
+#include "report/units.hpp"
 
 namespace layerwatt {
 namespace {
@@ -16,17 +17,6 @@ std::string with_commas(std::uint64_t count) {
   std::string text = std::to_string(count);
   for (std::size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, ",");
   return text;
-}
-
-std::string held_bytes(std::uint64_t bytes) {
-  if (bytes < 1000) return fmt::format("{} B", bytes);
-  double size = static_cast<double>(bytes) / 1000;
-  std::string_view prefixes = "kMGTPE";
-  while (size >= 999.5) {
-    size /= 1000;
-    prefixes.remove_prefix(1);
-  }
-  return fmt::format("{:.3g} {}B", size, prefixes.front());
 }
 
 std::size_t depth_that_fits(const Counts& counts) {
@@ -58,7 +48,7 @@ std::vector<std::pair<std::string, std::string>> counted_cells(const Counts& cou
         {"Optimizer", memory.optimizer},
         {"Outputs", memory.outputs},
         {"Saved", memory.saved}}) {
-    if (bytes) cells.emplace_back(heading, held_bytes(*bytes));
+    if (bytes) cells.emplace_back(heading, format_bytes(static_cast<double>(*bytes)));
   }
   return cells;
 }

@@ -10,37 +10,39 @@ namespace layerwatt {
 namespace {
 
 // People's scripts may count columns: append, never reorder. They start with kCsvOpening.
-constexpr auto kCsvColumns = std::to_array<std::string_view>({"kind",
-                                                              "name",
-                                                              "type",
-                                                              "phase",
-                                                              "calls",
-                                                              "seconds",
-                                                              "self_seconds",
-                                                              "joules",
-                                                              "joules_low",
-                                                              "joules_high",
-                                                              "self_joules",
-                                                              "params",
-                                                              "macs",
-                                                              "region",
-                                                              "source",
-                                                              "mean_loss",
-                                                              "joules_per_loss",
-                                                              "elementwise",
-                                                              "gflops_per_second",
-                                                              "joules_per_gmac",
-                                                              "parameter_bytes",
-                                                              "gradient_bytes",
-                                                              "optimizer_bytes",
-                                                              "output_bytes",
-                                                              "saved_bytes",
-                                                              "peak_device_bytes",
-                                                              "host_seconds",
-                                                              "device_seconds",
-                                                              "stddev_seconds",
-                                                              "utilisation",
-                                                              "note"});
+constexpr std::array<std::string_view, 33> kCsvColumns{"kind",
+                                                       "name",
+                                                       "type",
+                                                       "phase",
+                                                       "calls",
+                                                       "seconds",
+                                                       "self_seconds",
+                                                       "joules",
+                                                       "joules_low",
+                                                       "joules_high",
+                                                       "self_joules",
+                                                       "params",
+                                                       "macs",
+                                                       "region",
+                                                       "source",
+                                                       "mean_loss",
+                                                       "joules_per_loss",
+                                                       "elementwise",
+                                                       "gflops_per_second",
+                                                       "joules_per_gmac",
+                                                       "parameter_bytes",
+                                                       "gradient_bytes",
+                                                       "optimizer_bytes",
+                                                       "output_bytes",
+                                                       "saved_bytes",
+                                                       "peak_device_bytes",
+                                                       "host_seconds",
+                                                       "device_seconds",
+                                                       "stddev_seconds",
+                                                       "utilisation",
+                                                       "note",
+                                                       "tokens",
+                                                       "joules_per_token"};
 
 class Sheet {
  public:
@@ -166,6 +168,14 @@ std::string to_csv(const Profile& profile) {
         .set("joules", block.joules)
         .set("mean_loss", block.mean_loss)
         .set("joules_per_loss", block.joules_per_loss);
+  }
+  for (const RegionCost& region : profile.regions) {
+    sheet.row("region", region.name)
+        .set_count("calls", region.calls)
+        .set("seconds", region.seconds)
+        .set("joules", region.joules)
+        .set_count("tokens", region.tokens)
+        .set("joules_per_token", region.joules_per_token);
   }
   add_step_rows(sheet, profile.steps);
   add_operation_rows(sheet, profile.operations);

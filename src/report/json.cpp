@@ -125,6 +125,19 @@ Json carbon_json(const Carbon& carbon) {
           {"cost", or_null(carbon.cost)}};
 }
 
+Json regions_json(const std::vector<RegionCost>& regions) {
+  Json rows = Json::array();
+  for (const RegionCost& region : regions) {
+    rows.push_back({{"name", region.name},
+                    {"calls", region.calls},
+                    {"seconds", region.seconds},
+                    {"joules", or_null(region.joules)},
+                    {"tokens", or_null(region.tokens)},
+                    {"joules_per_token", or_null(region.joules_per_token)}});
+  }
+  return rows;
+}
+
 Json advice_json(const std::vector<Advice>& advice) {
   Json rows = Json::array();
   for (const Advice& item : advice) {
@@ -148,6 +161,7 @@ std::string to_json(const Profile& profile) {
               {"outside", outside_json(profile)},
               {"steps", steps_json(profile.steps)},
               {"kernels", Json::array()},
+              {"regions", regions_json(profile.regions)},
               {"loss", loss_json(profile)},
               {"carbon", carbon_json(profile.carbon)},
               {"advice", advice_json(profile.advice)},

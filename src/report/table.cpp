@@ -115,6 +115,18 @@ std::string operation_tables(const Operations& operations, const TextStyle& styl
               : "");
 }
 
+std::string region_table(const std::vector<RegionCost>& regions, const TextStyle& style) {
+  if (regions.empty()) return "";
+  std::vector<Row> rows{{"Region", "Calls", "time", style.energy_word, "tokens", "per token"}, {}};
+  for (const RegionCost& region : regions) {
+    rows.push_back({style.text(region.name), std::to_string(region.calls),
+                    style.time(region.seconds), style.joules(region.joules),
+                    region.tokens ? std::to_string(*region.tokens) : "",
+                    style.joules(region.joules_per_token)});
+  }
+  return "\n" + style.table(std::move(rows), 1);
+}
+
 std::string loss_table(const Profile& profile, const TextStyle& style) {
   if (profile.loss_curve.empty()) return "";
   std::vector<Row> rows{{"Steps", "mean loss", style.energy_word, "per unit of loss"}, {}};
@@ -158,8 +170,8 @@ std::string to_table(const Profile& profile, const TableOptions& options) {
   return energy_lines(profile, style) + carbon_line(profile.carbon, style) +
          step_lines(profile.steps, style) + device_lines(profile.operations, style) +
          layer_tables(profile, options) + operation_tables(profile.operations, style) +
-         loss_table(profile, style) + advice_lines(profile.advice, style) +
-         style.warnings(profile.warnings);
+         region_table(profile.regions, style) + loss_table(profile, style) +
+         advice_lines(profile.advice, style) + style.warnings(profile.warnings);
 }
 
 }  // namespace layerwatt

@@ -44,7 +44,7 @@ class CudaProbe:
             if (device := device_of(tensor)) is not None and device not in self._devices:
                 self._use(device)
 
-    @torch.compiler.disable
+    @private.uncompiled
     def locate(self, module: nn.Module | None, arguments: Any) -> tuple[int, int] | None:
         """By the module's own parameters, else its arguments, else where the last call ran."""
         try:
@@ -58,7 +58,7 @@ class CudaProbe:
             self._fail(error)
             return None
 
-    @torch.compiler.disable
+    @private.uncompiled
     def memory(self, device: int) -> tuple[int, int] | None:
         try:
             figures = torch.cuda.memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]
