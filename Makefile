@@ -1,12 +1,13 @@
 # The environment holds torch, a large download, so it is kept outside the checkout and reused.
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/layerwatt
 PYTHON ?= python3
+JOBS ?= 2
 VENV := $(CACHE)/venv
 SITE := $(CURDIR)/build/site
 RUN := env PATH="$(SITE)/bin:$(VENV)/bin:$(PATH)" PYTHONPATH="$(SITE)" \
            CMAKE_PREFIX_PATH="$(CACHE)/debian/usr"
 CONFIGURE := -DPython_EXECUTABLE="$(VENV)/bin/python" --log-level=WARNING
-CPP_FILES = $(shell find src python tests -name '*.cpp' -o -name '*.hpp')
+CPP_FILES = $(shell find $(wildcard benchmarks examples include) src python tests -name '*.cpp' -o -name '*.hpp')
 
 .PHONY: demo test sanitize test-install lint format accuracy build setup clean
 .NOTPARALLEL:
@@ -15,13 +16,13 @@ demo: build
 	@$(RUN) python examples/resnet18.py
 
 test: build
-	@$(RUN) ctest --preset release
-	@$(RUN) python -m pytest
+	@$(RUN) ctest --preset release -j $(JOBS)
+	@$(RUN) env OMP_NUM_THREADS=1 python -m pytest -n $(JOBS) --dist loadfile
 
 sanitize: setup
 	@for preset in asan tsan; do \
 	  $(RUN) cmake --preset $$preset $(CONFIGURE) && $(RUN) cmake --build --preset $$preset && \
-	  $(RUN) ctest --preset $$preset -j 2 || exit 1; \
+	  $(RUN) ctest --preset $$preset -j $(JOBS) || exit 1; \
 	done
 
 test-install: setup
@@ -32,8 +33,7 @@ lint: build
 	@$(RUN) ruff format --check .
 	@$(RUN) ruff check .
 	@$(RUN) env -u PYTHONPATH mypy --cache-dir "$(CACHE)/mypy"
-	@printf '%s\n' $(filter %.cpp,$(CPP_FILES)) | \
-	  $(RUN) xargs -P "$$(nproc)" -n 1 clang-tidy --quiet -p build/release
+	@$(RUN) scripts/tidy build/release
 
 format: setup
 	@$(RUN) clang-format -i $(CPP_FILES)
