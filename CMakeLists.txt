@@ -3,6 +3,7 @@ project(layerwatt VERSION 0.1.0 LANGUAGES CXX)
 
 option(LAYERWATT_PYTHON "Build the Python extension" OFF)
 option(LAYERWATT_TESTS "Build the C++ tests" OFF)
+option(LAYERWATT_BENCHMARKS "Build the C++ benchmarks, which need Google Benchmark" OFF)
 set(LAYERWATT_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize takes them")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -31,4 +32,7 @@ endif()
 if(LAYERWATT_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+endif()
+if(NOT SKBUILD)  # A wheel is for Python, and gets neither the library nor its headers.
+  include(cmake/Package.cmake)
 endif()

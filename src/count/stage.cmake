@@ -1,0 +1,1 @@
+target_link_libraries(layerwatt_count PRIVATE layerwatt_json)
