@@ -88,7 +88,8 @@ std::optional<Nanos> parse_microseconds(std::string_view text) {
     for (const unsigned weight : {100U, 10U, 1U}) {
       if (digit(at + 1) < 10) nanos += std::uint64_t{weight} * digit(++at);
     }
-    if (digit(++at) >= 5 && digit(at) < 10) ++nanos;
+    ++at;
+    if (digit(at) >= 5 && digit(at) < 10) ++nanos;
     while (digit(at) < 10) ++at;
   }
   if (at > 0 && at == text.size()) {

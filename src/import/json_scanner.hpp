@@ -45,7 +45,10 @@ class JsonScanner {
   /// Calls `visit(key)`, which must read or skip the value, for each member of an object.
   template <typename Visit>
   void members(const Visit& visit) {
-    if (peek() != '{') return skip();
+    if (peek() != '{') {
+      skip();
+      return;
+    }
     ++at_;
     if (take('}')) return;
     do {
@@ -56,7 +59,10 @@ class JsonScanner {
   }
   template <typename Visit>
   void elements(const Visit& visit) {
-    if (peek() != '[') return skip();
+    if (peek() != '[') {
+      skip();
+      return;
+    }
     ++at_;
     if (take(']')) return;
     do {
@@ -93,8 +99,8 @@ class JsonScanner {
   static constexpr unsigned kStructure = 2;
   static constexpr std::array<std::uint8_t, 256> kClasses = [] {
     std::array<std::uint8_t, 256> classes{};
-    for (const std::size_t c : {' ', '\t', '\n', '\r'}) classes[c] = kSpace;
-    for (const std::size_t c : {',', ':', '[', ']', '{', '}', '"', '\0'}) classes[c] = kStructure;
+    for (const unsigned char c : {' ', '\t', '\n', '\r'}) classes[c] = kSpace;
+    for (const unsigned char c : {',', ':', '[', ']', '{', '}', '"', '\0'}) classes[c] = kStructure;
     return classes;
   }();
 

@@ -29,7 +29,10 @@ void append_thread(const KinetoEvent& event, std::string& key) {
 
 void KinetoEvent::scan(JsonScanner& json) {
   json.members([&](std::string_view key) {
-    if (key == "args"sv) return scan_arguments(json);
+    if (key == "args"sv) {
+      scan_arguments(json);
+      return;
+    }
     const std::string_view value = json.value();
     if (key.size() == 2) {
       if (key == "ph"sv) phase = value;
@@ -201,7 +204,8 @@ void KinetoEvents::link_flows() {
     TraceEvents& events = builder_->process().tracks[flow.track].events;
     TraceEvent* found = std::ranges::upper_bound(events, flow.time, {}, &TraceEvent::begin);
     for (int tries = 0; tries < 8 && found != events.begin(); ++tries) {
-      if ((--found)->role == TraceRole::operation && found->end() >= flow.time) return found;
+      --found;
+      if (found->role == TraceRole::operation && found->end() >= flow.time) return found;
     }
     return nullptr;
   };

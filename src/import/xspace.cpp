@@ -68,8 +68,9 @@ class XSpaceReader {
     for (const XPlane& plane : planes_) {
       const bool used = std::ranges::any_of(plane.lines, &XLine::has_events);
       has_device_ = has_device_ || (used && plane.device());
-      if (plane.own.start_time <= kLatestTime && plane.own.start_time)
+      if (plane.own.start_time <= kLatestTime && plane.own.start_time) {
         base_ = *plane.own.start_time;
+      }
       if (used && !plane.device() && plane.name.starts_with("/device:") && ++remarks_ <= 5) {
         builder_->warn(fmt::format("has events of {}, which were skipped.", printable(plane.name)));
       }

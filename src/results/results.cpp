@@ -7,7 +7,7 @@ namespace layerwatt {
 
 Results::Results(Subject subject, const AnalysisOptions& options)
     : traced_{std::move(subject.traced)},
-      analysis_{traced_ ? traced_->run() : std::move(subject.run), options},
+      analysis_{traced_ ? traced_->run() : subject.run, options},
       profile_{analysis_.profile()} {
   if (traced_) traced_->complete(profile_);
   profile_.warnings.insert(profile_.warnings.end(), subject.warnings.begin(),

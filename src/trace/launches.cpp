@@ -11,8 +11,9 @@ std::vector<Launch> match_launches(const TraceProcess& process) {
       const TraceEvents& events = process.tracks[track].events;
       for (std::uint32_t index = 0; index < events.size(); ++index) {
         const TraceEvent& event = events[index];
-        if (event.link != 0 && event.role >= TraceRole::launch)
+        if (event.link != 0 && event.role >= TraceRole::launch) {
           visit(event.link, Place{track, index});
+        }
       }
     }
   };

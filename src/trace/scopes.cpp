@@ -208,8 +208,9 @@ Owners owners_by_scopes(const Trace& trace, std::span<const LayerInfo> model) {
   for (GraphNode& node : nodes) {
     const auto layer = tree.find(node.scopes);
     if (layer) node.site = {*layer, node.backward ? Phase::backward : Phase::forward};
-    if (node.activity && (!layer || node.activity == Activity::optimizer))
+    if (node.activity && (!layer || node.activity == Activity::optimizer)) {
       node.site = *node.activity;
+    }
     by_scope[node.name] = node.site;
   }
   count_calls(nodes, owners);

@@ -15,6 +15,7 @@ constexpr std::size_t kBatchEvents = std::size_t{1} << 14U;
 std::vector<EventBatch> SpanLog::finish(std::vector<std::string>& warnings) {
   std::erase_if(tracks_, [](const Thread& track) { return track.events.empty(); });
   std::vector<Thread*> heap;
+  heap.reserve(tracks_.size());
   for (Thread& track : tracks_) heap.push_back(&track);
   const auto next = [](const Thread* track) { return track->events.front().time; };
   std::ranges::make_heap(heap, std::greater{}, next);

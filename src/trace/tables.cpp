@@ -107,6 +107,7 @@ class OperatorTally {
 std::vector<Operator> rank_operators(const Study& study, const std::map<NameId, Tally>& tallies) {
   const bool device = study.has_device_work();
   std::vector<Operator> rows;
+  rows.reserve(tallies.size());
   for (const auto& [name, tally] : tallies) {
     rows.push_back({study.trace.names[name], tally.calls, tally.host / 1e9,
                     device ? std::optional{tally.device / 1e9} : std::nullopt});

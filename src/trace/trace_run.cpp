@@ -142,8 +142,9 @@ void TraceRun::fold(const Trace& trace, Profile& profile) const {
       continue;
     }
     const auto& [owner, kernel] = extras_[layer.id - real_layers_];
-    if (!kernel)
+    if (!kernel) {
       add_energy(outside_cost(profile, static_cast<Activity>(owner.layer())), layer.total);
+    }
     if (!kernel || !layer.total.energy) continue;
     const double joules = layer.total.energy->joules;
     if (!unpriced_.contains(*kernel)) kernel_joules[trace.names[*kernel]] += joules;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "trace/study.hpp"
 #include "trace/trace_run.hpp"
@@ -43,18 +44,18 @@ void put_device_seconds(const Study& study, Profile& profile) {
   study.each_on_device(
       [&](const TraceEvent& event, Site site) { own[site.index()] += to_seconds(event.length); });
   std::vector<double> total = own;
-  for (auto layer = profile.layers.rbegin(); layer != profile.layers.rend(); ++layer) {
-    layer->total.seconds = 0;
+  for (Layer& layer : std::views::reverse(profile.layers)) {  // Children come first.
+    layer.total.seconds = 0;
     for (const Phase phase : kPhases) {
-      auto& cost = layer->phases[static_cast<std::size_t>(phase)];
+      auto& cost = layer.phases[static_cast<std::size_t>(phase)];
       if (!cost) continue;
-      const std::size_t site = Site{layer->id, phase}.index();
+      const std::size_t site = Site{layer.id, phase}.index();
       cost->host_seconds = cost->host_seconds.value_or(cost->total.seconds);
       cost->device_seconds = cost->total.seconds = total[site];
       cost->self_seconds = own[site];
       cost->call_stddev_seconds.reset();
-      layer->total.seconds += total[site];
-      if (layer->depth > 0) total[Site{layers[layer->id].parent, phase}.index()] += total[site];
+      layer.total.seconds += total[site];
+      if (layer.depth > 0) total[Site{layers[layer.id].parent, phase}.index()] += total[site];
     }
   }
 }

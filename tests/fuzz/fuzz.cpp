@@ -8,6 +8,7 @@
 #include <string>
 
 #include "model/error.hpp"
+#include "model/file.hpp"
 #include "report/report.hpp"
 #include "results/results.hpp"
 #include "runfile/chunk.hpp"
