@@ -358,3 +358,8 @@ def test_the_table_keeps_names_as_text():
 def test_bad_input_is_explained(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         count(**{"model": mlp(), "args": (x(1, 4),), **arguments})
+
+
+def test_a_layer_without_a_bias():
+    counts = layerwatt.count(nn.Linear(4, 8, bias=False), (torch.ones(4),))
+    assert (counts.macs, counts.params) == (32, 32)

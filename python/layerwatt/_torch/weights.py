@@ -23,7 +23,7 @@ def hold_weights(
     """`addresses` has the id of the original of each copied tensor; `states` is by those."""
     for layer, module in modules:
         for one in private.own_parameters(module):
-            if nn.parameter.is_lazy(one):
+            if not isinstance(one, torch.Tensor) or nn.parameter.is_lazy(one):
                 continue
             address, size = addresses.get(id(one), id(one)), bytes_of(one)
             tally.hold(layer, Holding.ELEMENTS, address, one.numel())
