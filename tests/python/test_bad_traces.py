@@ -79,7 +79,10 @@ def test_events_straddle_the_reader_s_window_and_gzip_members(tmp_path):
     assert says(cut, "cut short")
 
 
-@given(name=st.lists(st.sampled_from('a"\\/u0{},: \n\0\x7f\xe9\u2028\U0001f600')).map("".join), escaped=st.booleans())
+@given(
+    name=st.lists(st.sampled_from('a"\\/u0{},: \n\0\x7f\xe9\u2028\U0001f600')).map("".join),
+    escaped=st.booleans(),
+)
 def test_any_name_comes_through(tmp_path, name, escaped):
     content = json.dumps([event("kernel", name, 0, 1)], ensure_ascii=escaped).encode()
     assert report_of(tmp_path, content)["kernels"][0]["name"] == name
