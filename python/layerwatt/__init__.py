@@ -9,6 +9,7 @@ from layerwatt._count import Counts, count
 from layerwatt._ga import GA
 from layerwatt._grid import Grid
 from layerwatt._isolate import isolate
+from layerwatt._regions import region
 from layerwatt._report import Report, load
 from layerwatt._run import Run, profile
 
@@ -25,12 +26,13 @@ __all__ = [
     "isolate",
     "load",
     "profile",
+    "region",
 ]
 __version__: str = _core.version
 
 
 def __getattr__(name: str) -> ModuleType:
     """Imports the parts that need a framework when they are first used."""
-    if name in ("kindle", "tensorflow", "tta"):
+    if name in ("kindle", "lightning", "tensorflow", "transformers", "tta"):
         return importlib.import_module(f"layerwatt.{name}")
     raise AttributeError(f"module 'layerwatt' has no attribute {name!r}")
