@@ -8,6 +8,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Iterable
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from layerwatt import _core, _plots, _tensorboard
@@ -204,7 +205,7 @@ class GA:
         They go to runs/experiment_<experiment>, unless a `SummaryWriter` is given.
         """
         attached = self._require_model()
-        if sample_size < 1:
+        if not isinstance(sample_size, Integral) or sample_size < 1:
             raise ValueError(f"sample_size cannot be {sample_size!r}. Give a whole number from 1.")
         series = attached.series()
         if not named_layer:
@@ -259,4 +260,4 @@ def _is_all(layers: object) -> bool:
 
 
 def _as_list(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import importlib.metadata
 import json
-from typing import Any
+from typing import Any, SupportsFloat
 
 from layerwatt import _core
 
@@ -53,6 +53,10 @@ class Grid:
     def __post_init__(self) -> None:
         if self.country is not None and self.grams_per_kwh is not None:
             raise ValueError("Give a country or grams_per_kwh, not both.")
+        for name in ("grams_per_kwh", "pue", "price_per_kwh"):
+            value = getattr(self, name)
+            if value is not None and not isinstance(value, SupportsFloat):
+                raise TypeError(f"{name} cannot be {value!r}. Give a number.")
         to_core(self)
 
 

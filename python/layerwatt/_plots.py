@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any, cast
 
 from layerwatt import _core
@@ -19,6 +20,8 @@ _LONGEST_LABEL = 28
 
 def check_choice(what: str, value: object, choices: Sequence[str]) -> None:
     if value not in choices:
+        if str(value) in choices:  # A Sequential's layers are named by numbers.
+            raise ValueError(f"Unknown {what} {value!r}. Give its name as text: '{value}'.")
         raise ValueError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
 
 
@@ -100,7 +103,7 @@ def plot(
 ) -> Axes | None:
     """Draws each name's passes, or returns None if there are none."""
     check_choice("kind", kind, ("line", "violin", "box"))
-    if not 0 <= smoothing <= 1:
+    if not isinstance(smoothing, Real) or not 0 <= smoothing <= 1:
         raise ValueError(f"smoothing cannot be {smoothing!r}. Give a number from 0 to 1.")
     pyplot = require("matplotlib.pyplot", "Plotting", "plots")
     import numpy as np

@@ -348,6 +348,7 @@ def test_the_table_keeps_names_as_text():
     [
         ({"args": torch.ones(4)}, r"\(x,\)"),
         ({"model": len}, "Module"),
+        ({"model": nn.BatchNorm1d(4)}, r"model\.eval\(\)"),
         ({"kwargs": True}, "backward=True"),
         ({"rules": {"fc": len}}, "aten::mm"),
         ({"rules": {nn.Linear: 3}}, "function"),

@@ -268,9 +268,14 @@ def test_misuse_is_refused_with_the_choices(ga, monkeypatch):
         ({"phase": "both"}, "total, forward, backward"),
         ({"kind": "pie"}, "line, violin, box"),
         ({"smoothing": -1}, "0 to 1"),
+        ({"smoothing": "0.3"}, "0 to 1"),
+        ({"layers": None}, "0, 1, 2"),
+        ({"layers": [0]}, "as text: '0'"),
     ]:
         with pytest.raises(ValueError, match=choices):
             ga.visualize_data(**arguments)
+    with pytest.raises(ValueError, match="whole number"):
+        ga.set_tensorboard_stats(sample_size=2.5)
     for module, method, extra in [
         ("matplotlib.pyplot", ga.visualize_data, "plots"),
         ("tensorboard", ga.set_tensorboard_stats, "tensorboard"),

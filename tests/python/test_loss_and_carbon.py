@@ -123,6 +123,12 @@ def test_a_country_is_resolved_offline_or_refused_with_the_choices():
         layerwatt.Grid(country="FRA", grams_per_kwh=1)
 
 
+@pytest.mark.parametrize("name", ["grams_per_kwh", "pue", "price_per_kwh"])
+def test_a_grid_takes_only_numbers(name):
+    with pytest.raises(TypeError, match=f"{name} cannot be '2'"):
+        layerwatt.Grid(**{name: "2"})
+
+
 def track(ga):
     ga.start_tracker_emissions(save_to_file=True)
     sum(range(100_000))

@@ -168,6 +168,19 @@ def test_a_path_that_depends_on_values_gives_null_and_one_warning(capfd):
     assert "Traceback" not in capfd.readouterr().err
 
 
+class Policy(nn.Linear):
+    def forward(self, x):
+        return torch.distributions.Normal(super().forward(x), 1.0).rsample()
+
+
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="Its distributions check with all().")
+def test_the_checks_of_a_distribution_need_no_values():
+    model = Policy(4, 8)
+    with layerwatt.profile(model) as run:
+        model(torch.ones(3, 4)).sum().backward()
+    assert macs_of(run) == {("", "forward"): 96, ("", "backward"): 96}
+
+
 class Waiting(nn.Linear):
     gate = threading.Semaphore(0)
 

@@ -173,6 +173,13 @@ def count_call(
             if not saves or "saved tensor hooks" not in str(error):
                 raise
             return attempt(convert, saves=False)  # torch.func will not have them watched.
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise ValueError(
+                "The model is in training mode, in which its batch norm cannot take one sample. "
+                "Call model.eval() first, or give a batch of two."
+            ) from error
         return _core.Counts(one.tally, tree.places, backward, saves, states is not None)
 
     with stage(), _grad_mode(recording):

@@ -192,6 +192,8 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         if composite and not has_rule:  # Such operators arrive whole only in inference mode.
             with self:
                 return private.decompose(operator, args, kwargs)
+        if name == "aten::_is_all_true" and private.has_no_data(args[0]):
+            return torch.tensor(True)  # Only checks use it, such as those of torch.distributions.
         output = self._guard(operator, args, kwargs)
         if output is NotImplemented:
             with self._pause():
