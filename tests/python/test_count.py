@@ -361,6 +361,12 @@ def test_bad_input_is_explained(arguments, message):
         count(**{"model": mlp(), "args": (x(1, 4),), **arguments})
 
 
+@pytest.mark.parametrize("function", [lambda a: a if a.sum() > 0 else -a, torch.nonzero])
+def test_a_meta_model_that_needs_values_says_so(function):
+    with pytest.raises(RuntimeError, match="real device"):
+        count(Fn(function), (x(4, device="meta"),))
+
+
 def test_a_layer_without_a_bias():
     counts = layerwatt.count(nn.Linear(4, 8, bias=False), (torch.ones(4),))
     assert (counts.macs, counts.params) == (32, 32)

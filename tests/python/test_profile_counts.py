@@ -1,5 +1,6 @@
 """MACs and memory in the reports of `profile`."""
 
+import inspect
 import json
 import threading
 
@@ -173,7 +174,10 @@ class Policy(nn.Linear):
         return torch.distributions.Normal(super().forward(x), 1.0).rsample()
 
 
-@pytest.mark.skipif(torch.__version__ < "2.7", reason="Its distributions check with all().")
+@pytest.mark.skipif(
+    "_is_all_true" not in inspect.getsource(torch.distributions.distribution),
+    reason="this torch's distributions check with all()",
+)
 def test_the_checks_of_a_distribution_need_no_values():
     model = Policy(4, 8)
     with layerwatt.profile(model) as run:

@@ -151,6 +151,24 @@ def _grad_mode(recording: bool) -> Iterator[None]:
         yield
 
 
+def _without_data(attempt: Callable[[Callable[[Any], Any]], _core.Counts]) -> _core.Counts:
+    try:
+        # Fake tensors take the paths of a real device, and libraries know not to read them.
+        with private.fake_logs_off(), private.fake_mode():
+            return attempt(lambda tensor: Outline(tensor).build())
+    except Exception as error:  # noqa: BLE001 - meta tensors may do
+        needs_values = private.needs_values(error)
+    try:
+        return attempt(_to_meta)
+    except RuntimeError as error:
+        if not needs_values:
+            raise
+        raise RuntimeError(
+            "The model's path depends on the values in its tensors, and the meta device has none. "
+            "Count it on a real device."
+        ) from error
+
+
 def count_call(
     model: nn.Module,
     args: tuple[Any, ...],
@@ -186,7 +204,4 @@ def count_call(
         states = None if optimizer is None else expected_state_bytes(optimizer)
         if not any(one.is_meta for one in (*model.parameters(), *tensors_in(call))):
             return attempt(_share)
-        # Fake tensors take the paths of a real device, and libraries know not to read them.
-        with contextlib.suppress(Exception), private.fake_logs_off(), private.fake_mode():
-            return attempt(lambda tensor: Outline(tensor).build())
-        return attempt(_to_meta)
+        return _without_data(attempt)
