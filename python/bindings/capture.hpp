@@ -45,7 +45,10 @@ class Capture {
   void enter_activity(Activity activity, Token token);
   /// Closes the span and whatever was left open in it. An unknown token is ignored.
   void leave(Token token);
-  void mark(EventKind kind, std::uint32_t value) { current().track.mark(kind, value); }
+  void mark(EventKind kind, std::uint32_t value) {
+    current().track.mark(kind, value);
+    devices.mark(kind, value);
+  }
   /// Lets go of Python's objects. Later calls are ignored.
   void close();
 

@@ -58,6 +58,12 @@ void DeviceMarks::exit(Site site, const DeviceSpan& span) {
   devices_->note_peak(site.layer(), std::max({span.memory->allocated, after->allocated, inside}));
 }
 
+void DeviceMarks::mark(EventKind kind, std::uint32_t value) {
+  for (const auto& [ordinal, recorder] : recorders_) {
+    if (recorder != nullptr) recorder->mark(kind, value);
+  }
+}
+
 std::optional<DeviceMemory> DeviceMarks::read_memory(int device) const {
   const nb::object probe = probe_;
   const nb::object figures = probe ? probe.attr("memory")(device) : nb::none();

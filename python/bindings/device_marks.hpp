@@ -43,6 +43,7 @@ class DeviceMarks {
     return locate(site, owner, module, arguments);
   }
   void exit(Site site, const DeviceSpan& span);
+  void mark(EventKind kind, std::uint32_t value);
 
  private:
   DeviceSpan locate(Site site, const void* owner, nb::handle module, nb::handle arguments);

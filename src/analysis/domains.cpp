@@ -116,9 +116,18 @@ Feed survey_best(const Run& run, std::uint32_t first, std::vector<std::string>& 
   const double seconds = to_seconds(info.range.length());
   const std::string& device = info.counters[first].device;
   Feed best = survey(run, {.counter = first});
+  std::vector<Feed> others;
   for (std::uint32_t index = first + 1; !device.empty() && index < info.counters.size(); ++index) {
-    if (info.counters[index].device != device) continue;
-    Feed other = survey(run, {.counter = index});
+    if (info.counters[index].device == device) others.push_back(survey(run, {.counter = index}));
+  }
+  // Instant power can beat against the step, so a counter that any sound sensor bears out is kept.
+  const bool borne_out = std::ranges::any_of(others, [&](const Feed& other) {
+    return has_moved(other) && lost_seconds(other) < 0.5 &&
+           std::abs((best.mean_watts / other.mean_watts) - 1) < 0.05;
+  });
+  if (borne_out && has_moved(best) && lost_seconds(best) < 0.5) return best;
+  for (Feed& other : others) {
+    const std::uint32_t index = other.meter.counter;
     if (!has_moved(other)) continue;
     const std::string& sensor = info.counters[best.meter.counter].sensor;
     const std::string& instead = info.counters[index].sensor;
@@ -228,7 +237,7 @@ Feeds choose_feeds(const Run& run, std::optional<double> watts_per_core,
     if (counter.quantity == Quantity::cpu_nanoseconds || !is_jobs(info, counter)) continue;
     if (!counter.device.empty() && !devices_seen.insert(counter.device).second) continue;
     Feed feed = survey_best(run, index, warnings);
-    if (counter.part == Part::gpu && !info.devices_known && info.devices.empty() && feed.steady) {
+    if (counter.part == Part::gpu && info.member.launcher && info.devices.empty() && feed.steady) {
       warnings.push_back(fmt::format(
           "{} is left out: its power stayed near {:.0f} W, so the job seems not to have used it.",
           feed.name, feed.mean_watts));

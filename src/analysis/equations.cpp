@@ -78,7 +78,7 @@ void EquationBuilder::add_sample(const Tick& tick) {
   const TimeRange to{from.begin + response_.window, from.end + response_.window};
   // Windows overlap, and the next may be placed less closely than this one.
   const Nanos keep_after = from.begin - kSampleSlack;
-  if (!tick.watts || from.begin < range_.begin || to.end > range_.end) {
+  if (response_.blind || !tick.watts || from.begin < range_.begin || to.end > range_.end) {
     segments_.visit(keep_after, keep_after, [](const Segment&) {});
     return;
   }

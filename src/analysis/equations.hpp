@@ -16,6 +16,8 @@ struct Response {
   Nanos window = 0;
   /// It shows that average itself, and is blind in between. Otherwise it shows its running total.
   bool sampled = false;
+  /// Every reading saw the same mix of work, so that the few that differ must decide nothing.
+  bool blind = false;
 };
 
 struct Equation {

@@ -4,12 +4,13 @@
 #include <utility>
 
 #include "analysis/increments.hpp"
+#include "analysis/ticks.hpp"
 
 namespace layerwatt {
 namespace {
 
 constexpr std::size_t kChangesKept = 15;
-constexpr Nanos kUsualPeriod = 100 * kMillisecond;
+
 constexpr Nanos kLongestHold = 450 * kMillisecond;
 constexpr std::string_view kNoReadings = "gave no readings";
 
@@ -46,7 +47,8 @@ void Incrementer::take_power(const Reading& reading) {
   poll_spacing_ = std::max(time - last_seen_, poll_spacing_ - (poll_spacing_ / 8));
   const TimeRange bracket{std::clamp(reading.since, last_seen_, time), time};
   last_seen_ = time;
-  if (reading.value == value_) {
+  // A reading with no bracket is a sample in its own right, even if it repeats the last.
+  if (reading.value == value_ && reading.since < reading.time) {
     if (time - last_change_ > 2 * kLongestHold) hold_power(time - kLongestHold);
     return;
   }
@@ -58,7 +60,8 @@ void Incrementer::take_power(const Reading& reading) {
   std::vector<double> intervals{change_seconds_.begin(), change_seconds_.end()};
   std::ranges::sort(intervals);
   Nanos period = to_nanos(intervals[intervals.size() / 4]);
-  if (intervals.size() < 4) period = std::min(period, std::max(poll_spacing_, kUsualPeriod));
+  if (reading.since < reading.time)
+    period = std::min(period, std::max(bracket.length(), kSlowestPowerPeriod));
   if (2 * (moment - last_change_) > 3 * period) hold_power(moment - period);
   value_ = reading.value;
   const double watts = static_cast<double>(*reading.value) * meter_.joules_per_unit;

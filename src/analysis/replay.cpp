@@ -33,7 +33,9 @@ class SpanPlayer final : public TimelineObserver {
   };
 
   void close(std::uint16_t number, Lane& lane, Nanos end) {
-    if (!lane.track) lane.track = sink_->track(group_, "lane " + std::to_string(number));
+    if (!lane.track)
+      lane.track = sink_->track(
+          group_, (info_->viewed_device ? "stream " : "thread ") + std::to_string(number));
     const auto [site, begin] = lane.open.back();
     lane.open.pop_back();
     Span span{*lane.track,
@@ -58,27 +60,47 @@ class SpanPlayer final : public TimelineObserver {
   std::map<std::uint16_t, Lane> lanes_;
 };
 
+/// The sensor's own readings, moved back by its lag. Updates that are placed too loosely for their
+/// length are joined, as the doubt would show as spikes.
+void play_power(const Run& run, const Tariff& tariff, SpanSink& sink) {
+  const TimeRange whole = run.info().range;
+  const bool estimated =
+      run.info().counters[tariff.feed.meter.counter].quantity == Quantity::cpu_nanoseconds;
+  const Nanos lag = tariff.response.delay -
+                    (tariff.response.sampled ? tariff.response.window / 2 : 0) + whole.begin;
+  std::optional<Nanos> begin;
+  double joules = 0;
+  TickStream ticks{run, tariff.feed.meter};
+  for (const Tick* tick = ticks.peek(); tick != nullptr; ticks.pop(), tick = ticks.peek()) {
+    const Nanos end = tick->time - lag;
+    if (begin && tick->joules) {
+      joules += *tick->joules;
+      const Nanos shortest = estimated
+                                 ? 25 * kMillisecond
+                                 : to_nanos(tariff.response.sampled ? 0 : 20 * tick->step_spread);
+      if (end - *begin <= shortest) continue;
+      const TimeRange range{std::max<Nanos>(0, *begin), std::min(end, whole.length())};
+      if (range.length() > 0)
+        sink.power(tariff.feed.name, range, joules / to_seconds(end - *begin));
+    }
+    begin = end;
+    joules = 0;
+  }
+}
+
 }  // namespace
 
 void Analysis::replay(SpanSink& sink) const {
   const RunInfo& info = run_->info();
   const auto play = [&](const Run& timeline, const std::string& group) {
-    SpanPlayer player{info, tree_, sink, group};
+    SpanPlayer player{timeline.info(), tree_, sink, group};
     Timeline::replay(timeline, player);
     player.finish();
   };
   play(*run_, "host");
   const Timelines timelines{*run_};
   for (const auto& [device, view] : timelines.devices()) play(view, info.devices[device].name);
-  for (const Tariff& tariff : tariffs_) {
-    WindowStream windows{timelines.of(tariff.feed.device), tariff};
-    for (Window window; windows.next(window);) {
-      if (!window.gain) continue;
-      const auto [begin, end] = window.range;
-      sink.power(tariff.feed.name, {begin - info.range.begin, end - info.range.begin},
-                 window.joules / to_seconds(end - begin));
-    }
-  }
+  for (const Tariff& tariff : tariffs_) play_power(*run_, tariff, sink);
 }
 
 }  // namespace layerwatt

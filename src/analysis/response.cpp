@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "analysis/fit.hpp"
+#include "analysis/statistics.hpp"
 
 namespace layerwatt {
 namespace {
@@ -22,11 +23,14 @@ struct Trial {
   double mean_watts = 0;
   Nanos reach = 0;
 
-  [[nodiscard]] double misfit_of(Response response) const {
+  [[nodiscard]] std::vector<Block> equations(Response response) const {
     const TimeRange range{segments.front().range.begin, segments.back().range.end};
     EquationBuilder builder{SegmentCursor{segments}, range, columns.of_site.size(), response};
     for (const Tick& tick : ticks) builder.add(tick);
-    return misfit(builder.finish(), columns, mean_watts);
+    return builder.finish();
+  }
+  [[nodiscard]] double misfit_of(Response response) const {
+    return misfit(equations(response), columns, mean_watts);
   }
 };
 
@@ -122,6 +126,35 @@ struct Search {
   }
 };
 
+/// Whether the readings are flat, and each whole period holds the same mix of work. A fit would
+/// then rest on a reading or two at the edges, and look sure of itself.
+bool sees_one_mix(const Trial& trial, Nanos window) {
+  std::vector<double> watts;
+  for (const Tick& tick : trial.ticks) {
+    if (tick.watts) watts.push_back(*tick.watts);
+  }
+  const double typical = median(watts);
+  for (double& value : watts) value = std::abs(value - typical);
+  if (median(watts) > 0.02 * typical) return false;
+
+  std::vector<std::vector<double>> parts(trial.columns.list.size());
+  std::size_t count = 0;
+  for (const Block& block : trial.equations({window / 2, window, true})) {
+    for (const Equation& equation : block.equations) {
+      for (auto& column : parts) column.push_back(0);
+      for (const auto& [site, seconds] : block.times_of(equation)) {
+        parts[trial.columns.of_site[site.index()]].back() += seconds / equation.seconds;
+      }
+      ++count;
+    }
+  }
+  return count > 0 && std::ranges::all_of(parts, [](const std::vector<double>& column) {
+           const double usual = median(column);
+           return std::ranges::count_if(
+                      column, [&](double part) { return std::abs(part - usual) > 0.1; }) < 4;
+         });
+}
+
 /// A power sensor's window is searched among those that cards have, unless it is known.
 Response search_sampled(const Trial& trial, Nanos period, const Response& assumed, bool known) {
   const auto judge = [&](Nanos window, Nanos lag) {
@@ -169,6 +202,8 @@ std::optional<Response> fit_response(const Run& run, const RunActivity& activity
     const Trial trial =
         cut_trial(run, activity, feed, period,
                   std::max({assumed.window, period, may_be_long ? kLongAverage : 0}));
+    if (!trial.ticks.empty() && sees_one_mix(trial, std::max(period, assumed.window)))
+      return Response{assumed.delay, assumed.window, true, true};
     if (trial.ticks.size() < kFewestTicks / 2) return std::nullopt;
     return search_sampled(trial, period, assumed, feed.window.has_value());
   }

@@ -51,6 +51,7 @@ Cost Pricing::cost(double seconds, const Share& share) const {
 std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses uses,
                               std::vector<Share> shares, const Pricing& pricing) {
   const bool on_device = !uses.devices.empty();
+  const bool kernels_only = std::ranges::any_of(info.devices, &DeviceInfo::idle_between_spans);
   std::vector<Below> below(shares.size());
   for (std::size_t site = 0; site < shares.size(); ++site)
     below[site].own_joules = shares[site].joules;
@@ -71,7 +72,11 @@ std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses u
     for (const Phase phase : kPhases) {
       const std::size_t site = Site{*id, phase}.index();
       const SiteUse& host = uses.host[site];
-      const SiteUse& use = on_device ? uses.devices[site] : host;
+      // A call that was made but never timed, as before the first use of a device, has only the
+      // host's time.
+      const bool timed =
+          on_device && (host.calls == 0 || uses.devices[site].calls > 0 || kernels_only);
+      const SiteUse& use = timed ? uses.devices[site] : host;
       const std::uint64_t visits = host.visits + use.visits;
       const std::uint64_t calls = host.calls > 0 ? host.calls : use.calls;
       if (calls == 0 && visits == 0 && !below[site].ran) continue;
@@ -83,7 +88,7 @@ std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses u
           .self_seconds = use.seconds,
           .self_joules = visits == 0 && shares[site].joules ? 0.0 : below[site].own_joules,
           .host_seconds = on_device ? std::optional{host_seconds} : std::nullopt,
-          .device_seconds = on_device ? std::optional{seconds} : std::nullopt,
+          .device_seconds = timed ? std::optional{seconds} : std::nullopt,
           .call_stddev_seconds = call_stddev(use)};
       whole.add(shares[site]);
       whole_seconds += seconds;

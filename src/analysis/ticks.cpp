@@ -133,9 +133,11 @@ void integrate_again(std::span<const Increment> increments, std::vector<Tick>& t
 std::optional<double> update_period(std::span<const Increment> increments) {
   const bool is_power = shows_power(increments);
   std::vector<double> intervals;
+  std::vector<double> polls;
   for (std::size_t i = 1; i < increments.size(); ++i) {
     if (!increments[i].joules || !increments[i - 1].joules) continue;
     if (is_power && !(increments[i].watts && increments[i - 1].watts)) continue;
+    if (is_power) polls.push_back(to_seconds(increments[i].bracket.length()));
     intervals.push_back(
         to_seconds(middle(increments[i].bracket) - middle(increments[i - 1].bracket)));
   }
@@ -149,7 +151,11 @@ std::optional<double> update_period(std::span<const Increment> increments) {
     sum += interval;
     ++count;
   }
-  return sum > 0 ? sum / count : typical;
+  const double period = sum > 0 ? sum / count : typical;
+  const double poll = median(polls);
+  return is_power && poll > 0
+             ? std::min(period, std::max(1.5 * poll, to_seconds(kSlowestPowerPeriod)))
+             : period;
 }
 
 std::vector<Tick> locate_ticks(std::span<const Increment> increments) {

@@ -10,6 +10,9 @@
 
 namespace layerwatt {
 
+/// No power sensor is known to update less often. Changes further apart are the load's.
+inline constexpr Nanos kSlowestPowerPeriod = 110 * kMillisecond;
+
 struct Tick {
   Nanos time = 0;
   double spread = 0;       ///< Standard deviation of `time`, in seconds.

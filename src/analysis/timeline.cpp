@@ -69,8 +69,11 @@ void Timeline::apply(const Event& event, bool announce) {
 void Timeline::advance(Nanos until, std::vector<Segment>& segments) {
   if (until <= time_) return;
   if (!active_.empty()) {
-    // A thread that waits for input while another computes holds nothing up.
-    const auto works = [&](std::uint16_t lane) { return stacks_[lane].back() != Activity::input; };
+    // A thread that waits for input, or is in nothing known, while another computes holds nothing
+    // up.
+    const auto works = [&](std::uint16_t lane) {
+      return stacks_[lane].back() != Activity::input && stacks_[lane].back() != Activity::other;
+    };
     const auto working = static_cast<std::size_t>(std::ranges::count_if(active_, works));
     const float weight = 1.0F / static_cast<float>(working > 0 ? working : active_.size());
     for (const std::uint16_t lane : active_) {

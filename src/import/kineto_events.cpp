@@ -25,6 +25,13 @@ void append_thread(const KinetoEvent& event, std::string& key) {
   key.append(event.pid.substr(0, 64)).append(1, '\0').append(event.tid.substr(0, 64));
 }
 
+/// A moment may lie before the trace's zero, though a length may not.
+std::optional<Nanos> parse_moment(std::string_view text) {
+  if (!text.starts_with('-')) return parse_microseconds(text);
+  const auto before = parse_microseconds(text.substr(1));
+  return before ? std::optional{-*before} : std::nullopt;
+}
+
 }  // namespace
 
 void KinetoEvent::scan(JsonScanner& json) {
@@ -148,7 +155,7 @@ bool KinetoEvents::add_span(const KinetoEvent& event) {
   }
   if (category == Category::no_work || category == Category::unknown) return true;
   if (category == Category::python && !event.name.starts_with(kModulePrefix)) return true;
-  const auto begin = parse_microseconds(event.ts);
+  const auto begin = parse_moment(event.ts);
   const auto length = parse_microseconds(event.dur);
   if (!begin || !length) {
     ++lost_;
@@ -191,7 +198,7 @@ bool KinetoEvents::add_span(const KinetoEvent& event) {
 }
 
 void KinetoEvents::add_flow(const KinetoEvent& event) {
-  const auto time = parse_microseconds(event.ts);
+  const auto time = parse_moment(event.ts);
   const std::uint32_t id = link_from(event.id);
   if (!time || id == 0) return;
   builder_->count_event();

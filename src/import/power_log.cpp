@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cmath>
 #include <ctime>
+#include <set>
 
 #include "import/power_cells.hpp"
 #include "model/error.hpp"
@@ -37,6 +38,34 @@ std::string local_time(Nanos time) {
   return {text.data(), ::localtime_r(&whole, &parts) == nullptr
                            ? 0
                            : std::strftime(text.data(), text.size(), "%F %T %Z", &parts)};
+}
+
+/// Whether a repeated value only means that the sensor has not updated yet. A real sensor's values
+/// are noisy and change in a rhythm; a meter's or a model's may repeat because the power does.
+bool holds_between_updates(const std::vector<PowerRow>& rows, std::optional<Nanos> window) {
+  const Nanos poll = (rows.back().time - rows.front().time) / std::ssize(rows);
+  std::vector<Nanos> intervals;
+  std::set<double> values;
+  std::optional<Nanos> last;
+  for (std::size_t i = 1; i < rows.size(); ++i) {
+    if (rows[i].watts == rows[i - 1].watts) continue;
+    if (last) intervals.push_back(rows[i].time - *last);
+    last = rows[i].time;
+    values.insert(rows[i].watts);
+  }
+  if (intervals.size() < 8 ||
+      (3 * values.size() < intervals.size() && values.size() < 32 && window.value_or(0) < 2 * poll))
+    return false;
+  std::ranges::sort(intervals);
+  const Nanos period = std::max<Nanos>(1, intervals[intervals.size() / 3]);
+
+  if (2 * period < 3 * poll) return false;
+  const Nanos slack = (3 * poll / 2) + (period / 20);
+  const auto in_rhythm = std::ranges::count_if(intervals, [&](Nanos interval) {
+    return interval > period / 2 &&
+           std::min(interval % period, period - (interval % period)) <= slack;
+  });
+  return 4 * in_rhythm >= 3 * std::ssize(intervals);
 }
 
 class PowerLogReader {
@@ -234,9 +263,11 @@ class PowerLogReader {
                              .sensor = "a power log",
                              .device = device == nullptr ? "" : device->id,
                              .window = target_->window || !averaged_ ? target_->window : kSecond});
+    const bool held = holds_between_updates(rows, target_->window);
     for (std::size_t i = 0; i < rows.size(); ++i) {
       const auto microwatts = static_cast<std::uint64_t>(std::llround(rows[i].watts * 1e6));
-      log_.readings.push_back({rows[i > 0 ? i - 1 : 0].time, rows[i].time, microwatts, counter});
+      log_.readings.push_back(
+          {rows[held && i > 0 ? i - 1 : i].time, rows[i].time, microwatts, counter});
     }
   }
 

@@ -31,17 +31,14 @@ std::optional<DeviceRecorder::Lane> DeviceRecorder::enter(Site site, const void*
   Lane lane = 0;
   while (lane < lanes_ && (nests_[lane].owner != owner || nests_[lane].stream != stream)) ++lane;
   if (lane == lanes_ && lane < kMaxLanes) nests_[lanes_++] = {owner, stream};
-  // Room is kept for the exit of every open span.
-  const std::uint64_t used =
-      written_.load(std::memory_order_relaxed) - read_.load(std::memory_order_acquire);
-  const bool has_room =
-      lane < kMaxLanes && nests_[lane].depth < kMaxDepth && used + open_ + 2 <= slots_.size();
-  if (!has_room || !push(EventKind::enter, site.index(), lane)) {
+  const bool fits = lane < kMaxLanes && nests_[lane].depth < kMaxDepth && has_room_for(2);
+  if (!fits || !push(EventKind::enter, site.index(), lane)) {
     dropped_.fetch_add(1, std::memory_order_relaxed);
     return std::nullopt;
   }
   ++nests_[lane].depth;
   ++open_;
+  latest_ = lane;
   return lane;
 }
 
@@ -52,12 +49,23 @@ void DeviceRecorder::exit(Lane lane) noexcept {
   push(EventKind::exit, 0, lane);
 }
 
+void DeviceRecorder::mark(EventKind kind, std::uint32_t value) noexcept {
+  if (lanes_ > 0 && has_room_for(1)) push(kind, value, latest_);
+}
+
+/// Room is kept for the exit of every open span.
+bool DeviceRecorder::has_room_for(std::size_t events) const noexcept {
+  const std::uint64_t held =
+      written_.load(std::memory_order_relaxed) - read_.load(std::memory_order_acquire);
+  return held + open_ + events <= slots_.size();
+}
+
 bool DeviceRecorder::push(EventKind kind, std::uint32_t value, Lane lane) noexcept {
   const std::uint64_t position = written_.load(std::memory_order_relaxed);
   Slot& slot = slots_[position % slots_.size()];
   slot.event = {now(), value, lane, kind};
   slot.queued = clock_->record(slot.stamp, nests_[lane].stream);
-  if (!slot.queued && kind == EventKind::enter) return false;
+  if (!slot.queued && kind != EventKind::exit) return false;
   written_.store(position + 1, std::memory_order_release);
   return true;
 }
@@ -102,11 +110,18 @@ bool DeviceRecorder::read() {
     clock_->begin_reading();
     if (!anchor_time_ || now() - *anchor_time_ > kAnchorLife) set_anchor();
     for (; read < written; ++read) {
-      const Slot& slot = slots_[read % slots_.size()];
+      Slot& slot = slots_[read % slots_.size()];
       const auto time = time_of(slot);
       if (!time) {
         until = std::min(until, slot.event.time - kMillisecond);
         break;
+      }
+      if (slot.queued && anchor_time_ && *time - *anchor_time_ > 2 * kAnchorLife &&
+          clock_->state(slot.stamp) == DeviceClock::State::reached) {
+        // The side stream may be stuck behind the job's work, and any stamp whose time is known
+        // serves.
+        std::swap(anchor_, slot.stamp);
+        anchor_time_ = time;
       }
       Event& event = ready_.emplace_back(slot.event);
       Nanos& lane_time = lane_times_[event.lane];

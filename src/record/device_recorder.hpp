@@ -30,6 +30,8 @@ class DeviceRecorder {
   /// the lane takes one `exit`.
   std::optional<Lane> enter(Site site, const void* owner, DeviceClock::Stream stream) noexcept;
   void exit(Lane lane) noexcept;
+  /// Marks the end of a step, behind the work of the latest lane.
+  void mark(EventKind kind, std::uint32_t value) noexcept;
 
   // The reader's side.
 
@@ -54,6 +56,7 @@ class DeviceRecorder {
     std::size_t depth = 0;
   };
 
+  [[nodiscard]] bool has_room_for(std::size_t events) const noexcept;
   bool push(EventKind kind, std::uint32_t value, Lane lane) noexcept;
   void set_anchor();
   std::optional<Nanos> time_of(const Slot& slot);
@@ -67,6 +70,7 @@ class DeviceRecorder {
   std::array<Nest, kMaxLanes> nests_{};
   std::size_t lanes_ = 0;
   std::size_t open_ = 0;
+  Lane latest_ = 0;
 
   DeviceClock::Stamp anchor_ = nullptr;  // A stamp whose time on the host's clock is known.
   DeviceClock::Stamp next_anchor_ = nullptr;

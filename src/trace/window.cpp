@@ -1,6 +1,8 @@
 // A window of torch.profiler within a live run.
 #include <fmt/format.h>
 
+#include "analysis/device_steps.hpp"
+#include "analysis/device_view.hpp"
 #include "analysis/steps.hpp"
 #include "model/error.hpp"
 #include "trace/study.hpp"
@@ -65,10 +67,17 @@ void Traced::complete_window(Profile& profile) const {
   profile.operations.devices = std::move(inside.operations.devices);
   profile.operations.window_steps = window_->steps;
 
-  StepsAround around{window_->disturbed};
-  Timeline::replay(*run_, around);
-  std::vector<std::string> repeated;
-  Steps steps = around.finder.finish(run_->info(), repeated);
+  const auto steps_around = [&](const Run& timeline) {
+    StepsAround around{window_->disturbed};
+    Timeline::replay(timeline, around);
+    std::vector<std::string> repeated;
+    return around.finder.finish(run_->info(), repeated);
+  };
+  const Timelines timelines{*run_};
+  std::map<std::size_t, RunActivity> on_devices;
+  for (const auto& [device, view] : timelines.devices())
+    on_devices[device].steps = steps_around(view);
+  Steps steps = steps_on_devices(run_->info(), on_devices).value_or(steps_around(*run_));
   const bool enough = steps.count > 1 && steps.count <= profile.steps.count;
   std::string effect = "They are in every figure, as there are too few other steps.";
   if (enough) {
@@ -76,8 +85,7 @@ void Traced::complete_window(Profile& profile) const {
         static_cast<double>(profile.steps.count - steps.count) * *steps.mean_seconds;
     effect = fmt::format(
         "They are left out of the step figures, by which they would have taken {:.3g} s, but are "
-        "in "
-        "the layers' and the run's totals.",
+        "in the layers' and the run's totals.",
         usual);
     steps.warmup += profile.steps.count - steps.count;
     steps.count = profile.steps.count;

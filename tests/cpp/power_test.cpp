@@ -143,6 +143,7 @@ TEST(Gpu, OnlyAnIdleOneIsLeftOutOfAnUnknownJob) {
   for (const auto& [base, burst, kept] :
        {std::tuple{60, 60, false}, {100, 300, true}, {300, 300, true}}) {
     MemoryRun run{1200};
+    run.about.member.launcher = true;
     run.about.counters = {{.name = "gpu", .part = Part::gpu, .device = "a"}};
     std::uint64_t count = 0;
     for (int ms = 0; ms <= 1400; ms += 100)
@@ -229,9 +230,35 @@ TEST_F(PowerLogs, AreReadAsToolsAndSpreadsheetsSaveThem) {
             "0,2024-05-02 12:00:00.750,7\n1,2024-05-02 12:00:00.750,200\n")}) {
     const PowerLog log = read(text);
     EXPECT_EQ(log.readings, (std::vector<Reading>{{kSecond / 4, kSecond / 4, 100'500'000},
-                                                  {kSecond / 4, 3 * kSecond / 4, 200'000'000}}))
+                                                  {3 * kSecond / 4, 3 * kSecond / 4, 200'000'000}}))
         << text;
     EXPECT_EQ(log.counters.at(0).device, "1");
+  }
+}
+
+TEST(Power, ALogWithoutNoiseIsTakenRowByRow) {
+  for (const auto& [poll_ms, update_ms, window_ms] :
+       {std::tuple{1.0, 1.0, 0.01}, {5.0, 5.0, 5.0}, {10.0, 10.0, 0.01}, {10.0, 100.0, 25.0}}) {
+    GpuJob job{20};
+    std::string text = "t_s,power_w\n";
+    for (int row = 0; row * poll_ms <= 20'000; ++row) {
+      const double ms = std::floor(row * poll_ms / update_ms) * update_ms;
+      const auto call =
+          std::ranges::lower_bound(job.busy, ms, {}, [](const auto& one) { return one[1]; });
+      double watts = call == job.busy.end() || (*call)[0] > ms ? 50 : (*call)[2];
+      if (window_ms >= 1)
+        watts = (job.joules_until(ms) - job.joules_until(ms - window_ms)) / window_ms * 1000;
+      text += std::to_string(row * poll_ms / 1000) + "," + std::to_string(watts) + "\n";
+    }
+    const TempFolder folder;
+    write_file(folder.path() / "log.csv", text);
+    const PowerLog log =
+        read_power_log(folder.path() / "log.csv",
+                       {job.run.about.range, {-MemoryRun::kStart}, {}, job.run.about.devices});
+    job.run.about.counters = log.counters;
+    job.run.polls = log.readings;
+    SCOPED_TRACE(update_ms);
+    job.expect_recovered(job.run.profile(), 0.06);
   }
 }
 
@@ -267,7 +294,7 @@ class Recordings : public testing::Test {
     if (!fs::exists(folder_)) GTEST_SKIP() << "The power recordings are not beside the checkout.";
   }
 
-  Profile replay(const std::string& name, std::optional<Nanos> window) {
+  Profile replay(const std::string& name, std::optional<Nanos> window, double until = 100) {
     MemoryRun run{0};
     run.about.devices = {{"0", "GPU 0", true}};
     const Site site{run.layer(kNoLayer, ""), Phase::forward};
@@ -275,7 +302,7 @@ class Recordings : public testing::Test {
     load.ignore(100, '\n');
     auto& device = run.device_logs.emplace_back();
     char comma = 0;
-    for (double from = 0, to = 0; load >> from >> comma >> to;) {
+    for (double from = 0, to = 0; load >> from >> comma >> to && to < until;) {
       device.push_back({MemoryRun::at(from * 1000), site.index()});
       device.push_back({MemoryRun::at(to * 1000), 0, 0, EventKind::exit});
       run.about.range.end = MemoryRun::at((2 * to - from) * 1000);
@@ -313,8 +340,13 @@ TEST_F(Recordings, TheBusyShareIsNearTheExternalMeters) {
 }
 
 TEST_F(Recordings, ALoadAsLongAsTheWindowCannotBeSplit) {
-  for (const auto window : {std::optional{100 * kMillisecond}, std::optional<Nanos>{}}) {
-    EXPECT_EQ(count_warnings(replay("rtx3090_square", window).warnings, "cannot be recovered"), 1);
+  for (const auto window :
+       {std::optional{100 * kMillisecond}, {25 * kMillisecond}, std::optional<Nanos>{}}) {
+    for (const double until : {4, 100}) {
+      EXPECT_EQ(
+          count_warnings(replay("rtx3090_square", window, until).warnings, "cannot be recovered"),
+          1);
+    }
   }
 }
 
