@@ -77,7 +77,8 @@ Feed survey(const Run& run, Meter meter) {
     }
   }
   if (const auto period = update_period(first)) feed.period = std::max<Nanos>(1, to_nanos(*period));
-  feed.outlasts_run = feed.sampled ? feed.updates > 0 : feed.outlasts_run && feed.period;
+  feed.outlasts_run =
+      feed.sampled ? feed.updates > 0 || feed.outlasts_run : feed.outlasts_run && feed.period;
   feed.steady = swing.is_idle();
   feed.gaps = stream.incrementer().gaps();
   feed.last_value = stream.incrementer().last_value();

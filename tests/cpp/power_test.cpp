@@ -179,6 +179,14 @@ TEST(Power, AnyRunOfReadingsIntegratesToItsArea) {
   }
 }
 
+TEST(Power, ARunBetweenTwoSamplesGetsTheirPower) {
+  MemoryRun run{10};
+  run.about.counters = {{.name = "board", .quantity = Quantity::microwatts, .part = Part::board}};
+  for (int ms = -270; ms < 300; ms += 100)
+    run.polls.push_back({MemoryRun::at(ms), MemoryRun::at(ms), 200'000'000});
+  EXPECT_NEAR(run.profile().energy->joules, 2, 1e-6);
+}
+
 TEST(Power, SilenceIsAGapAndNotAGuess) {
   MemoryRun run{10'000};
   run.about.counters = {{.name = "board", .quantity = Quantity::microwatts, .part = Part::board}};
