@@ -105,7 +105,8 @@ def profile(
 
     Args:
         model: Whose layers to report. By default, every module that the block calls.
-        path: A new folder to store the run in, for `load()` and `layerwatt report`.
+        path: A new folder to store the run in, for `load()` and `layerwatt report`. The ranks of
+            a torchrun or Slurm job can all give the same one.
         loss: The loss module, whose results are set against the energy.
         grid: The electricity's carbon intensity and price.
         watts_per_core: The power of one busy core, for the estimate that is made where there is

@@ -93,6 +93,11 @@ bool WindowStream::next(Window& window) {
     window.doubt = 0.25 * std::min(inside, std::max(joules - inside, 0.1 * inside));
     joules = inside;
   }
+  if (tariff_->sharers) {
+    const double part = tariff_->sharers->part(window.range);
+    joules *= part;
+    window.doubt *= part;
+  }
   window.joules = joules;
   window.gain = joules / predicted;
   return true;

@@ -7,6 +7,7 @@
 
 #include "analysis/domains.hpp"
 #include "analysis/equations.hpp"
+#include "analysis/sharing.hpp"
 
 namespace layerwatt {
 
@@ -14,7 +15,8 @@ namespace layerwatt {
 struct Tariff {
   Feed feed;
   Response response;
-  std::vector<double> watts;  ///< By site index.
+  std::vector<double> watts;               ///< By site index.
+  std::shared_ptr<const Sharers> sharers;  ///< Set if only part of the counter is this process's.
 };
 
 struct Window {

@@ -21,7 +21,7 @@ namespace {
 constexpr double kVague = 0.18;  // Relative standard deviation: a 95% interval of about 35%.
 
 Domain describe(const Attribution& attribution, Source source) {
-  const auto& [feed, response, watts] = attribution.tariff;
+  const auto& [feed, response, watts, sharers] = attribution.tariff;
   Domain domain{.name = feed.name,
                 .part = feed.name.ends_with("dram") ? Part::memory : feed.part,
                 .source = source,
@@ -56,6 +56,13 @@ std::optional<std::string> vagueness_warning(const Attribution& attribution) {
       "{} cannot tell the layers apart: {}. The split cannot be recovered, so their energy tends "
       "to a share by time, and the intervals are wide. A longer run helps.",
       attribution.tariff.feed.name, cause);
+}
+
+std::shared_ptr<const Sharers> sharers_of(const RunInfo& info, const Feed& feed,
+                                          const AnalysisOptions& options) {
+  if (!options.sharing) return nullptr;
+  const auto found = options.sharing->find(counter_key(info, feed.meter.counter));
+  return found == options.sharing->end() ? nullptr : found->second;
 }
 
 std::optional<double> idle_watts(const Profile& profile) {
@@ -103,7 +110,8 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
   }
   for (const Feed& feed : feeds.live) {
     const RunActivity& seen = feed.device ? on_devices.at(*feed.device) : activity;
-    Attribution attribution = attribute(timelines.of(feed.device), seen, feed);
+    Attribution attribution =
+        attribute(timelines.of(feed.device), seen, feed, sharers_of(info, feed, options));
     // Every counter's draws come from the same seed, so their errors add as if they moved together.
     for (std::size_t site = 0; site < shares.size(); ++site) {
       shares[site].add(attribution.sites[site]);

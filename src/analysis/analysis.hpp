@@ -21,6 +21,8 @@ struct AnalysisOptions {
   // For a trace.
   std::optional<std::filesystem::path> power_log;
   std::optional<Nanos> power_window;
+  /// The counters that other processes read too.
+  std::shared_ptr<const Sharing> sharing;
 };
 
 /// Throws Error unless `watts` can be a core's power.

@@ -44,14 +44,15 @@ void Share::add(const Share& other) {
   add_to(errors, other.errors);
 }
 
-Attribution attribute(const Run& run, const RunActivity& activity, const Feed& feed) {
+Attribution attribute(const Run& run, const RunActivity& activity, const Feed& feed,
+                      std::shared_ptr<const Sharers> sharers) {
   const std::size_t sites = activity.sites.size();
   const bool stale = is_cpu_time(run, feed);
   const auto response = stale ? std::nullopt : fit_response(run, activity, feed);
-  Attribution result{
-      .tariff = {feed, response.value_or(assumed_response(feed)), std::vector<double>(sites)},
-      .response_known = response.has_value(),
-      .sites = std::vector<Share>(sites)};
+  Attribution result{.tariff = {feed, response.value_or(assumed_response(feed)),
+                                std::vector<double>(sites), std::move(sharers)},
+                     .response_known = response.has_value(),
+                     .sites = std::vector<Share>(sites)};
 
   Doubts doubts;
   const std::vector<Block> blocks = gather_equations(run, result.tariff, doubts.edge_seconds);

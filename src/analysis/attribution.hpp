@@ -29,6 +29,7 @@ struct Attribution {
   std::size_t unknowns = 0;
 };
 
-Attribution attribute(const Run& run, const RunActivity& activity, const Feed& feed);
+Attribution attribute(const Run& run, const RunActivity& activity, const Feed& feed,
+                      std::shared_ptr<const Sharers> sharers = nullptr);
 
 }  // namespace layerwatt

@@ -25,6 +25,7 @@ void StepFinder::segment(const Segment& segment) {
   const Site site = segment.site;
   Part part = kCompute;
   if (site == Activity::input) part = kInput;
+  if (site == Activity::collective) part = kCollectives;
   if (site == Activity::compile) part = kCompile;
   if (site == Activity::other || site == Activity::idle || site == Activity::profiler) {
     part = kOther;
@@ -147,14 +148,16 @@ Steps StepFinder::Series::summarise(Unseen unseen) const {
         std::sqrt(std::max(0.0, moments.sum_of_squares - (n * mean * mean)) / (n - 1));
   }
   const auto zero_unless = [](bool hidden) { return hidden ? std::nullopt : std::optional{0.0}; };
-  steps.breakdown = {.input = moments.sum[kInput] / n,
-                     .host_compute = moments.sum[kCompute] / n,
-                     .kernel_launch = zero_unless(unseen.device),
-                     .device_compute = zero_unless(unseen.device),
-                     .device_copy = zero_unless(unseen.device),
-                     .collectives = zero_unless(unseen.collectives),
-                     .compile = moments.sum[kCompile] / n,
-                     .other = moments.sum[kOther] / n};
+  const double collectives = moments.sum[kCollectives] / n;
+  steps.breakdown = {
+      .input = moments.sum[kInput] / n,
+      .host_compute = (moments.sum[kCompute] / n) + (unseen.collectives ? collectives : 0),
+      .kernel_launch = zero_unless(unseen.device),
+      .device_compute = zero_unless(unseen.device),
+      .device_copy = zero_unless(unseen.device),
+      .collectives = unseen.collectives ? std::nullopt : std::optional{collectives},
+      .compile = moments.sum[kCompile] / n,
+      .other = moments.sum[kOther] / n};
   return steps;
 }
 

@@ -22,7 +22,7 @@ class StepFinder final : public TimelineObserver {
   Steps finish(const RunInfo& info, std::vector<std::string>& warnings);
 
  private:
-  enum Part : std::uint8_t { kInput, kCompute, kCompile, kOther, kParts };
+  enum Part : std::uint8_t { kInput, kCompute, kCollectives, kCompile, kOther, kParts };
   using Seconds = std::array<double, kParts>;
 
   struct Moments {

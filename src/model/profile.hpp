@@ -16,10 +16,10 @@
 
 namespace layerwatt {
 
-enum class Source : std::uint8_t { none, measured, estimated };
+enum class Source : std::uint8_t { none, measured, estimated, mixed };
 
 constexpr std::string_view name_of(Source source) {
-  constexpr std::array<std::string_view, 3> kNames{"none", "measured", "estimated"};
+  constexpr std::array<std::string_view, 4> kNames{"none", "measured", "estimated", "mixed"};
   return kNames[static_cast<std::size_t>(source)];
 }
 

@@ -122,6 +122,7 @@ struct RunInfo {
   std::string host;
   std::int64_t pid = 0;
   Membership member;
+  bool cut_short = false;                ///< The process was killed, or is still running.
   std::optional<double> watts_per_core;  ///< The user's power model, for an estimate.
   Grid grid;
   std::vector<CounterInfo> counters;

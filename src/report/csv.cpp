@@ -128,6 +128,20 @@ void add_step_rows(Sheet& sheet, const Steps& steps) {
   }
 }
 
+void add_rank_rows(Sheet& sheet, const Profile& profile) {
+  for (const Rank& rank : profile.ranks) {
+    sheet.row("rank", rank.rank ? std::to_string(*rank.rank) : fmt::format("pid {}", rank.pid))
+        .set("seconds", rank.seconds)
+        .set("joules", rank.joules)
+        .set_text("note", rank.seconds ? rank.status + " on " + rank.host : rank.status);
+  }
+  if (const auto& straggler = profile.straggler) {
+    sheet.row("straggler", std::to_string(straggler->rank))
+        .set("seconds", straggler->waiting_seconds)
+        .set("joules", straggler->waiting_joules);
+  }
+}
+
 void add_operation_rows(Sheet& sheet, const Operations& operations) {
   for (const auto& [name, utilisation] : operations.devices) {
     sheet.row("device", name).set("utilisation", utilisation);
@@ -178,6 +192,7 @@ std::string to_csv(const Profile& profile) {
         .set("joules_per_token", region.joules_per_token);
   }
   add_step_rows(sheet, profile.steps);
+  add_rank_rows(sheet, profile);
   add_operation_rows(sheet, profile.operations);
   for (const Advice& advice : profile.advice) {
     sheet.row("advice", advice.kind)

@@ -19,5 +19,7 @@ Json or_null(const std::optional<Value>& value) {
 void put_work(Json& row, const Layer& layer, const PhaseCost& cost);
 /// Adds `kernels` and the other keys that come from a trace.
 void put_operations(Json& report, const Operations& operations);
+/// Adds `ranks` and `straggler`.
+void put_ranks(Json& report, const Profile& profile);
 
 }  // namespace layerwatt

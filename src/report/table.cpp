@@ -7,6 +7,7 @@
 #include "model/step_parts.hpp"
 #include "report/report.hpp"
 #include "report/table_layers.hpp"
+#include "report/table_ranks.hpp"
 #include "report/text_style.hpp"
 
 namespace layerwatt {
@@ -169,9 +170,10 @@ std::string to_table(const Profile& profile, const TableOptions& options) {
   const TextStyle style{profile.source, options.ascii};
   return energy_lines(profile, style) + carbon_line(profile.carbon, style) +
          step_lines(profile.steps, style) + device_lines(profile.operations, style) +
-         layer_tables(profile, options) + operation_tables(profile.operations, style) +
-         region_table(profile.regions, style) + loss_table(profile, style) +
-         advice_lines(profile.advice, style) + style.warnings(profile.warnings);
+         layer_tables(profile, options) + rank_table(profile, style) +
+         operation_tables(profile.operations, style) + region_table(profile.regions, style) +
+         loss_table(profile, style) + advice_lines(profile.advice, style) +
+         style.warnings(profile.warnings);
 }
 
 }  // namespace layerwatt

@@ -5,12 +5,17 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "analysis/analysis.hpp"
 #include "model/spans.hpp"
 #include "results/subject.hpp"
 
 namespace layerwatt {
+
+namespace ranks {
+struct Gathered;
+}
 
 class Results final : public SpanSource {
  public:
@@ -20,15 +25,23 @@ class Results final : public SpanSource {
                    const AnalysisOptions& options = {});
 
   [[nodiscard]] const Profile& profile() const { return profile_; }
-  /// For single passes.
-  [[nodiscard]] const Analysis& analysis() const { return analysis_; }
+  /// For single passes. In a job of several processes, it is the lowest rank's.
+  [[nodiscard]] const Analysis& analysis() const { return members_.front().analysis; }
   void replay(SpanSink& sink) const override;
 
  private:
-  Results(Subject subject, const AnalysisOptions& options);
+  /// One process's run, or a job's traces.
+  struct Member {
+    std::optional<trace::Traced> traced;
+    Analysis analysis;
+    std::string label;  ///< Empty if it is the only one.
+    Nanos start = 0;    ///< From the job's start.
+  };
 
-  std::optional<trace::Traced> traced_;
-  Analysis analysis_;
+  Profile add(Subject subject, const AnalysisOptions& options);
+  Profile add_job(ranks::Gathered job, AnalysisOptions options);
+
+  std::vector<Member> members_;
   Profile profile_;
 };
 

@@ -45,6 +45,27 @@ void parse(std::string_view payload, const Reader& read) {
   }
 }
 
+json encode_member(const Membership& member) {
+  json object{{"job", member.job},
+              {"restart", member.restart},
+              {"launch", member.launch},
+              {"launcher", member.launcher},
+              {"boot_id", member.boot_id}};
+  put_optional(object, "rank", member.rank);
+  put_optional(object, "world_size", member.world_size);
+  return object;
+}
+
+Membership decode_member(const json& object) {
+  return {.job = object.value("job", ""),
+          .rank = get_optional<std::uint32_t>(object, "rank"),
+          .world_size = get_optional<std::uint32_t>(object, "world_size"),
+          .restart = object.value("restart", 0U),
+          .launch = object.value("launch", ""),
+          .launcher = object.value("launcher", false),
+          .boot_id = object.value("boot_id", "")};
+}
+
 }  // namespace
 
 std::string encode_start(const RunInfo& info) {
@@ -52,6 +73,7 @@ std::string encode_start(const RunInfo& info) {
              {"unix_start_ns", info.unix_start},
              {"host", info.host},
              {"pid", info.pid},
+             {"member", encode_member(info.member)},
              {"counters", json::array()}};
   put_optional(start, "watts_per_core", info.watts_per_core);
   put_optional(start, "grams_per_kwh", info.grid.grams_per_kwh);
@@ -78,6 +100,7 @@ void decode_start(std::string_view payload, RunInfo& info) {
     start.at("unix_start_ns").get_to(info.unix_start);
     start.at("host").get_to(info.host);
     start.at("pid").get_to(info.pid);
+    if (start.contains("member")) info.member = decode_member(start.at("member"));
     info.watts_per_core = get_optional<double>(start, "watts_per_core");
     info.grid = {get_optional<double>(start, "grams_per_kwh"), start.value("intensity_source", ""),
                  get_optional<double>(start, "pue"), get_optional<double>(start, "price_per_kwh")};

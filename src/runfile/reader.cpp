@@ -276,6 +276,7 @@ class StoredRun final : public Run {
                       name, scanned_.unknown_chunks));
     }
     if (!scanned_.ended) {
+      info_.cut_short = true;
       info_.warnings.push_back(fmt::format(
           "{} is incomplete: the job is still running or was killed, or the file was cut short. "
           "This report covers the first {:.1f} s; for more, wait for the job or use a whole copy.",
@@ -295,10 +296,13 @@ Error cannot_open(const fs::path& path, int code) {
                     code == EACCES ? "Ask its owner for access." : kGiveARun, code);
 }
 
-fs::path find_file(const fs::path& folder) {
-  std::vector<fs::path> files;
+}  // namespace
+
+std::vector<fs::path> files_of(const fs::path& run) {
   std::error_code error;
-  for (fs::directory_iterator entry{folder, error}; !error && entry != fs::directory_iterator{};
+  if (!fs::is_directory(run, error)) return {run};
+  std::vector<fs::path> files;
+  for (fs::directory_iterator entry{run, error}; !error && entry != fs::directory_iterator{};
        entry.increment(error)) {
     const fs::path& path = entry->path();
     // Copies made on macOS gain a hidden "._" twin of every file.
@@ -306,23 +310,23 @@ fs::path find_file(const fs::path& folder) {
       files.push_back(path);
     }
   }
-  if (error) throw cannot_open(folder, error.value());
+  if (error) throw cannot_open(run, error.value());
   if (files.empty()) {
-    throw file_error("read the run", folder, "it is not a layerwatt run (it holds no .lwr file)",
+    throw file_error("read the run", run, "it is not a layerwatt run (it holds no .lwr file)",
                      kGiveARun);
   }
-  if (files.size() > 1) {
-    throw file_error("read the run", folder, "it holds the files of several processes",
-                     "Name one of its .lwr files.");
-  }
-  return files.front();
+  std::ranges::sort(files);
+  return files;
 }
-
-}  // namespace
 
 std::shared_ptr<const Run> open_run(const fs::path& path) {
   std::error_code ignored;
-  const fs::path name = fs::is_directory(path, ignored) ? find_file(path) : path;
+  const std::vector<fs::path> files = files_of(path);
+  if (files.size() > 1) {
+    throw file_error("read the run", path, "it holds the files of several processes",
+                     "Name one of its .lwr files.");
+  }
+  const fs::path& name = files.front();
   File file{name, O_RDONLY | O_NONBLOCK};
   if (!file) throw cannot_open(name, errno);
   if (!fs::is_regular_file(name, ignored)) {

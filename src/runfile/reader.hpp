@@ -4,11 +4,16 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "model/file.hpp"
 #include "model/run.hpp"
 
 namespace layerwatt::runfile {
+
+/// The files in a run's folder, one for each process; or the path itself, if it is no folder.
+/// Throws Error if there are none.
+std::vector<std::filesystem::path> files_of(const std::filesystem::path& run);
 
 /// Opens a run's folder, or the file in it. What is intact of a damaged run opens, with a warning.
 /// Throws Error if the run is missing, foreign, newer, or damaged at its start.

@@ -2,32 +2,20 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdlib>
+#include <tuple>
 
 #include "model/error.hpp"
 #include "runfile/batches.hpp"
+#include "runfile/folder.hpp"
 
 namespace layerwatt::runfile {
 namespace {
 
 namespace fs = std::filesystem;
-
-Error cannot_create(const fs::path& path, int code) {
-  if (code == EEXIST) {
-    return file_error("create the run", path, "it already exists",
-                      "Choose another path, or move it away; nothing was overwritten.", code);
-  }
-  if (code == ENOENT) {
-    return file_error("create the run", path, "its parent folder does not exist or is not writable",
-                      "Create that folder, or choose another path.", code);
-  }
-  return file_error("create the run", path, describe_errno(code),
-                    "Choose a path in a folder that you can write to and that has room.", code);
-}
 
 File create_nameless() {
   std::error_code error;
@@ -40,23 +28,14 @@ File create_nameless() {
 
 }  // namespace
 
-Writer::Writer(const std::optional<fs::path>& folder) {
+Writer::Writer(const std::optional<fs::path>& folder, const Membership& member) {
   if (!folder) {
     path_ = "(temporary run)";
     file_ = create_nameless();
     if (!file_) throw cannot_create(path_, errno);
     return;
   }
-  if (::mkdir(folder->c_str(), 0777) != 0) {
-    const int code = errno;
-    std::error_code ignored;
-    const bool usable = fs::is_directory(*folder, ignored) && fs::is_empty(*folder, ignored);
-    if (!usable) throw cannot_create(*folder, code);
-  }
-  // The name is fixed, so that of two jobs that race for one folder only one gets it.
-  path_ = *folder / ("process-0" + std::string{kExtension});
-  file_ = File{path_, O_RDWR | O_CREAT | O_EXCL | O_APPEND};
-  if (!file_) throw cannot_create(*folder, errno);
+  std::tie(file_, path_) = create_in_folder(*folder, member);
 }
 
 void Writer::start(const RunInfo& info) {

@@ -16,9 +16,10 @@ namespace layerwatt::runfile {
 /// stays readable up to that point. One thread at a time.
 class Writer {
  public:
-  /// Creates `folder`, or takes it if it is empty. With no folder the file has no name, and
-  /// vanishes with its last reader. Throws Error, and never overwrites.
-  explicit Writer(const std::optional<std::filesystem::path>& folder);
+  /// Creates a file as `create_in_folder` does. With no folder the file has no name, and vanishes
+  /// with its last reader.
+  explicit Writer(const std::optional<std::filesystem::path>& folder,
+                  const Membership& member = {});
 
   /// Comes first. Throws Error if it cannot be written.
   void start(const RunInfo& info);

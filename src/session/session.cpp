@@ -13,6 +13,7 @@
 #include "runfile/reader.hpp"
 #include "runfile/writer.hpp"
 #include "sensors/sampler.hpp"
+#include "session/membership.hpp"
 
 namespace layerwatt {
 namespace {
@@ -27,8 +28,11 @@ RunInfo describe_process(const Sensors& sensors, const SessionOptions& options) 
   ::gethostname(host.data(), host.size() - 1);
   RunInfo info{.host = host.data(),
                .pid = ::getpid(),
+               .member = find_membership(environment_value, options.path),
                .watts_per_core = options.watts_per_core,
                .grid = options.grid};
+  if (options.launch) info.member.launch = *options.launch;
+  info.member.launcher = options.launch.has_value();
   for (const auto& counter : sensors.counters) info.counters.push_back(counter->info());
   return info;
 }
@@ -42,7 +46,7 @@ class Session::Active {
       : recorder_{&recorder},
         info_{describe_process(sensors, options)},
         on_readings_{options.on_readings},
-        writer_{options.path} {
+        writer_{options.path, info_.member} {
     sampler_.emplace(std::move(sensors.counters));
     info_.range.begin = now();
     info_.unix_start =

@@ -20,6 +20,7 @@ struct SessionOptions {
   SensorOptions sensors;
   std::optional<double> watts_per_core;
   Grid grid;
+  std::optional<std::string> launch;  ///< Set by `layerwatt run`, to what identifies it.
 
   /// Hears of every reading once, in order, and must be quick.
   std::function<void(const RunInfo&, std::span<const Reading>)> on_readings;

@@ -71,7 +71,7 @@ def test_parallel_wrappers_give_the_bare_models_names(process_group, wrap, given
     with layerwatt.profile({"wrapper": wrapper, "bare": bare}.get(given)) as run:
         wrapper(torch.ones(2, 4)).sum().backward()
     assert calls_of(run) == ONE_STEP
-    assert run.report().to_dict()["steps"]["breakdown"]["collectives"] is None
+    assert run.report().to_dict()["steps"]["breakdown"]["collectives"] > 0
 
 
 def test_a_data_parallel_replica_counts_as_its_original():

@@ -128,7 +128,10 @@ class Copier:
     def _module(self, module: nn.Module) -> Any:
         inside = private.wrapped_inside(module)
         if inside is not None:
-            return self._keep(module, self.copy(inside))
+            bare = self._keep(module, self.copy(inside))
+            if self._convert is Outline:
+                self._unflatten(module)
+            return bare
         if private.is_scripted(module):
             if not self._outline_scripts:
                 return self._keep(module, self._scripted(module, module))
@@ -142,6 +145,14 @@ class Copier:
         vars(twin).update({name: self.copy(value) for name, value in state.items()})
         private.unfuse(twin)
         return twin
+
+    def _unflatten(self, wrapper: nn.Module) -> None:
+        """Gives the copies the whole parameters of which FSDP left them a shard."""
+        for module, name, shape, flat in private.flattened_by(wrapper):
+            whole = torch.empty(shape, dtype=flat.dtype, device="meta")
+            outline = Outline(self._keep(*[nn.Parameter(whole, flat.requires_grad)] * 2))
+            outline.device = flat.device
+            private.set_parameter(self.copy(module), name, outline)
 
     def _scripted(self, original: Any, module: nn.Module | None) -> nn.Module:
         if module is None:

@@ -52,7 +52,8 @@ class Patch:
     def __init__(self, slot: private.Slot, wrap: Callable[[Function], Function]) -> None:
         self._slot = slot
         self._original = getattr(*slot)
-        self._inherited = slot.name not in vars(slot.owner)
+        # As it is stored: a method of a C++ class binds to no instance once it has been looked up.
+        self._stored = vars(slot.owner).get(slot.name)
         self._wrapper = functools.wraps(self._original)(private.never_compile(wrap(self._original)))
 
     def apply(self) -> None:
@@ -62,10 +63,10 @@ class Patch:
     def lift(self) -> None:
         if getattr(*self._slot) is not self._wrapper:
             return
-        if self._inherited:
+        if self._stored is None:
             delattr(*self._slot)
         else:
-            setattr(*self._slot, self._original)
+            setattr(*self._slot, self._stored)
 
 
 def _nodes_in(value: object, depth: int = 4) -> Iterator[Any]:
@@ -105,6 +106,8 @@ class Hooks:
             (private.compile_ends and private.compile_starts, self._wrap_compile_start),
             (private.compile_starts and private.compile_ends, self._wrap_compile_end),
             (private.compiled_switch, self._wrap_compiled_switch),
+            (private.work_wait, self._wrap_wait),
+            (private.buffer_broadcast, self._wrap_wait),
         ]
         self._patches = [self._calls] + [Patch(slot, wrap) for slot, wrap in wanted if slot]
 
@@ -187,15 +190,20 @@ class Hooks:
 
     def _wrap_engine(self, original: Function) -> Function:
         begin = torch.compiler.disable(self._begin_backward)
+        watch_end = torch.compiler.disable(self._watch_final_callbacks)
 
         def run_backward(outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
             if _is_tracing() or self._compiling or stand_in_thread.call is not None:
                 return original(outputs, *args, **kwargs)
             passes: list[BackwardPass] = []
+            hook = None
             try:
                 begin(passes, outputs, args[3] if len(args) > 3 else kwargs.get("inputs"))
+                hook = watch_end(outputs) if passes and is_distributed() else None
                 return original(outputs, *args, **kwargs)
             finally:
+                if hook is not None:
+                    hook.remove()
                 for backward in passes:
                     backward.end()
 
@@ -220,13 +228,36 @@ class Hooks:
                     'counted as "other".'
                 )
 
+    def _watch_final_callbacks(self, outputs: Any) -> Any:
+        """DDP and FSDP wait for their gradients in callbacks that the engine runs last, in the
+        order of their queue. One is queued ahead of theirs, and queues another behind.
+        """
+        root = next(_nodes_in(outputs), None)
+        if root is None or private.queue_callback is None:
+            return None
+        token = id(root)
+
+        @private.never_compile
+        def enter() -> None:
+            self._enter(Activity.COLLECTIVE, token)
+            private.queue_callback(functools.partial(self._leave, token))
+
+        return root.register_prehook(private.never_compile(lambda _: private.queue_callback(enter)))
+
     def _wrap_input(self, original: Function) -> Function:
-        def call(owner: object, /, *args: Any, **kwargs: Any) -> Any:
+        return self._wrap_activity(Activity.INPUT, original)
+
+    # Every blocking collective ends in `Work.wait`, under whatever name the job imported it.
+    def _wrap_wait(self, original: Function) -> Function:
+        return self._wrap_activity(Activity.COLLECTIVE, original)
+
+    def _wrap_activity(self, activity: Activity, original: Function) -> Function:
+        def call(*args: Any, **kwargs: Any) -> Any:
             if _is_tracing():
-                return original(owner, *args, **kwargs)
+                return original(*args, **kwargs)
             try:
-                self._enter(Activity.INPUT, id(kwargs))
-                return original(owner, *args, **kwargs)
+                self._enter(activity, id(kwargs))
+                return original(*args, **kwargs)
             finally:
                 self._leave(id(kwargs))
 
@@ -306,6 +337,10 @@ class Hooks:
 
 def is_initialized(backend: str) -> bool:
     return bool(getattr(getattr(torch, backend, None), "is_initialized", bool)())
+
+
+def is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
 
 
 def uses_accelerator() -> bool:

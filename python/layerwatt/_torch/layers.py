@@ -26,7 +26,7 @@ def plain_text(name: str) -> str:
 def type_name(module: nn.Module) -> str:
     if private.is_scripted(module):
         return str(getattr(module, "original_name", type(module).__name__))
-    return plain_text(type(module).__name__)
+    return plain_text(private.bare_type(module).__name__)
 
 
 def _count_parameters(module: nn.Module) -> int | None:
@@ -53,6 +53,7 @@ class Layers:
         self._compiled: set[int] = set()
         self._losses: set[int] = set()
         self._misses: Counter[type] = Counter()
+        self._flattened: dict[int, dict[str, int]] = {}  # Sizes by id() of the module, and name.
 
     def add_loss(self, loss: nn.Module) -> None:
         self._losses.add(id(loss))
@@ -60,6 +61,7 @@ class Layers:
 
     def add_root(self, root: nn.Module) -> None:
         with self._lock:
+            self._note_flattened(root)
             layer = self._visit(root, None, "", set())
             if layer is not None:
                 self._roots[layer] = weakref.ref(self._unwrap(root)[0])
@@ -89,12 +91,15 @@ class Layers:
         """Takes in modules that were added, and lazy parameters that now have a size."""
         with self._lock:
             for root in self.roots():
+                self._note_flattened(root)
                 self._visit(root, None, "", set())
 
     def resolve(self, module: nn.Module, nested: bool) -> None:
         """Binds a module at its first call. `nested` means in a layer, the input or the loss."""
         with self._lock:
             bare, compiled = self._unwrap(module)
+            if bare is not module:
+                self._note_flattened(module)
             if private.is_replica(bare):
                 bare = self._families.get(private.family(bare), bare)
             if id(bare) not in self._ids:
@@ -118,6 +123,20 @@ class Layers:
 
     def close(self) -> None:
         self._watched.clear()
+
+    def _note_flattened(self, root: nn.Module) -> None:
+        for wrapper in nn.Module.modules(root):
+            for module, name, shape, _ in private.flattened_by(wrapper):
+                self._flattened.setdefault(id(module), {})[name] = shape.numel()
+
+    def _count_whole(self, module: nn.Module) -> int:
+        """The parameters as they were before FSDP flattened and sharded them."""
+        total = 0
+        for one in nn.Module.modules(module):
+            own = nn.Module.named_parameters(one, recurse=False)
+            sizes = {name: it.numel() for name, it in own if name != private.FLAT_PARAMETER}
+            total += sum((sizes | self._flattened.get(id(one), {})).values())
+        return total
 
     def _is_view(self, module: nn.Module) -> bool:
         """Whether it only regroups the layers of a known model, as `model[:2]` does."""
@@ -149,7 +168,7 @@ class Layers:
         seen.add(id(module))
         place = _Place(parent, plain_text(name), type_name(module))
         children = list(nn.Module.named_children(module))
-        params = _count_parameters(module)
+        params = self._count_whole(module) if self._flattened else _count_parameters(module)
 
         layer = self._ids.get(id(module))
         # A replacement carries on its forerunner's row, and so do throw-away top-level modules.
@@ -200,6 +219,7 @@ class Layers:
                 self._watched.pop(address, None)
                 self._losses.discard(address)
                 self._ids.pop(address, None)
+                self._flattened.pop(address, None)
 
             self._watched[address] = weakref.ref(module, forget)
         self._capture.bind(address, role, layer)

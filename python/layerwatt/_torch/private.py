@@ -11,7 +11,7 @@ import itertools
 import logging
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -110,7 +110,53 @@ def is_replica(module: nn.Module) -> bool:
 def wrapped_inside(module: nn.Module) -> nn.Module | None:
     """The module in a wrapper that compiles it or runs it in parallel."""
     is_parallel = isinstance(module, (nn.DataParallel, nn.parallel.DistributedDataParallel))
-    return cast("nn.Module", module.module) if is_parallel else compiled_inside(module)
+    if is_parallel or _is_fsdp(module, "FullyShardedDataParallel"):
+        return cast("nn.Module", module.module)
+    return compiled_inside(module)
+
+
+# Many ranks. FSDP is slow to import, so it is looked for only where the job has imported it.
+
+work_wait = _slot(_find("torch.distributed", "Work"), "wait")
+buffer_broadcast = _slot(_find("torch.distributed"), "_broadcast_coalesced")
+queue_callback = _find("torch.autograd", "Variable", "_execution_engine", "queue_callback")
+
+
+def _is_fsdp(module: nn.Module, kind: str) -> bool:
+    homes = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp")
+    return any(isinstance(module, getattr(sys.modules.get(home), kind, ())) for home in homes)
+
+
+def bare_type(module: nn.Module) -> type:
+    """`fully_shard` gives a module a new class, with its own as the last base."""
+    kind = type(module)
+    is_made = _is_fsdp(module, "FSDPModule") and kind.__name__.endswith(kind.__bases__[-1].__name__)
+    return kind.__bases__[-1] if is_made else kind
+
+
+class Flattened(NamedTuple):
+    """A parameter that FSDP's first generation has moved into a flat one."""
+
+    module: nn.Module
+    name: str
+    shape: torch.Size
+    flat: torch.Tensor
+
+
+FLAT_PARAMETER = "_flat_param"
+
+
+def flattened_by(wrapper: nn.Module) -> list[Flattened]:
+    if not _is_fsdp(wrapper, "FullyShardedDataParallel"):
+        return []
+    flat: Any = getattr(vars(wrapper).get("_handle"), "flat_param", None)
+    pairs = zip(getattr(flat, "_param_infos", ()), getattr(flat, "_shapes", ()), strict=False)
+    return [Flattened(info.module, info.param_name, shape, flat) for info, shape in pairs]
+
+
+def set_parameter(module: nn.Module, name: str, value: Any) -> None:
+    vars(module).pop(name, None)
+    module._parameters[name] = value
 
 
 # What counting needs.
@@ -215,17 +261,22 @@ def call_bare(module: nn.Module, args: Any, kwargs: Any) -> Any:
     return module.forward(*args, **kwargs)
 
 
+def _is_fsdps(hook: object) -> bool:
+    return "fsdp" in str(type(getattr(hook, "__self__", None)).__module__).split(".")
+
+
 def drop_user_hooks(state: dict[str, Any]) -> bool:
     """Leaves only the hooks that make weights, as pruning does. True if a forward one went."""
     dropped = False
     for name in _USER_HOOKS:
         if hooks := state.get(name):
+            own = [one for one in hooks.values() if not _is_fsdps(one)]
             state[name] = type(hooks)(
                 (key, hook)
                 for key, hook in hooks.items()
                 if str(type(hook).__module__).startswith("torch.nn.utils")
             )
-            dropped = dropped or ("forward" in name and len(state[name]) < len(hooks))
+            dropped = dropped or ("forward" in name and len(state[name]) < len(own))
     return dropped
 
 
@@ -293,11 +344,6 @@ def harmless_answer(operator: Any) -> Any:
             if frame.f_code.co_name == "_detect_is_causal_mask":
                 return False
     return NotImplemented
-
-
-def own_parameters(module: nn.Module) -> Iterable[object]:
-    """Much quicker than `parameters(recurse=False)`."""
-    return vars(module).get("_parameters", {}).values()  # type: ignore[no-any-return]
 
 
 def raw_stream(device: int) -> int:

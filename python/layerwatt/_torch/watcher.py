@@ -14,7 +14,7 @@ from layerwatt._core import Capture, Session, StoredCounts
 from layerwatt._torch import private
 from layerwatt._torch.census import Census
 from layerwatt._torch.cuda import CudaProbe, has_cuda
-from layerwatt._torch.hooks import Hooks, Listener, is_initialized
+from layerwatt._torch.hooks import Hooks, Listener, is_distributed, is_initialized
 from layerwatt._torch.layers import Layers
 from layerwatt._torch.replay import Replay
 from layerwatt._torch.stepped_window import SteppedWindow
@@ -71,6 +71,7 @@ class Watcher:
     _listener: Listener | None = None
     _layers: Layers
     _cuda: CudaProbe | None = None
+    _rank: str | None = None
 
     def __init__(
         self,
@@ -154,6 +155,8 @@ class Watcher:
     def _resolve(self, module: nn.Module, nested: bool) -> None:
         try:
             self._layers.resolve(module, nested)
+            if self._listener is not None:
+                self._note_rank(self._listener.session)
         except Exception as error:  # noqa: BLE001 - the job goes on
             self._layers.ignore(module)
             if self._listener is not None:
@@ -162,23 +165,32 @@ class Watcher:
                     "cost went to its caller."
                 )
 
+    def _note_rank(self, session: Session) -> None:
+        """Ranks that `multiprocessing` starts have no variable to tell them apart."""
+        if self._rank is None and is_distributed():
+            self._rank = f"{torch.distributed.get_rank()} {torch.distributed.get_world_size()}"
+            session.attach("rank", self._rank.encode())
+
     def _note_unseen(self, session: Session) -> None:
         roots = self._layers.roots()
         parameters = [one for root in roots for one in nn.Module.parameters(root)]
         kinds = {one.device.type for one in parameters} - {"cpu", "meta"}
         kinds |= {name for name in ("cuda", "xpu", "mtia") if is_initialized(name)}
-        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        self._note_rank(session)
         on_cuda = False
         if self._cuda is not None:
             self._cuda.note(parameters)
             kinds.discard("cuda")
             on_cuda = self._cuda.in_use
-        session.set_unseen(on_cuda or bool(kinds), distributed)
+        on_device = on_cuda or bool(kinds)
+        # A host only queues a device's collectives, so its clock cannot tell their part of a step.
+        hidden = on_device or private.work_wait is None
+        session.set_unseen(on_device, hidden and self._rank is not None)
         if kinds:
             session.warn(
-                f"Work on {' and '.join(sorted(kinds))} devices is not timed: a layer's time is the "
-                "time to launch its work, not to do it, and so its share of the energy may be wrong. "
-                "Only NVIDIA's CUDA is timed on the device."
+                f"Work on {' and '.join(sorted(kinds))} devices is not timed: a layer's time is "
+                "the time to launch its work, not to do it, and so its share of the energy may be "
+                "wrong. Only NVIDIA's CUDA is timed on the device."
             )
         elif roots and not (self._cuda and self._cuda.failed):
             session.declare_devices_known()

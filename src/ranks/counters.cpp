@@ -1,0 +1,149 @@
+#include "ranks/counters.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "analysis/domains.hpp"
+
+namespace layerwatt::ranks {
+namespace {
+
+bool is_hosts_energy(const CounterInfo& counter) {
+  return counter.quantity != Quantity::cpu_nanoseconds && counter.part != Part::gpu;
+}
+
+bool reads_host(const RunInfo& info) { return std::ranges::any_of(info.counters, is_hosts_energy); }
+
+/// A run with another description, and maybe the host's counters of another run after its own.
+class AmendedRun final : public Run {
+ public:
+  AmendedRun(std::shared_ptr<const Run> run, RunInfo info, std::shared_ptr<const Run> lender)
+      : run_{std::move(run)}, lender_{std::move(lender)}, info_{std::move(info)} {
+    if (!lender_) return;
+    const std::vector<CounterInfo>& lent = lender_->info().counters;
+    for (std::uint32_t index = 0; index < lent.size(); ++index) {
+      if (!is_hosts_energy(lent[index])) continue;
+      places_[index] = static_cast<std::uint32_t>(info_.counters.size());
+      info_.counters.push_back(lent[index]);
+    }
+    for (std::size_t batch = 0; batch < lender_->reading_batches(); ++batch) {
+      const std::vector<Reading> readings = lender_->readings(batch);
+      for (const Reading& reading : readings) {
+        if (reading.time > info_.range.begin || !places_.contains(reading.counter)) continue;
+        baselines_[reading.counter] = {info_.range.begin, info_.range.begin, reading.value,
+                                       places_[reading.counter]};
+        first_ = batch;
+      }
+      last_ = batch + 1;
+      if (!readings.empty() && readings.front().time > info_.range.end) break;
+    }
+  }
+
+  [[nodiscard]] const RunInfo& info() const override { return info_; }
+  [[nodiscard]] std::size_t reading_batches() const override {
+    return run_->reading_batches() + last_ - first_;
+  }
+  [[nodiscard]] std::vector<Reading> readings(std::size_t batch) const override {
+    if (batch < run_->reading_batches()) return run_->readings(batch);
+    batch -= run_->reading_batches();
+    std::vector<Reading> readings;
+    for (const auto& [counter, baseline] : baselines_) {
+      if (batch == 0) readings.push_back(baseline);
+    }
+    for (Reading reading : lender_->readings(first_ + batch)) {
+      if (reading.time <= info_.range.begin || !places_.contains(reading.counter)) continue;
+      reading.counter = places_.at(reading.counter);
+      readings.push_back(reading);
+    }
+    return readings;
+  }
+
+  [[nodiscard]] std::size_t event_batches() const override { return run_->event_batches(); }
+  [[nodiscard]] EventBatch events(std::size_t batch) const override { return run_->events(batch); }
+  [[nodiscard]] std::size_t loss_batches() const override { return run_->loss_batches(); }
+  [[nodiscard]] std::vector<Loss> losses(std::size_t batch) const override {
+    return run_->losses(batch);
+  }
+  [[nodiscard]] std::size_t region_batches() const override { return run_->region_batches(); }
+  [[nodiscard]] std::vector<Region> regions(std::size_t batch) const override {
+    return run_->regions(batch);
+  }
+  [[nodiscard]] std::size_t device_batches(std::size_t device) const override {
+    return run_->device_batches(device);
+  }
+  [[nodiscard]] EventBatch device_events(std::size_t device, std::size_t batch) const override {
+    return run_->device_events(device, batch);
+  }
+  [[nodiscard]] std::vector<std::string> attachments(std::string_view kind) const override {
+    return run_->attachments(kind);
+  }
+
+ private:
+  std::shared_ptr<const Run> run_;
+  std::shared_ptr<const Run> lender_;
+  RunInfo info_;
+  std::map<std::uint32_t, std::uint32_t> places_;  // Of the lender's counters among this run's.
+  std::map<std::uint32_t, Reading> baselines_;
+  std::size_t first_ = 0;  // The lender's batches that are needed.
+  std::size_t last_ = 0;
+};
+
+struct HostFacts {
+  std::shared_ptr<const Run> lender;  // The longest run that read the host's counters.
+  std::map<std::string, DeviceInfo> devices;
+};
+
+void amend(Process& process, const HostFacts& host) {
+  const bool borrows = host.lender && !reads_host(process.info());
+  const bool learns = process.member.launcher && !host.devices.empty();
+  if (!borrows && !learns) return;
+  RunInfo info = process.info();
+  if (borrows) {
+    std::erase_if(info.warnings, [](const std::string& warning) {
+      return warning.find("an estimate from CPU time") != std::string::npos;
+    });
+  }
+  if (learns) {
+    info.devices_known = true;
+    for (const auto& [id, device] : host.devices) {
+      if (info.devices.size() < kMaxDevices) info.devices.push_back(device);
+    }
+  }
+  process.run =
+      std::make_shared<AmendedRun>(process.run, std::move(info), borrows ? host.lender : nullptr);
+}
+
+std::shared_ptr<const Sharing> sharing_among(std::span<const Process> processes, bool launchers) {
+  std::map<std::string, std::vector<TimeRange>> readers;
+  for (const Process& process : processes) {
+    if (process.member.launcher != launchers) continue;
+    std::vector<std::string> said_later;
+    const Feeds feeds = choose_feeds(*process.run, std::nullopt, said_later);
+    if (feeds.source != Source::measured) continue;  // CPU time is each process's own.
+    for (const Feed& feed : feeds.live) {
+      readers[counter_key(process.info(), feed.meter.counter)].push_back(process.info().range);
+    }
+  }
+  auto sharing = std::make_shared<Sharing>();
+  for (const auto& [key, ranges] : readers) {
+    if (ranges.size() > 1) sharing->emplace(key, std::make_shared<Sharers>(ranges));
+  }
+  return sharing;
+}
+
+}  // namespace
+
+Shared share_counters(std::span<Process> processes) {
+  std::map<std::string, HostFacts> hosts;
+  for (const Process& process : processes) {
+    const RunInfo& info = process.info();
+    HostFacts& host = hosts[host_key(info)];
+    const bool longer = !host.lender || info.range.length() > host.lender->info().range.length();
+    if (longer && reads_host(info)) host.lender = process.run;
+    for (const DeviceInfo& device : info.devices) host.devices.try_emplace(device.id, device);
+  }
+  for (Process& process : processes) amend(process, hosts[host_key(process.info())]);
+  return {sharing_among(processes, false), sharing_among(processes, true)};
+}
+
+}  // namespace layerwatt::ranks

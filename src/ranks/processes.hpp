@@ -1,0 +1,38 @@
+// The runs of one job's processes, from folders and files.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "model/run.hpp"
+
+namespace layerwatt::ranks {
+
+struct Process {
+  std::shared_ptr<const Run> run;
+  std::filesystem::path path;
+  Membership member;  ///< The run's, with the rank that the framework gave, if it gave one.
+
+  [[nodiscard]] const RunInfo& info() const { return run->info(); }
+  /// "rank 3", "process 4711" or "launcher".
+  [[nodiscard]] std::string label() const;
+};
+
+Process process_of(std::shared_ptr<const Run> run, std::filesystem::path path = {});
+
+struct Gathered {
+  std::vector<Process> processes;  ///< By rank; then those with none; then launchers.
+  std::vector<std::string> warnings;
+
+  /// It is a process that no other belongs with.
+  [[nodiscard]] bool is_lone() const;
+};
+
+/// A file that cannot be read costs a warning, if another can be. Throws Error for runs that are
+/// not of one job.
+Gathered gather(std::span<const std::filesystem::path> paths);
+
+}  // namespace layerwatt::ranks

@@ -1,0 +1,24 @@
+// Who may write into a run's folder, and under what name.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <utility>
+
+#include "model/error.hpp"
+#include "model/file.hpp"
+#include "model/membership.hpp"
+
+namespace layerwatt::runfile {
+
+/// In a folder that several processes write into, this file names their job.
+inline constexpr std::string_view kJobFile = ".job";
+
+/// Creates a process's file. The folder must be new or empty, or belong to the process's job or
+/// launch. Throws Error, and never overwrites.
+std::pair<File, std::filesystem::path> create_in_folder(const std::filesystem::path& folder,
+                                                        const Membership& member);
+
+Error cannot_create(const std::filesystem::path& path, int code);
+
+}  // namespace layerwatt::runfile
