@@ -103,6 +103,10 @@ class Recording:
         if self._is_stored:
             self._count()
 
+    def stop_without_counting(self) -> None:
+        self._is_stored = False
+        self.stop()
+
     def _stop_at_exit(self) -> None:
         # The imports that counting sets off would make Python forget that it is exiting by SIGINT.
         if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):

@@ -13,11 +13,14 @@
 
 #include "cli/command.hpp"
 #include "cli/job.hpp"
+#include "cli/launch.hpp"
 #include "cli/privilege.hpp"
 #include "report/layout.hpp"
 #include "report/report.hpp"
 #include "results/results.hpp"
 #include "runfile/chunk.hpp"
+#include "runfile/folder.hpp"
+#include "runfile/reader.hpp"
 #include "session/session.hpp"
 
 namespace layerwatt::cli {
@@ -26,8 +29,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kRunHelp =
-    R"(Runs COMMAND and records its energy, time and carbon. Under sudo, it opens the counters that only
-root may read, and then runs COMMAND as you.
+    R"(Runs COMMAND and records its energy, time and carbon, and the layers of any PyTorch model in it or
+its child processes. Under sudo, it opens the counters that only root may read, and then runs
+COMMAND as you.
 
   -o, --output RUN          A new folder for the run (default: layerwatt-DATE-TIME.lw).
 )";
@@ -46,6 +50,7 @@ struct Destination {
   /// Takes back a run whose command never started.
   void discard() const {
     std::error_code ignored;
+    if (fs::exists(path / runfile::kJobFile, ignored)) return;  // Other tasks write there too.
     for (const fs::path& file : list_folder(path)) {
       if (file.extension() == runfile::kExtension) fs::remove(file, ignored);
     }
@@ -116,9 +121,15 @@ fs::path create_default_folder() {
 }
 
 Outcome record(const std::vector<std::string>& command, const fs::path& path) {
-  Job job{command, Environment{}};
-  Session session{{.path = path, .sensors = {.descendants = true}}};
-  Outcome outcome{.exec_error = job.start(), .said = session.problems()};
+  const Launch launch{path};
+  Job job{command, launch.environment()};
+  Session session{{.path = path, .sensors = {.descendants = true}, .launch = launch.id()}};
+  Outcome outcome{.said = session.problems()};
+  if (const auto problem = launch.prepare_python()) {
+    session.warn(*problem);
+    outcome.said.push_back(*problem);
+  }
+  outcome.exec_error = job.start();
   if (outcome.exec_error != 0) return outcome;
   for (const std::string& problem : outcome.said) say_warning(problem);
   outcome.wait_status = job.wait();
@@ -170,11 +181,15 @@ std::string shell_word(const std::string& text) {
 
 void summarize(const Outcome& outcome, const fs::path& path) {
   try {
-    const Results results{outcome.run};
+    // Of the tasks of one job, each would read all the files while the others are still writing.
+    const bool merges =
+        outcome.run->info().member.job.empty() && runfile::files_of(path).size() > 1;
+    const Results results = merges ? Results{std::span{&path, 1}} : Results{outcome.run};
     const std::string table = to_table(results.profile(), {.ascii = !terminal_takes_utf8()});
     say(table.substr(0, table.find("\n\n") + 1));
     for (const std::string& warning : results.profile().warnings) {
-      if (std::ranges::count(outcome.said, warning) == 0) say_warning(warning);
+      const auto repeats = [&](const std::string& said) { return warning.starts_with(said); };
+      if (std::ranges::none_of(outcome.said, repeats)) say_warning(warning);
     }
   } catch (const std::exception& error) {
     say_warning(error.what());

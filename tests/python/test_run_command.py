@@ -58,7 +58,8 @@ def test_the_commands_words_stay_its_own(words):
 
 
 def test_the_command_inherits_what_it_would_from_a_shell():
-    look = ["sh", "-c", "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; env | sort"]
+    variables = "env | grep -vE '^(PYTHONPATH|LAYERWATT_RUN|LAYERWATT_LAUNCH)=' | sort"
+    look = ["sh", "-c", f"grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; {variables}"]
     before = ["env", "--ignore-signal=HUP,CHLD", "--block-signal=USR1"]
     alone = subprocess.run([*before, *look], capture_output=True, text=True, env=environment())
     assert layerwatt("run", *look, before=before).stdout == alone.stdout

@@ -1,0 +1,143 @@
+"""Profiles a process under `layerwatt run`, from its first use of a model to its exit.
+
+Until then it loads nothing more of torch, so launchers and data workers cost nothing and leave no
+file.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import nn
+
+from layerwatt._grid import to_core
+from layerwatt._recording import Recording, watch
+
+Function = Callable[..., Any]
+AroundImport = Callable[[str, Callable[[Callable[[], None]], None]], None]
+
+
+class _Tripwire:
+    """Replaces one of torch's methods until the recording starts."""
+
+    def __init__(self, owner: type, name: str, trip: Callable[[], None]) -> None:
+        self._owner = owner
+        self._name = name
+        self._trip = trip
+        self._original: Function | None = None
+        self._wrapper: Function | None = None
+
+    def set(self) -> None:
+        original = getattr(self._owner, self._name)
+
+        @functools.wraps(original)
+        def wrapper(this: object, /, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or self._wrapper is not wrapper:
+                return original(this, *args, **kwargs)
+            outermost = getattr(self._owner, self._name) is wrapper
+            self._trip()
+            # The profile is to see this call too, but no one else is to see it twice.
+            method = getattr(self._owner, self._name) if outermost else original
+            return method(this, *args, **kwargs)
+
+        self._original, self._wrapper = original, wrapper
+        setattr(self._owner, self._name, wrapper)
+
+    def lift(self) -> None:
+        wrapper, self._wrapper = self._wrapper, None
+        if getattr(self._owner, self._name) is wrapper:
+            setattr(self._owner, self._name, self._original)
+
+
+class _Automatic:
+    def __init__(self, folder: str, warn: Callable[[str], None]) -> None:
+        self._folder = folder
+        self._warn = warn
+        self._lock = threading.RLock()
+        self._waiting = False
+        self._recording: Recording | None = None
+        self._tripwires = [
+            _Tripwire(nn.Module, "__call__", self.start),
+            _Tripwire(torch.optim.Optimizer, "__init__", self.start),
+        ]
+
+    def wait(self) -> None:
+        self._waiting = True
+        for tripwire in self._tripwires:
+            tripwire.set()
+
+    def start(self) -> None:
+        with self._lock:
+            if not self._waiting:
+                return
+            self._waiting = False
+            self._lift()
+            if torch.utils.data.get_worker_info() is not None:
+                return
+            try:
+                watcher = watch(None, None, count=True)
+                self._recording = Recording(watcher, to_core(None), self._folder)
+                # Now, so that it comes after the handler that takes the parent's hooks away.
+                os.register_at_fork(after_in_child=self._after_fork)
+            except Exception as error:  # noqa: BLE001 - the job goes on
+                self._warn(f"Layers are not profiled, and the job goes on. {error}")
+
+    def import_dynamo(self, run: Callable[[], None]) -> None:
+        """Dynamo remembers Module's methods as it is imported, and must find torch's own."""
+        self._lift()
+        try:
+            run()
+        finally:
+            if self._waiting:
+                self.wait()
+
+    def import_watcher(self, run: Callable[[], None]) -> None:
+        """The script is opening a profile of its own, whose hooks go on top of this one's."""
+        run()
+        self.start()
+
+    def _after_fork(self) -> None:
+        """A forked child gets a recording of its own, should it use a model."""
+        self._lock = threading.RLock()
+        if self._recording is not None:
+            self._recording = None
+            self.wait()
+
+    def wrap_exit(self, original: Callable[[int], NoReturn]) -> Callable[[int], NoReturn]:
+        @functools.wraps(original)
+        def leave(status: int) -> NoReturn:
+            with contextlib.suppress(BaseException):
+                if self._recording is not None:
+                    # That is how multiprocessing ends a child in the ordinary way. Anyone else is
+                    # in a hurry.
+                    caller = sys._getframe(1).f_globals.get("__name__", "")
+                    if caller.startswith("multiprocessing."):
+                        self._recording.stop()
+                    else:
+                        self._recording.stop_without_counting()
+            original(status)
+
+        return leave
+
+    def _lift(self) -> None:
+        for tripwire in self._tripwires:
+            tripwire.lift()
+
+
+def arm(around_import: AroundImport, warn: Callable[[str], None]) -> None:
+    """Called by the launcher's sitecustomize, as soon as torch has been imported."""
+    folder = os.environ.get("LAYERWATT_RUN")
+    if not folder:
+        return
+    automatic = _Automatic(folder, warn)
+    around_import("torch._dynamo", automatic.import_dynamo)
+    around_import("layerwatt._torch.watcher", automatic.import_watcher)
+    os._exit = automatic.wrap_exit(os._exit)  # type: ignore[assignment]
+    automatic.wait()

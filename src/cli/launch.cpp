@@ -1,0 +1,59 @@
+#include "cli/launch.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <random>
+
+#include "model/error.hpp"
+#include "ranks/sitecustomize.hpp"
+#include "sensors/nvml.hpp"
+#include "session/membership.hpp"
+
+namespace layerwatt::cli {
+
+Launch::Launch(const std::filesystem::path& run) {
+  std::error_code error;
+  run_ = std::filesystem::weakly_canonical(std::filesystem::absolute(run, error), error);
+  std::random_device random;
+  id_ = fmt::format("{:08x}{:08x}", random(), random());
+  python_ = run_ / (".python-" + id_);
+}
+
+Launch::~Launch() {
+  std::error_code ignored;
+  if (!run_.empty()) std::filesystem::remove_all(python_, ignored);
+}
+
+bool Launch::fits_pythonpath() const {
+  return !run_.empty() && python_.native().find(':') == std::string::npos;
+}
+
+Environment Launch::environment() const {
+  if (!fits_pythonpath()) return {};
+  const std::string rest = environment_value("PYTHONPATH").value_or("");
+  return {{kRunVariable, run_},
+          {kLaunchVariable, id_},
+          {"PYTHONPATH", python_.native() + (rest.empty() ? "" : ":" + rest)}};
+}
+
+std::optional<std::string> Launch::prepare_python() const {
+  const auto problem = [&](std::string_view cause) -> std::string {
+    return file_error("profile layers into", run_, cause,
+                      "Only totals are recorded; choose another path with -o.")
+        .what();
+  };
+  if (!fits_pythonpath()) return problem("PYTHONPATH cannot hold its path, as with a colon");
+  if (::mkdir(python_.c_str(), 0755) == 0) {
+    const File file{python_ / "sitecustomize.py", O_WRONLY | O_CREAT | O_EXCL};
+    if (file && file.write(ranks::kSitecustomize)) return std::nullopt;
+  }
+  const int code = errno;
+  std::error_code ignored;
+  std::filesystem::remove_all(python_, ignored);
+  return problem(describe_errno(code));
+}
+
+}  // namespace layerwatt::cli

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "cli/job.hpp"
+
+namespace layerwatt::cli {
+
+/// What makes the Python processes of a command record into its run.
+class Launch {
+ public:
+  explicit Launch(const std::filesystem::path& run);
+  Launch(const Launch&) = delete;
+  Launch& operator=(const Launch&) = delete;
+  /// Takes the sitecustomize away again.
+  ~Launch();
+
+  [[nodiscard]] const std::string& id() const { return id_; }
+  [[nodiscard]] Environment environment() const;
+  /// Writes the sitecustomize, once the run's folder exists. Gives a warning if it cannot.
+  [[nodiscard]] std::optional<std::string> prepare_python() const;
+
+ private:
+  [[nodiscard]] bool fits_pythonpath() const;
+
+  std::filesystem::path run_;
+  std::string id_;
+  std::filesystem::path
+      python_;  // In the run, which other users cannot take over as they can /tmp.
+};
+
+}  // namespace layerwatt::cli

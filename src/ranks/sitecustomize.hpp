@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string_view>
+
+namespace layerwatt::ranks {
+
+/// The text of sitecustomize.py, by which Python processes join a launch.
+extern const std::string_view kSitecustomize;
+
+}  // namespace layerwatt::ranks
