@@ -98,8 +98,9 @@ void check_ranks_are_unique(std::span<const Process> processes) {
     const Membership& member = one.info().member;
     if (!member.rank || member.launcher) continue;
     const auto [first, fresh] = seen.try_emplace({member.job, member.restart, *member.rank}, &one);
-    if (fresh || (!member.launch.empty() && member.launch == first->second->member.launch))
+    if (fresh || (!member.launch.empty() && member.launch == first->second->member.launch)) {
       continue;
+    }
     throw unrelated(*first->second, one,
                     fmt::format("both are rank {}, so they are unrelated runs", *member.rank));
   }

@@ -143,8 +143,9 @@ void add_region(RegionCost& sum, const RegionCost& part) {
   sum.joules = add_known(sum.joules, part.joules);
   accumulate(sum.tokens, part.tokens);
   sum.joules_per_token.reset();
-  if (sum.joules && sum.tokens)
+  if (sum.joules && sum.tokens) {
     sum.joules_per_token = *sum.joules / static_cast<double>(*sum.tokens);
+  }
 }
 
 /// Kernels and operators add up; the rest is as the first process that has a trace shows it.

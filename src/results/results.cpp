@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "count/observed.hpp"
 #include "count/profile_work.hpp"
 #include "import/traces.hpp"
 #include "insight/advice.hpp"
@@ -77,6 +78,7 @@ Profile Results::add(Subject subject, const AnalysisOptions& options) {
   if (subject.traced) subject.traced->complete(profile);
   profile.warnings.insert(profile.warnings.end(), subject.warnings.begin(), subject.warnings.end());
   add_work(analysis.run(), profile);
+  count::add_observed(analysis.run(), profile);
   members_.push_back({std::move(subject.traced), std::move(analysis)});
   return profile;
 }
