@@ -9,7 +9,7 @@ RUN := env PATH="$(SITE)/bin:$(VENV)/bin:$(PATH)" PYTHONPATH="$(SITE)" \
 CONFIGURE := -DPython_EXECUTABLE="$(VENV)/bin/python" --log-level=WARNING
 CPP_FILES = $(shell find $(wildcard benchmarks examples include) src python tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: demo test sanitize test-install lint format accuracy build setup clean
+.PHONY: demo test sanitize test-package test-install lint format accuracy build setup clean
 .NOTPARALLEL:
 
 demo: build
@@ -24,6 +24,9 @@ sanitize: setup
 	  $(RUN) cmake --preset $$preset $(CONFIGURE) && $(RUN) cmake --build --preset $$preset && \
 	  $(RUN) ctest --preset $$preset -j $(JOBS) || exit 1; \
 	done
+
+test-package: build
+	@$(RUN) scripts/check-package build/release
 
 test-install: setup
 	@$(RUN) scripts/check-install $(ROUTES)

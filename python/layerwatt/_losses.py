@@ -28,17 +28,40 @@ def _loss_in(output: Any) -> Any:
     return output[0] if isinstance(output, tuple) else output
 
 
-def _read(values: list[Any]) -> list[float]:
-    """Reads all the tensors on a device in one transfer."""
-    places: dict[object, list[int]] = defaultdict(list)
-    for place, value in enumerate(values):
-        if _is_tensor(value):
-            places[value.device].append(place)
-    for together in places.values():
-        numbers = sys.modules["torch"].stack([values[place] for place in together]).tolist()
-        for place, number in zip(together, numbers, strict=True):
-            values[place] = number
-    return [float(value) for value in values]
+def _is_capturing(value: Any) -> bool:
+    """Whether work on it would go into a CUDA graph of the job's, and not be done."""
+    return bool(value.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing())
+
+
+class _Batch:
+    """Losses on their way to the host: one transfer for each device, behind its work."""
+
+    def __init__(self, losses: list[tuple[int, LossKind, Any]]) -> None:
+        self._losses = losses
+        self._copies: list[tuple[list[int], Any]] = []
+        self.events: list[Any] = []
+        places: dict[object, list[int]] = defaultdict(list)
+        for place, (_, _, value) in enumerate(losses):
+            if _is_tensor(value):
+                places[value.device].append(place)
+        for device, together in places.items():
+            torch = sys.modules["torch"]
+            values = torch.stack([losses[place][2] for place in together])
+            if values.is_cuda:
+                values = values.to("cpu", non_blocking=True)
+                self.events.append(torch.cuda.current_stream(device).record_event())
+            self._copies.append((together, values))
+
+    def read(self) -> list[tuple[int, LossKind, float]]:
+        for event in self.events:
+            event.synchronize()
+        numbers = {}
+        for together, values in self._copies:
+            numbers.update(zip(together, values.tolist(), strict=True))
+        return [
+            (time, kind, float(numbers.get(place, value)))
+            for place, (time, kind, value) in enumerate(self._losses)
+        ]
 
 
 class LossLog:
@@ -50,6 +73,7 @@ class LossLog:
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._pending: list[tuple[int, LossKind, Any]] = []
+        self._travelling: _Batch | None = None
 
     def __len__(self) -> int:
         return len(self._pending)
@@ -69,6 +93,8 @@ class LossLog:
                 trains = getattr(value, "requires_grad", False)
                 kind = LossKind.TRAINING if trains else LossKind.EVALUATION
             if _is_tensor(value):
+                if _is_capturing(value):
+                    return
                 # The mean is a copy too, which the loop's `loss /= n` will not touch.
                 value = value.detach()
                 value = (value.float() if value.element_size() < 8 else value.double()).mean()
@@ -81,21 +107,29 @@ class LossLog:
             self._pending.append((time, kind, value))
             due = len(self) >= _MOST_PENDING or time - self._pending[0][0] > _LONGEST_WAIT_NS
         if due:
-            self.flush()
+            self.flush(wait=False)
 
-    def flush(self) -> None:
+    def flush(self, wait: bool = True) -> None:
+        """Without `wait`, losses on a CUDA device are only sent for, and read the next time."""
         if self.forked:
             return
         with self._lock:
             pending, self._pending = self._pending, []
+            earlier, self._travelling = self._travelling, None
             try:
-                values = _read([value for _, _, value in pending])
+                self._store(earlier)
+                batch = _Batch(pending)
+                if batch.events and not wait:
+                    self._travelling = batch
+                else:
+                    self._store(batch)
             except Exception as error:  # noqa: BLE001 - the job goes on
                 self._give_up(error)
-                return
-            for (time, kind, _), value in zip(pending, values, strict=True):
-                self._session.add_loss(time, value, kind)
-                self._budget.add_loss(value, kind)
+
+    def _store(self, batch: _Batch | None) -> None:
+        for time, kind, value in batch.read() if batch else ():
+            self._session.add_loss(time, value, kind)
+            self._budget.add_loss(value, kind)
 
     def _give_up(self, error: Exception) -> None:
         self._session.warn(
