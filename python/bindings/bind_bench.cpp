@@ -39,10 +39,10 @@ void bind_isolation(nb::module_& module) {
           [](Isolation* self, Results& results, const std::vector<ReplayedCall>& calls,
              const std::vector<Replay>& replays, const Results* in_run) {
             const Run& run = results.analysis().run();
-            // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): `results` is not const.
-            auto& profile = const_cast<Profile&>(results.profile());
-            new (self) Isolation{isolate(profile, Gauge{run}, run.info().layers, calls, replays,
-                                         in_run == nullptr ? nullptr : &in_run->profile())};
+
+            new (self)
+                Isolation{isolate(results.profile(), Gauge{run}, run.info().layers, calls, replays,
+                                  in_run == nullptr ? nullptr : &in_run->profile())};
           },
           "results"_a, "calls"_a, "replays"_a, "in_run"_a.none(), WithoutGil{})
       .def(

@@ -6,7 +6,7 @@ import atexit
 import os
 import sys
 from collections.abc import Collection
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, SupportsFloat, SupportsIndex
 
 from layerwatt import _core
 from layerwatt._extras import require
@@ -79,6 +79,11 @@ class Recording:
         return self.session.analyze()
 
     def should_stop(self, joules: float | None, joules_per_loss: float | None, window: int) -> bool:
+        limits = [limit for limit in (joules, joules_per_loss) if limit is not None]
+        if not isinstance(window, SupportsIndex) or not all(
+            isinstance(limit, SupportsFloat) for limit in limits
+        ):
+            raise TypeError("The limits must be numbers, and window a whole number.")
         if self.losses.forked:
             return False
         if joules_per_loss is not None and len(self.losses) >= window:

@@ -6,6 +6,7 @@
 
 #include "analysis/attribution.hpp"
 #include "analysis/carbon.hpp"
+#include "analysis/device_steps.hpp"
 #include "analysis/device_view.hpp"
 #include "analysis/loss_curve.hpp"
 #include "analysis/passes.hpp"
@@ -48,7 +49,7 @@ std::optional<std::string> vagueness_warning(const Attribution& attribution) {
   }
   if (doubt <= kVague * joules) return std::nullopt;
   const std::string cause =
-      attribution.equations < 4 * attribution.unknowns
+      attribution.equations < 4 * attribution.unknowns && !attribution.tariff.response.blind
           ? fmt::format("the run is too short, with {} readings for {} unknowns",
                         attribution.equations, attribution.unknowns)
           : "they run together in much the same proportions between its readings";
@@ -63,6 +64,28 @@ std::shared_ptr<const Sharers> sharers_of(const RunInfo& info, const Feed& feed,
   if (!options.sharing) return nullptr;
   const auto found = options.sharing->find(counter_key(info, feed.meter.counter));
   return found == options.sharing->end() ? nullptr : found->second;
+}
+
+/// `missed` marks the sites that ran only in some counter's gaps.
+void settle_unseen(const RunActivity& host, const std::vector<bool>& missed,
+                   std::vector<Share>& shares) {
+  for (std::size_t site = 0; site < shares.size(); ++site) {
+    if (missed[site] && Site::at(site).is_layer()) {
+      // What the other counters saw of it would pass for the whole.
+      shares[Site{Activity::other}.index()].add(std::exchange(shares[site], {}));
+    } else if (!missed[site] && !shares[site].joules && host.sites[site].visits > 0) {
+      shares[site].joules = 0;  // It took no time on any device that is measured.
+    }
+  }
+}
+
+std::vector<SiteUse> sum_uses(const std::map<std::size_t, RunActivity>& timelines) {
+  std::vector<SiteUse> sum;
+  for (const auto& [device, seen] : timelines) {
+    sum.resize(seen.sites.size());
+    for (std::size_t site = 0; site < sum.size(); ++site) sum[site] += seen.sites[site];
+  }
+  return sum;
 }
 
 std::optional<double> idle_watts(const Profile& profile) {
@@ -94,7 +117,7 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
   const RunActivity activity = survey_activity(*run_, profile_.warnings);
   const Feeds feeds = choose_feeds(*run_, watts_per_core, profile_.warnings);
   profile_.seconds = to_seconds(info.range.length());
-  profile_.steps = activity.steps;
+
   profile_.source = feeds.source;
   profile_.method = feeds.method;
 
@@ -108,6 +131,7 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
     std::vector<std::string> about_steps;
     on_devices[device] = survey_activity(view, about_steps);
   }
+  profile_.steps = steps_on_devices(info, on_devices).value_or(activity.steps);
   for (const Feed& feed : feeds.live) {
     const RunActivity& seen = feed.device ? on_devices.at(*feed.device) : activity;
     Attribution attribution =
@@ -123,12 +147,7 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
     if (!vague) vague = vagueness_warning(attribution);
     tariffs_.push_back(std::move(attribution.tariff));
   }
-  // What the other counters saw of a layer that one missed would pass for the whole of it.
-  for (std::size_t site = 0; site < shares.size(); ++site) {
-    if (missed[site] && Site::at(site).is_layer()) {
-      shares[Site{Activity::other}.index()].add(std::exchange(shares[site], {}));
-    }
-  }
+  if (!feeds.live.empty()) settle_unseen(activity, missed, shares);
   for (const Feed& feed : feeds.dead) {
     profile_.domains.push_back({.name = feed.name, .part = feed.part, .gaps = feed.gaps});
   }
@@ -139,11 +158,7 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
     profile_.mean_watts = pricing.joules / profile_.seconds;
   }
   profile_.outside = outside_rows(activity.sites, shares, pricing);
-  std::vector<SiteUse> device_uses(on_devices.empty() ? 0 : activity.sites.size());
-  for (const auto& [device, seen] : on_devices) {
-    for (std::size_t site = 0; site < device_uses.size(); ++site)
-      device_uses[site] += seen.sites[site];
-  }
+  const std::vector<SiteUse> device_uses = sum_uses(on_devices);
   profile_.layers =
       layer_rows(info, tree_, {activity.sites, device_uses}, std::move(shares), pricing);
   profile_.idle_watts = idle_watts(profile_);

@@ -162,6 +162,20 @@ std::optional<std::size_t> find_device(const RunInfo& info, const CounterInfo& c
   return static_cast<std::size_t>(found - info.devices.begin());
 }
 
+void warn_of_unmeasured(const RunInfo& info, const Feeds& feeds,
+                        std::vector<std::string>& warnings) {
+  for (const DeviceInfo& device : info.devices) {
+    const auto covers = [&](const Feed& feed) {
+      return feed.part == Part::board || info.counters[feed.meter.counter].device == device.id;
+    };
+    if (!info.counters.empty() && std::ranges::none_of(feeds.live, covers)) {
+      warnings.insert(warnings.begin(), device.name +
+                                            " has no working sensor, so its energy is missing from "
+                                            "every figure. `layerwatt devices` says why.");
+    }
+  }
+}
+
 std::string describe_method(const RunInfo& info, const std::vector<Feed>& live) {
   std::vector<std::pair<std::string, std::string>> sensors;
   for (const Feed& feed : live) {
@@ -266,16 +280,7 @@ Feeds choose_feeds(const Run& run, std::optional<double> watts_per_core,
   if (std::ranges::all_of(feeds.live, is_memory) && !std::ranges::all_of(feeds.dead, is_memory)) {
     feeds.live.clear();
   }
-  for (const DeviceInfo& device : info.devices) {
-    const auto covers = [&](const Feed& feed) {
-      return feed.part == Part::board || info.counters[feed.meter.counter].device == device.id;
-    };
-    if (!info.counters.empty() && std::ranges::none_of(feeds.live, covers)) {
-      warnings.insert(warnings.begin(), device.name +
-                                            " has no working sensor, so its energy is missing from "
-                                            "every figure. `layerwatt devices` says why.");
-    }
-  }
+  warn_of_unmeasured(info, feeds, warnings);
   if (feeds.live.empty()) {
     fall_back_on_cpu_time(run, watts_per_core, feeds);
     if (!feeds.dead.empty() && feeds.source == Source::estimated) {

@@ -1,6 +1,7 @@
 #include "analysis/equations.hpp"
 
 #include <cmath>
+#include <numbers>
 
 #include "analysis/statistics.hpp"
 
@@ -72,7 +73,7 @@ void EquationBuilder::add(const Tick& tick) {
 }
 
 void EquationBuilder::add_sample(const Tick& tick) {
-  const Nanos half = to_nanos(std::sqrt(3.0) * tick.spread);
+  const Nanos half = to_nanos(std::numbers::sqrt3 * tick.spread);
   const Nanos begin = tick.time - response_.delay - (response_.window / 2);
   const TimeRange from{begin - half, begin + half};
   const TimeRange to{from.begin + response_.window, from.end + response_.window};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "analysis/device_view.hpp"
 #include "analysis/pricer.hpp"
@@ -93,13 +94,13 @@ class Collector final : public TimelineObserver {
 /// has caught up by the end, so they are paired from there.
 void join_device_passes(std::vector<Pass>& passes, std::vector<Pass> on_devices, bool measured) {
   std::ranges::stable_sort(on_devices, {}, &Pass::start_seconds);
-  for (auto pass = passes.rbegin(); pass != passes.rend(); ++pass) {
+  for (Pass& pass : std::views::reverse(passes)) {
     if (on_devices.empty()) {
-      if (measured) pass->joules.reset();
+      if (measured) pass.joules.reset();
       continue;
     }
-    pass->seconds = on_devices.back().seconds;
-    pass->joules = add_known(pass->joules, on_devices.back().joules);
+    pass.seconds = on_devices.back().seconds;
+    pass.joules = add_known(pass.joules, on_devices.back().joules);
     on_devices.pop_back();
   }
 }

@@ -23,7 +23,8 @@ void add_region_energy(const Run& run, const Tariff& tariff, std::span<const Reg
   SegmentCursor segments{run};
   std::map<std::size_t, int> open;
   for (std::size_t i = 0; i + 1 < edges.size(); ++i) {
-    if ((open[edges[i].region] += edges[i].change) == 0) open.erase(edges[i].region);
+    open[edges[i].region] += edges[i].change;
+    if (open[edges[i].region] == 0) open.erase(edges[i].region);
     const TimeRange range{edges[i].time, edges[i + 1].time};
     std::optional<double> joules = 0;
     segments.visit(range.end, range.end, [&](Segment segment) {

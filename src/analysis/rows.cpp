@@ -30,6 +30,27 @@ std::optional<double> call_stddev(const SiteUse& use) {
   return std::sqrt(std::max(0.0, squares) / (use.timed_calls - 1));
 }
 
+/// Nothing if neither the site nor any below it ran. `device` is null if none was timed.
+std::optional<PhaseCost> phase_cost(const SiteUse& host, const SiteUse* device, bool kernels_only,
+                                    const Below& below, const Share& share,
+                                    const Pricing& pricing) {
+  // A call that was never timed, as before the first use of a device, has only the host's time.
+  const bool timed = device != nullptr && (host.calls == 0 || device->calls > 0 || kernels_only);
+  const SiteUse& use = timed ? *device : host;
+  const std::uint64_t visits = host.visits + use.visits;
+  const std::uint64_t calls = host.calls > 0 ? host.calls : use.calls;
+  if (calls == 0 && visits == 0 && !below.ran) return std::nullopt;
+  const double seconds = use.seconds + below.seconds;
+  PhaseCost cost{.calls = calls,
+                 .total = pricing.cost(seconds, share),
+                 .self_seconds = use.seconds,
+                 .self_joules = visits == 0 && share.joules ? 0.0 : below.own_joules,
+                 .call_stddev_seconds = call_stddev(use)};
+  if (device != nullptr) cost.host_seconds = host.seconds + below.host_seconds;
+  if (timed) cost.device_seconds = seconds;
+  return cost;
+}
+
 }  // namespace
 
 Energy Pricing::total() const {
@@ -50,7 +71,6 @@ Cost Pricing::cost(double seconds, const Share& share) const {
 
 std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses uses,
                               std::vector<Share> shares, const Pricing& pricing) {
-  const bool on_device = !uses.devices.empty();
   const bool kernels_only = std::ranges::any_of(info.devices, &DeviceInfo::idle_between_spans);
   std::vector<Below> below(shares.size());
   for (std::size_t site = 0; site < shares.size(); ++site)
@@ -71,30 +91,16 @@ std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses u
     double whole_seconds = 0;
     for (const Phase phase : kPhases) {
       const std::size_t site = Site{*id, phase}.index();
-      const SiteUse& host = uses.host[site];
-      // A call that was made but never timed, as before the first use of a device, has only the
-      // host's time.
-      const bool timed =
-          on_device && (host.calls == 0 || uses.devices[site].calls > 0 || kernels_only);
-      const SiteUse& use = timed ? uses.devices[site] : host;
-      const std::uint64_t visits = host.visits + use.visits;
-      const std::uint64_t calls = host.calls > 0 ? host.calls : use.calls;
-      if (calls == 0 && visits == 0 && !below[site].ran) continue;
-      const double seconds = use.seconds + below[site].seconds;
-      const double host_seconds = host.seconds + below[site].host_seconds;
-      row.phases[static_cast<std::size_t>(phase)] = {
-          .calls = calls,
-          .total = pricing.cost(seconds, shares[site]),
-          .self_seconds = use.seconds,
-          .self_joules = visits == 0 && shares[site].joules ? 0.0 : below[site].own_joules,
-          .host_seconds = on_device ? std::optional{host_seconds} : std::nullopt,
-          .device_seconds = timed ? std::optional{seconds} : std::nullopt,
-          .call_stddev_seconds = call_stddev(use)};
+      const auto& cost = row.phases[static_cast<std::size_t>(phase)] =
+          phase_cost(uses.host[site], uses.devices.empty() ? nullptr : &uses.devices[site],
+                     kernels_only, below[site], shares[site], pricing);
+      if (!cost) continue;
+      const double seconds = cost->total.seconds;
       whole.add(shares[site]);
       whole_seconds += seconds;
       if (node.parent == kNoLayer) continue;
       const std::size_t parent = Site{node.parent, phase}.index();
-      below[parent].add(seconds, host_seconds);
+      below[parent].add(seconds, cost->host_seconds.value_or(seconds));
       shares[parent].add(shares[site]);
     }
     row.total = pricing.cost(whole_seconds, whole);

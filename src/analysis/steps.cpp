@@ -105,7 +105,10 @@ Steps StepFinder::finish(const RunInfo& info, std::vector<std::string>& warnings
 
 void StepFinder::Moments::add(const Seconds& step) {
   ++count;
-  for (std::size_t part = 0; part < kParts; ++part) sum[part] += step[part];
+  for (std::size_t part = 0; part < kParts; ++part) {
+    sum[part] += step[part];
+    squares[part] += square(step[part]);
+  }
   sum_of_squares += square(sum_of(step));
 }
 
@@ -143,21 +146,28 @@ Steps StepFinder::Series::summarise(Unseen unseen) const {
   const double n = moments.count;
   const double mean = sum_of(moments.sum) / n;
   steps.mean_seconds = mean;
-  if (n > 1) {
-    steps.stddev_seconds =
-        std::sqrt(std::max(0.0, moments.sum_of_squares - (n * mean * mean)) / (n - 1));
-  }
   const auto zero_unless = [](bool hidden) { return hidden ? std::nullopt : std::optional{0.0}; };
-  const double collectives = moments.sum[kCollectives] / n;
-  steps.breakdown = {
-      .input = moments.sum[kInput] / n,
-      .host_compute = (moments.sum[kCompute] / n) + (unseen.collectives ? collectives : 0),
-      .kernel_launch = zero_unless(unseen.device),
-      .device_compute = zero_unless(unseen.device),
-      .device_copy = zero_unless(unseen.device),
-      .collectives = unseen.collectives ? std::nullopt : std::optional{collectives},
-      .compile = moments.sum[kCompile] / n,
-      .other = moments.sum[kOther] / n};
+  const auto as_breakdown = [&](const Seconds& parts) {
+    return Breakdown{
+        .input = parts[kInput],
+        .host_compute = parts[kCompute] + (unseen.collectives ? parts[kCollectives] : 0),
+        .kernel_launch = zero_unless(unseen.device),
+        .device_compute = zero_unless(unseen.device),
+        .device_copy = zero_unless(unseen.device),
+        .collectives = unseen.collectives ? std::nullopt : std::optional{parts[kCollectives]},
+        .compile = parts[kCompile],
+        .other = parts[kOther]};
+  };
+  Seconds parts{};
+  std::ranges::transform(moments.sum, parts.begin(), [&](double sum) { return sum / n; });
+  steps.breakdown = as_breakdown(parts);
+  if (n < 2) return steps;
+  const auto stddev = [&](double sum, double squares) {
+    return std::sqrt(std::max(0.0, squares - (sum * sum / n)) / (n - 1));
+  };
+  steps.stddev_seconds = stddev(sum_of(moments.sum), moments.sum_of_squares);
+  std::ranges::transform(moments.sum, moments.squares, parts.begin(), stddev);
+  steps.breakdown_stddev = as_breakdown(parts);
   return steps;
 }
 

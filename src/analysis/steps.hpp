@@ -28,6 +28,7 @@ class StepFinder final : public TimelineObserver {
   struct Moments {
     double count = 0;
     Seconds sum{};
+    Seconds squares{};
     double sum_of_squares = 0;
 
     void add(const Seconds& step);

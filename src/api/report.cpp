@@ -3,18 +3,14 @@
 #include <algorithm>
 
 #include "api/observed_thread.hpp"
-#include "count/observed.hpp"
 #include "results/results.hpp"
 
 namespace layerwatt::v1 {
 
 struct Report::Contents {
-  explicit Contents(auto source) : results{std::move(source)}, profile{results.profile()} {
-    count::add_observed(results.analysis().run(), profile);
-  }
+  explicit Contents(auto source) : results{std::move(source)} {}
 
   Results results;
-  Profile profile;
 };
 
 Report Report::load(std::string_view path) {
@@ -29,7 +25,7 @@ Report Session::report() {
 }
 
 void Report::write(Format format, const std::function<void(std::string_view)>& take) const {
-  const Profile& profile = contents_->profile;
+  const Profile& profile = contents_->results.profile();
   take(detail::publicly([&] {
     switch (format) {
       case Format::table:
@@ -49,19 +45,21 @@ void Report::save(std::string_view path, Format format) const {
   detail::publicly([&] { save_report(path, [&](const Writer& take) { write(format, take); }); });
 }
 
-double Report::seconds() const noexcept { return contents_->profile.seconds; }
+double Report::seconds() const noexcept { return contents_->results.profile().seconds; }
 
 std::optional<double> Report::joules() const noexcept {
-  const std::optional<Energy>& energy = contents_->profile.energy;
+  const std::optional<Energy>& energy = contents_->results.profile().energy;
   return energy ? std::optional{energy->joules} : std::nullopt;
 }
 
-bool Report::measured() const noexcept { return contents_->profile.source == Source::measured; }
+bool Report::measured() const noexcept {
+  return contents_->results.profile().source == Source::measured;
+}
 
-std::uint64_t Report::steps() const noexcept { return contents_->profile.steps.count; }
+std::uint64_t Report::steps() const noexcept { return contents_->results.profile().steps.count; }
 
 std::optional<Figures> Report::layer(std::string_view name, Phase phase) const noexcept {
-  const auto& rows = contents_->profile.layers;
+  const auto& rows = contents_->results.profile().layers;
   const auto row = std::ranges::find(rows, name, &layerwatt::Layer::name);
   const auto index = static_cast<std::size_t>(phase);
   if (row == rows.end() || index >= kPhases.size() || !row->phases[index]) return std::nullopt;

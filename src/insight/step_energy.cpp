@@ -8,10 +8,10 @@ namespace layerwatt {
 namespace {
 
 /// The rows of `outside` do not match the breakdown where a device works while the host waits, or
-/// where a trace has operators outside its layers.
+/// where a trace has operators outside its layers, or where they are summed over ranks.
 bool outside_matches_breakdown(const Profile& profile) {
   const auto& step = profile.steps.breakdown;
-  return !is_trace(profile) && !(step && step->device_compute > 0);
+  return !is_trace(profile) && profile.ranks.empty() && !(step && step->device_compute > 0);
 }
 
 /// Waits are at idle power, if that is known, and the work takes the rest of the energy.

@@ -25,6 +25,7 @@ class Results final : public SpanSource {
                    const AnalysisOptions& options = {});
 
   [[nodiscard]] const Profile& profile() const { return profile_; }
+  [[nodiscard]] Profile& profile() { return profile_; }
   /// For single passes. In a job of several processes, it is the lowest rank's.
   [[nodiscard]] const Analysis& analysis() const { return members_.front().analysis; }
   void replay(SpanSink& sink) const override;

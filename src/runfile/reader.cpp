@@ -18,7 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::uint64_t kSmallRun = 1'000'000;
-constexpr std::string_view kGiveARun = "Give the path that was passed to layerwatt.profile().";
+constexpr std::string_view kGiveARun =
+    "Give the path that was passed to layerwatt.profile(), or a Kineto or XSpace trace.";
 constexpr std::string_view kRestore = "Restore it from a copy, or record the run again.";
 
 /// What a file holds up to `offset`.

@@ -62,9 +62,10 @@ void SessionDevices::write(runfile::Writer& writer) {
 }
 
 void SessionDevices::close() {
-  std::vector<std::unique_ptr<DeviceRecorder>> closing;
+  std::vector<std::unique_ptr<DeviceRecorder>> closing;  // Destroyed once the lock is gone.
   const std::scoped_lock lock{mutex_};
-  for (auto& recorder : recorders_) closing.push_back(std::move(recorder));
+  closing.resize(recorders_.size());
+  closing.swap(recorders_);
 }
 
 std::uint64_t SessionDevices::dropped() const {

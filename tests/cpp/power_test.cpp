@@ -57,7 +57,8 @@ struct GpuJob {
          .part = Part::gpu,
          .sensor = window_ms > 0 ? "power" : "the counter",
          .device = device});
-    for (int tick = -1; tick * 100.3 < to_seconds(run.about.range.length()) * 1000 + 300; ++tick) {
+    for (int tick = -1; tick * 100.3 < (to_seconds(run.about.range.length()) * 1000) + 300;
+         ++tick) {
       const double ms = tick * 100.3;
       const double value =
           window_ms > 0 ? (joules_until(ms) - joules_until(ms - window_ms)) / window_ms * 1000
@@ -225,17 +226,15 @@ TEST_F(PowerLogs, AreReadAsToolsAndSpreadsheetsSaveThem) {
   const std::string plain = "t_s,power_w\n5.25,100.5\n5.75,200\n";
   std::string wide = "\xFF\xFE";
   for (const char c : plain) wide += {c, '\0'};
+  const std::string smi = "timestamp, power.draw [W]\n";
   for (const std::string& text : std::vector<std::string>{
            plain, wide, "\xEF\xBB\xBFT_s;Power_W\r\n5,75;200\r\n5,25;100,5\r\n;\r\n",
            "sep=,\r\"power_w\",\"t_s\"\r\"100,5\",\"5,25\"\r2E+02,5.75",
-           "timestamp, power.draw [W]\n2024/05/02 12:00:00.250, 100.50 W\n2024/05/02 12:00:00.750, "
-           "200.00 W\n",
-           "timestamp\t power.draw [W]\n02.05.2024 12:00:00,250\t 100,50 W\n02.05.2024 "
-           "12:00:00,750\t 200 W\n",
-           "timestamp,power.draw [W]\n5/2/24 12:00:00.25 PM,100.5\n5/2/24 12:00:00.75 PM,200\n",
-           ("index,timestamp,power.draw\n0,2024-05-02 12:00:00.250,7\n1,2024-05-02 "
-            "12:00:00.250,100.5\n"
-            "0,2024-05-02 12:00:00.750,7\n1,2024-05-02 12:00:00.750,200\n")}) {
+           smi + "2024/05/02 12:00:00.250, 100.50 W\n2024/05/02 12:00:00.750, 200.00 W\n",
+           "timestamp\t power.draw\n02.05.2024 12:00:00,25\t 100,50 W\n02.05.2024 12:00:00,75\t200",
+           smi + "5/2/24 12:00:00.25 PM,100.5\n5/2/24 12:00:00.75 PM,200\n",
+           "index, " + smi + "0,2024-05-02 12:00:00.250,7\n1,2024-05-02 12:00:00.250,100.5\n" +
+               "0,2024-05-02 12:00:00.750,7\n1,2024-05-02 12:00:00.750,200\n"}) {
     const PowerLog log = read(text);
     EXPECT_EQ(log.readings, (std::vector<Reading>{{kSecond / 4, kSecond / 4, 100'500'000},
                                                   {3 * kSecond / 4, 3 * kSecond / 4, 200'000'000}}))
@@ -313,7 +312,7 @@ class Recordings : public testing::Test {
     for (double from = 0, to = 0; load >> from >> comma >> to && to < until;) {
       device.push_back({MemoryRun::at(from * 1000), site.index()});
       device.push_back({MemoryRun::at(to * 1000), 0, 0, EventKind::exit});
-      run.about.range.end = MemoryRun::at((2 * to - from) * 1000);
+      run.about.range.end = MemoryRun::at(((2 * to) - from) * 1000);
     }
     const PowerLog log =
         read_power_log(folder_ / name / "sensor.csv",

@@ -99,7 +99,8 @@ TEST(Isolate, RowsAreWholePassesAndParentsKeepTheirOwnWork) {
   calls.push_back({run.layer(model, "b"), 0, {true, false}, {1}});
   calls.push_back({run.layer(model, "c"), 0, {true, false}, {2}});
   Profile profile = run.profile();
-  const Isolation isolation = isolate(profile, Gauge{run}, run.about.layers, calls, replays, nullptr);
+  const Isolation isolation =
+      isolate(profile, Gauge{run}, run.about.layers, calls, replays, nullptr);
 
   expect_conserved(profile);
   ASSERT_EQ(profile.layers.size(), 4);
@@ -127,7 +128,8 @@ TEST(Benchmark, NeverRanksAnEstimateOrAHostsShareAgainstAMeasurement) {
   const Benchmark benchmark =
       rank_trials({{{"cpu", "float64", 1}, "no memory"},
                    summarize_trial({"cpu", "float32", 1}, gauge, small, false),
-                   summarize_trial({"cpu", "float32", 8}, gauge, large, false), guess,
+                   summarize_trial({"cpu", "float32", 8}, gauge, large, false),
+                   guess,
                    summarize_trial({"mps", "float32", 128}, gauge, large, true)});
   EXPECT_EQ(benchmark.cheapest, 2);
   EXPECT_EQ(benchmark.fastest, 4);
@@ -137,7 +139,8 @@ TEST(Benchmark, NeverRanksAnEstimateOrAHostsShareAgainstAMeasurement) {
   EXPECT_EQ(count_warnings(benchmark.warnings, "only an estimate"), 1);
   EXPECT_EQ(count_warnings(benchmark.warnings, "No sensor covers mps"), 1);
   const std::string table = to_table(benchmark, true);
-  EXPECT_TRUE(has(table, "Cheapest per sample: cpu, float32, batch 8 (75.0 mJ, measured)")) << table;
+  EXPECT_TRUE(has(table, "Cheapest per sample: cpu, float32, batch 8 (75.0 mJ, measured)"))
+      << table;
   EXPECT_TRUE(has(table, "failed: no memory"));
 }
 

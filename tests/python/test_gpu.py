@@ -34,6 +34,10 @@ def test_layers_get_the_devices_time_energy_and_memory(tmp_path):
         assert rows[key]["seconds"] == pytest.approx(truth["seconds"][key], rel=0.01)
         assert rows[key]["joules"] == pytest.approx(truth["joules"][key], rel=0.15)
         assert rows[key]["host_seconds"] < rows[key]["device_seconds"]
+    steps = report["steps"]
+    assert steps["mean_seconds"] == pytest.approx(0.1, rel=0.1)
+    assert steps["breakdown"]["device_compute"] > 0.95 * steps["mean_seconds"]
+    assert None not in [row["joules"] for row in report["outside"]]
     assert truth["passes"] == pytest.approx(rows["0 forward"]["joules"], rel=1e-3)
     assert [rows[f"{name} forward"]["peak_device_bytes"] for name in ("0", "1", "")] == [
         1000,

@@ -226,6 +226,48 @@ def test_hooks_and_state_see_only_the_real_calls():
     assert warned(run, "forward hooks")
 
 
+class Cached(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+        self.register_buffer("seen", torch.empty(0, 4))
+
+    def forward(self, x):
+        self.seen = torch.cat([self.seen, x])
+        return super().forward(self.seen)
+
+
+class Sliced(nn.Linear):
+    rows = 1
+
+    def forward(self, x):
+        return super().forward(x[: self.rows])
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"), [(Cached(), "seen"), (Sliced(4, 4), "rows"), (Stateful(4, 4), None)]
+)
+def test_work_that_follows_a_changing_attribute_is_unknown(model, cause):
+    with layerwatt.profile(model) as run:
+        for _ in range(3):
+            model(torch.ones(8, 4))
+            model.rows = 8
+    assert macs_of(run)["", "forward"] == (None if cause else 3 * 8 * 16)
+    assert [cause in one for one in warned(run, "attributes")] == ([True] if cause else [])
+
+
+class Auxiliary(nn.Sequential):
+    def forward(self, x):
+        self.penalty = self[1](x).sum()
+        return self[0](x)
+
+
+def test_a_loss_that_is_left_in_an_attribute_has_backward_macs():
+    model = Auxiliary(nn.Linear(4, 2), nn.Linear(4, 100))
+    with layerwatt.profile(model) as run:
+        (model(torch.ones(4)).sum() + model.penalty).backward()
+    assert macs_of(run)["1", "backward"] == 400
+
+
 class Inverse(nn.Module):
     def forward(self, x):
         return torch.linalg.inv(x)

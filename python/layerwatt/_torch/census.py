@@ -78,6 +78,31 @@ def _mode(module: nn.Module) -> Hashable:
     return fingerprint(module), torch.is_grad_enabled(), _autocast()
 
 
+def _steering(value: object, depth: int = 2) -> Hashable:
+    """What of an attribute can change the amount of work."""
+    if isinstance(value, (torch.Tensor, Outline)):
+        return None if nn.parameter.is_lazy(value) else value.shape
+    if isinstance(value, (tuple, list)) and depth > 0:
+        return len(value), *(_steering(item, depth - 1) for item in value[:4])
+    return value if isinstance(value, (int, str)) else None
+
+
+def _drift(blueprint: Blueprint) -> dict[int, dict[str, Any]]:
+    drift = {}
+    for real, twin in blueprint.twins.values():
+        if (module := real()) is None or not isinstance(twin, nn.Module):
+            continue
+        early = private.plain_state(twin)
+        changed = {
+            name: value
+            for name, value in private.plain_state(module).items()
+            if name != "training" and _steering(value) != _steering(early.get(name))
+        }
+        if changed:
+            drift[id(twin)] = Copier(Outline, hooks=False).copy(changed)
+    return drift
+
+
 class Census:
     """It keeps no tensor and no module of the job alive."""
 
@@ -143,6 +168,9 @@ class Census:
             holders = [(layer, one) for layer, one in found if layer is not None]
             hold_weights(weights, holders, {}, self._states or {})
         groups = [group for entry in self._entries.values() for group in entry.groups.values()]
+        for group in groups:
+            with contextlib.suppress(Exception):  # It is then taken as unchanged.
+                group.drift = _drift(group.blueprint) if group.blueprint else {}
         groups = self._failures + groups
         return Replay(groups, parents, weights, self._states, self._rules, self.partial_gradients)
 

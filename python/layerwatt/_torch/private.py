@@ -346,6 +346,16 @@ def harmless_answer(operator: Any) -> Any:
     return NotImplemented
 
 
+def plain_state(module: nn.Module) -> dict[str, Any]:
+    """Its attributes and buffers."""
+    return {**vars(module), **vars(module).get("_buffers", {})}
+
+
+def state_holding(module: nn.Module, name: str) -> dict[str, Any]:
+    buffers: dict[str, Any] = vars(module).get("_buffers", {})
+    return buffers if name in buffers else vars(module)
+
+
 def raw_stream(device: int) -> int:
     """The handle of this thread's current stream on a CUDA device."""
     quick = getattr(torch._C, "_cuda_getCurrentRawStream", None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import json
 import threading
 import time
 import warnings
@@ -14,17 +15,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from layerwatt._core import Outcome, Session, StoredCounts, Tally
+from layerwatt._core import Counts, Outcome, Session, StoredCounts, Tally
 from layerwatt._torch import private
 from layerwatt._torch.copier import Copier, Outline
 from layerwatt._torch.layers import plain_text
-from layerwatt._torch.tracer import Part, Tracer, stage
+from layerwatt._torch.tracer import Part, Tracer, stage, tensors_in
 from layerwatt._torch.user_rules import UserRules
 from layerwatt._torch.weights import hold_weights
 
 _CASES = 32  # Of one group.
 _PATIENCE = 10.0  # Seconds, after which only each group's first case is begun.
 _LIMIT = 60.0
+_DRIFT = 0.01  # The share of the MACs that changed attributes may move.
 
 
 class Blueprint(NamedTuple):
@@ -57,6 +59,8 @@ class Group:
     blueprint: Blueprint | None = None
     cases: dict[Hashable, Case] = dataclasses.field(default_factory=dict)
     fault: str | None = None
+    # The attributes that had changed by the end of the run, by the id of the module's outline.
+    drift: dict[int, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
     def fail(self, error: BaseException) -> None:
         if private.needs_values(error):
@@ -149,8 +153,30 @@ class Replay:
                 except BaseException as error:  # noqa: BLE001 - a stand-in may even call exit()
                     group.fail(error)
             limit = _PATIENCE
+        for group in self._groups:
+            if group.drift:
+                with contextlib.suppress(BaseException):  # The late state may not fit the call.
+                    self._check_drift(group)
 
-    def _count(self, group: Group, case: Case) -> None:
+    def _check_drift(self, group: Group) -> None:
+        """Drops the counts if the model would by now give others, as with a cache that grew."""
+        early = next(case for case in group.cases.values() if case.tally is not None)
+        late = Case(early.size, early.call, 0)
+        self._count(dataclasses.replace(group), late, drifted=True)
+        if abs(self._macs(late) - self._macs(early)) <= _DRIFT * self._macs(early):
+            return
+        names = sorted({name for changed in group.drift.values() for name in changed})
+        group.fault = f"its work depends on attributes that changed: {', '.join(names[:5])}"
+        for case in group.cases.values():
+            case.tally, case.outcome = None, Outcome.SKIPPED
+
+    def _macs(self, case: Case) -> int:
+        assert case.tally is not None
+        places = [(parent, "", "") for parent in self._parents]
+        layers = json.loads(Counts(case.tally, places, False, False, False).json())["layers"]
+        return sum(one["self_macs"] for one in layers)
+
+    def _count(self, group: Group, case: Case, drifted: bool = False) -> None:
         assert group.blueprint is not None
         outlined, twins = group.blueprint.parts, group.blueprint.twins
         tally = Tally(self._parents)
@@ -180,13 +206,18 @@ class Replay:
         tracer = Tracer(tally, self._rules, parts, adopt, private.call_bare, self._guard)
         with private.fake_mode(), torch.set_grad_enabled(group.recording):
             model, (args, kwargs) = adopt(group.blueprint.model), copier.copy(case.call)
+            for one, twin in list(copier.modules) if drifted else ():
+                for name, value in copier.copy(group.drift.get(id(one), {})).items():
+                    private.state_holding(twin, name)[name] = value
             with contextlib.ExitStack() as modes:
                 for device, dtype in group.autocast:
                     modes.enter_context(torch.autocast(device, dtype))
                 output = tracer.forward(model, args, kwargs)
             outcome = Outcome.COUNTED
             try:
-                tracer.backward(output, leaves)
+                # An auxiliary loss is often left in an attribute, and not returned.
+                kept = tensors_in([vars(twin) for _, twin in copier.modules], 3)
+                tracer.backward((output, [one for one in kept if one.dim() == 0]), leaves)
             except Exception as error:  # noqa: BLE001 - the forward counts stand
                 outcome = Outcome.FORWARD_ONLY
                 group.fail(error)

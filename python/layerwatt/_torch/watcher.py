@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from layerwatt._core import Capture, Session, StoredCounts
-from layerwatt._torch import private
+from layerwatt._torch import generation, private
 from layerwatt._torch.census import Census
 from layerwatt._torch.cuda import CudaProbe, has_cuda
 from layerwatt._torch.hooks import Hooks, Listener, is_distributed, is_initialized
@@ -33,6 +33,7 @@ class _Shared:
             if cls.hooks is None:
                 cls.hooks = Hooks()
                 cls.hooks.install()
+                generation.attach()
             cls.hooks.listeners += (listener,)
 
     @classmethod
@@ -44,6 +45,7 @@ class _Shared:
             if not cls.hooks.listeners:
                 cls.hooks.remove()
                 cls.hooks = None
+                generation.detach()
 
     @classmethod
     def after_fork(cls) -> None:
@@ -127,6 +129,7 @@ class Watcher:
             return
         session = self._listener.session
         try:
+            generation.flush()
             self._layers.refresh()
             self._note_unseen(session)
         except Exception as error:  # noqa: BLE001 - the job goes on
