@@ -67,7 +67,7 @@ int main(int argc, char** argv) try {
   const layerwatt::Report report = session.report();
   std::cout << report.text();
   if (argc > 2) report.save(argv[2], layerwatt::Format::csv);
-} catch (const layerwatt::Error& error) {
+} catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 2;
 }

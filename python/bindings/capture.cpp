@@ -79,8 +79,9 @@ void Capture::leave(Token token) {
 
 void Capture::push(ThreadSpans& spans, Frame frame, Origins::Sequence next, nb::handle module,
                    nb::handle arguments) {
-  if (frame.recorded)
+  if (frame.recorded) {
     frame.on_device = devices.enter(frame.site, &spans, !spans.context().busy, module, arguments);
+  }
   Origins& origins = own().origins;
   const CallRef parent = spans.frames.empty() ? CallRef{} : spans.frames.back().call;
   frame.call = {

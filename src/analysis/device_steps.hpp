@@ -16,8 +16,9 @@ inline std::optional<Steps> steps_on_devices(const RunInfo& info,
   for (const auto& [device, activity] : devices) {
     const Steps& steps = activity.steps;
     if (info.devices[device].idle_between_spans || !steps.breakdown) continue;
-    if (!busiest || steps.breakdown->host_compute > busiest->breakdown->host_compute)
+    if (!busiest || steps.breakdown->host_compute > busiest->breakdown->host_compute) {
       busiest = steps;
+    }
   }
   if (!busiest) return busiest;
   for (auto* parts : {&busiest->breakdown, &busiest->breakdown_stddev}) {

@@ -47,8 +47,9 @@ class Swing {
 
 double lost_seconds(const Feed& feed) {
   double lost = 0;
-  for (const Gap& gap : feed.gaps)
+  for (const Gap& gap : feed.gaps) {
     lost += gap.energy_lost ? gap.end_seconds - gap.start_seconds : 0;
+  }
   return lost;
 }
 
@@ -67,8 +68,9 @@ Feed survey(const Run& run, Meter meter) {
   while (const auto increment = stream.next()) {
     if (first.size() < 4096) first.push_back(*increment);
     swing.add(*increment);
-    if (!increment->joules || (feed.sampled && increment->bracket.end <= info.range.begin))
+    if (!increment->joules || (feed.sampled && increment->bracket.end <= info.range.begin)) {
       continue;
+    }
     if (increment->bracket.begin >= info.range.end + (feed.sampled ? 1 : 0) && !continuous) {
       feed.outlasts_run = true;
     } else {
@@ -146,9 +148,10 @@ Feed survey_best(const Run& run, std::uint32_t first, std::vector<std::string>& 
                          " Polling is known to make the counter lose energy on some hosts, so the "
                          "power was used.");
     } else {
-      if (ratio > 1 + (2 * tolerance))
+      if (ratio > 1 + (2 * tolerance)) {
         warnings.push_back(figures +
                            " The counter was used, as power readings miss part of the time.");
+      }
       continue;
     }
     best = std::move(other);

@@ -99,8 +99,9 @@ std::vector<LossBlock> loss_curve(const Run& run, std::span<const Tariff> tariff
     if (!tariffs.empty()) block.joules = 0;
   }
   const Timelines timelines{run};
-  for (const Tariff& tariff : tariffs)
+  for (const Tariff& tariff : tariffs) {
     add_energy(timelines.of(tariff.feed.device), tariff, ends, blocks);
+  }
   for (std::size_t i = 1; i < blocks.size(); ++i) judge_progress(blocks[i], blocks[i - 1]);
   return blocks;
 }

@@ -34,8 +34,9 @@ void Incrementer::take_power(const Reading& reading) {
   if (!value_ || time - last_seen_ > longest_silence()) {
     if (value_) hold_power(last_seen_);
     last_change_ = std::max(last_change_, info_->range.begin);
-    if (time - last_change_ > kLongestHold || (value_ && time > last_change_))
+    if (time - last_change_ > kLongestHold || (value_ && time > last_change_)) {
       note_gap(time, kNoReadings, true);
+    }
     // A first reading that is only a little late stands for the start of the run too.
     const bool nearly_in_time = !value_ && time - last_change_ <= kLongestHold;
     last_change_ = nearly_in_time ? std::min(time, last_change_) : time;
@@ -60,8 +61,9 @@ void Incrementer::take_power(const Reading& reading) {
   std::vector<double> intervals{change_seconds_.begin(), change_seconds_.end()};
   std::ranges::sort(intervals);
   Nanos period = to_nanos(intervals[intervals.size() / 4]);
-  if (reading.since < reading.time)
+  if (reading.since < reading.time) {
     period = std::min(period, std::max(bracket.length(), kSlowestPowerPeriod));
+  }
   if (2 * (moment - last_change_) > 3 * period) hold_power(moment - period);
   value_ = reading.value;
   const double watts = static_cast<double>(*reading.value) * meter_.joules_per_unit;

@@ -30,11 +30,13 @@ void add_region_energy(const Run& run, const Tariff& tariff, std::span<const Reg
     segments.visit(range.end, range.end, [&](Segment segment) {
       segment.range = {std::max(segment.range.begin, range.begin),
                        std::min(segment.range.end, range.end)};
-      if (!open.empty() && segment.range.length() > 0)
+      if (!open.empty() && segment.range.length() > 0) {
         joules = add_known(joules, pricer.joules(segment));
+      }
     });
-    for (const auto& [region, count] : open)
+    for (const auto& [region, count] : open) {
       costs[region].joules = add_known(costs[region].joules, joules);
+    }
   }
 }
 
@@ -48,9 +50,10 @@ std::vector<RegionCost> price_regions(const Run& run, std::span<const Tariff> ta
   for (std::size_t batch = 0; batch < run.region_batches(); ++batch) {
     for (const Region& region : run.regions(batch)) {
       const auto [place, fresh] = places.try_emplace(region.name, costs.size());
-      if (fresh)
+      if (fresh) {
         costs.push_back(
             {.name = region.name, .joules = tariffs.empty() ? std::nullopt : std::optional{0.0}});
+      }
       RegionCost& cost = costs[place->second];
       const TimeRange range{std::clamp(region.range.begin, whole.begin, whole.end),
                             std::clamp(region.range.end, whole.begin, whole.end)};
@@ -63,11 +66,13 @@ std::vector<RegionCost> price_regions(const Run& run, std::span<const Tariff> ta
   if (edges.empty()) return costs;
   std::ranges::stable_sort(edges, {}, &RegionEdge::time);
   const Timelines timelines{run};
-  for (const Tariff& tariff : tariffs)
+  for (const Tariff& tariff : tariffs) {
     add_region_energy(timelines.of(tariff.feed.device), tariff, edges, costs);
+  }
   for (RegionCost& cost : costs) {
-    if (cost.joules && cost.tokens)
+    if (cost.joules && cost.tokens) {
       cost.joules_per_token = *cost.joules / static_cast<double>(*cost.tokens);
+    }
   }
   return costs;
 }

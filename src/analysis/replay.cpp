@@ -33,9 +33,10 @@ class SpanPlayer final : public TimelineObserver {
   };
 
   void close(std::uint16_t number, Lane& lane, Nanos end) {
-    if (!lane.track)
+    if (!lane.track) {
       lane.track = sink_->track(
           group_, (info_->viewed_device ? "stream " : "thread ") + std::to_string(number));
+    }
     const auto [site, begin] = lane.open.back();
     lane.open.pop_back();
     Span span{*lane.track,
@@ -80,8 +81,9 @@ void play_power(const Run& run, const Tariff& tariff, SpanSink& sink) {
                                  : to_nanos(tariff.response.sampled ? 0 : 20 * tick->step_spread);
       if (end - *begin <= shortest) continue;
       const TimeRange range{std::max<Nanos>(0, *begin), std::min(end, whole.length())};
-      if (range.length() > 0)
+      if (range.length() > 0) {
         sink.power(tariff.feed.name, range, joules / to_seconds(end - *begin));
+      }
     }
     begin = end;
     joules = 0;

@@ -202,8 +202,9 @@ std::optional<Response> fit_response(const Run& run, const RunActivity& activity
     const Trial trial =
         cut_trial(run, activity, feed, period,
                   std::max({assumed.window, period, may_be_long ? kLongAverage : 0}));
-    if (!trial.ticks.empty() && sees_one_mix(trial, std::max(period, assumed.window)))
+    if (!trial.ticks.empty() && sees_one_mix(trial, std::max(period, assumed.window))) {
       return Response{assumed.delay, assumed.window, true, true};
+    }
     if (trial.ticks.size() < kFewestTicks / 2) return std::nullopt;
     return search_sampled(trial, period, assumed, feed.window.has_value());
   }

@@ -73,8 +73,9 @@ std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses u
                               std::vector<Share> shares, const Pricing& pricing) {
   const bool kernels_only = std::ranges::any_of(info.devices, &DeviceInfo::idle_between_spans);
   std::vector<Below> below(shares.size());
-  for (std::size_t site = 0; site < shares.size(); ++site)
+  for (std::size_t site = 0; site < shares.size(); ++site) {
     below[site].own_joules = shares[site].joules;
+  }
   std::map<LayerId, std::uint64_t> peaks = info.peak_device_bytes;
 
   std::vector<Layer> rows;

@@ -123,8 +123,9 @@ bool shows_power(std::span<const Increment> increments) {
 void integrate_again(std::span<const Increment> increments, std::vector<Tick>& ticks) {
   for (std::size_t i = 1; i < ticks.size(); ++i) {
     const Nanos length = middle(increments[i].bracket) - middle(increments[i - 1].bracket);
-    if (ticks[i].joules && length > 0)
+    if (ticks[i].joules && length > 0) {
       *ticks[i].joules *= to_seconds(ticks[i].time - ticks[i - 1].time) / to_seconds(length);
+    }
   }
 }
 

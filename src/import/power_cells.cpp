@@ -111,8 +111,9 @@ std::optional<Nanos> timestamp(std::string_view cell, Calendar calendar) {
                .tm_mon = field(year_first ? 1 : 1 - day) - 1,
                .tm_year = year - 1900,
                .tm_isdst = -1};
-  if (cell.ends_with("AM") || cell.ends_with("PM"))
+  if (cell.ends_with("AM") || cell.ends_with("PM")) {
     time.tm_hour = (time.tm_hour % 12) + (cell.ends_with("PM") ? 12 : 0);
+  }
   const auto within = [](int value, int low, int high) { return value >= low && value <= high; };
   if (!within(year, 1970, 2090) || !within(time.tm_mon, 0, 11) || !within(time.tm_mday, 1, 31) ||
       !within(time.tm_hour, 0, 23) || !within(time.tm_min, 0, 59) || !within(time.tm_sec, 0, 60)) {

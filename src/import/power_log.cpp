@@ -53,9 +53,10 @@ bool holds_between_updates(const std::vector<PowerRow>& rows, std::optional<Nano
     last = rows[i].time;
     values.insert(rows[i].watts);
   }
-  if (intervals.size() < 8 ||
-      (3 * values.size() < intervals.size() && values.size() < 32 && window.value_or(0) < 2 * poll))
+  if (intervals.size() < 8 || (3 * values.size() < intervals.size() && values.size() < 32 &&
+                               window.value_or(0) < 2 * poll)) {
     return false;
+  }
   std::ranges::sort(intervals);
   const Nanos period = std::max<Nanos>(1, intervals[intervals.size() / 3]);
 
@@ -73,10 +74,12 @@ class PowerLogReader {
   PowerLogReader(const std::filesystem::path& path, const PowerLogTarget& target)
       : path_{path}, target_{&target} {
     const File file{path, O_RDONLY | O_NONBLOCK};
-    if (!file)
+    if (!file) {
       throw file_error("read the power log", path, describe_errno(errno), "Check the path.", errno);
-    if (file.size() > kLargestPowerLog)
+    }
+    if (file.size() > kLargestPowerLog) {
       throw refuse("it is over 256 MB", "Cut it to the trace's span.");
+    }
     text_ = power_cells::plain_text(file.read_at(0, file.size()));
     body_ = text_;
     read_header();
@@ -87,19 +90,22 @@ class PowerLogReader {
     if (skipped_ > 0) warn(fmt::format("{} rows could not be read, and were skipped.", skipped_));
     std::vector<std::string_view> gpus;
     for (const PowerRow& row : rows_) {
-      if (gpus.size() < kMaxDevices && std::ranges::find(gpus, row.gpu) == gpus.end())
+      if (gpus.size() < kMaxDevices && std::ranges::find(gpus, row.gpu) == gpus.end()) {
         gpus.push_back(row.gpu);
+      }
     }
     const auto devices = target_->devices;
     for (const std::string_view gpu : gpus) {
       auto device = std::ranges::find(devices, gpu, &DeviceInfo::id);
       if (gpus.size() == 1 && device == devices.end()) device = devices.begin();
-      if (device != devices.end() || gpus.size() == 1)
+      if (device != devices.end() || gpus.size() == 1) {
         add_series(gpu, device == devices.end() ? nullptr : &*device);
+      }
     }
-    if (log_.counters.empty())
+    if (log_.counters.empty()) {
       throw refuse("none of its GPUs is in the trace",
                    "Log the job's GPU alone, with `nvidia-smi -i N`.");
+    }
     return std::move(log_);
   }
 
@@ -135,8 +141,9 @@ class PowerLogReader {
     const auto time = find({"t_s", "timestamp"});
     const auto power = find({"power.draw.instant", "power_instant", "power_w", "power.draw",
                              "power_draw", "power_average"});
-    if (!time || !power)
+    if (!time || !power) {
       throw refuse("its first line does not name a time and a power", kLogFormats);
+    }
     time_column_ = *time;
     power_column_ = *power;
     gpu_column_ = find({"index", "uuid"});
@@ -150,8 +157,9 @@ class PowerLogReader {
     for (std::string_view rest = body_; !rest.empty();) {
       const std::string_view line = power_cells::take_line(rest);
       if (line.find_first_not_of(" ,;\t\"") == std::string_view::npos || line == header_ ||
-          line.starts_with('#'))
+          line.starts_with('#')) {
         continue;
+      }
       auto cells = power_cells::split(line, separator_);
       cells.resize(std::max(
           {cells.size(), time_column_ + 1, power_column_ + 1, gpu_column_.value_or(0) + 1}));
@@ -182,11 +190,13 @@ class PowerLogReader {
       if (rows_.size() < 2) continue;
       if (!first_reading) first_reading = {rows_.front().time, rows_.back().time};
       for (const Nanos offset : offsets) {
-        if (rows_.back().time - offset <= range.begin || rows_.front().time - offset >= range.end)
+        if (rows_.back().time - offset <= range.begin || rows_.front().time - offset >= range.end) {
           continue;
+        }
         for (PowerRow& row : rows_) row.time -= offset;
-        if (way >= 2)
+        if (way >= 2) {
           warn("its times meet the trace only if they are UTC, so they were taken as that.");
+        }
         return;
       }
     }
@@ -216,16 +226,18 @@ class PowerLogReader {
       return (row.time - rows.front().time) % kSecond != 0;
     };
     if (std::ranges::any_of(rows, has_fraction) ||
-        std::ranges::adjacent_find(rows, {}, &PowerRow::time) == rows.end())
+        std::ranges::adjacent_find(rows, {}, &PowerRow::time) == rows.end()) {
       return;
+    }
     warn(
         "its times have lost their fractions of a second, so readings were spread evenly. Trust "
         "the total more than the split.");
     for (auto first = rows.begin(); first != rows.end();) {
       const auto last =
           std::ranges::upper_bound(first, rows.end(), first->time, {}, &PowerRow::time);
-      for (auto row = first; row != last; ++row)
+      for (auto row = first; row != last; ++row) {
         row->time += (row - first) * kSecond / (last - first);
+      }
       first = last;
     }
   }
@@ -234,9 +246,10 @@ class PowerLogReader {
   void refuse_mixed_gpus(const std::vector<PowerRow>& rows) const {
     const Nanos mean = (rows.back().time - rows.front().time) / std::ssize(rows);
     std::size_t close = 0;
-    for (std::size_t i = 1; i < rows.size(); ++i)
+    for (std::size_t i = 1; i < rows.size(); ++i) {
       close +=
           rows[i].time - rows[i - 1].time < mean / 4 && rows[i].watts != rows[i - 1].watts ? 1 : 0;
+    }
     if (dated_ && !gpu_column_ && rows.size() >= 10 && 5 * close > 2 * rows.size()) {
       throw refuse("it seems to mix the rows of several GPUs",
                    "Add `index` to --query-gpu, or log one GPU with `-i N`.");

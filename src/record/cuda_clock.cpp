@@ -24,8 +24,9 @@ class CudaDriver {
   template <typename... Parameters>
   auto find(const char* name) const -> int (*)(Parameters...) {
     void* const symbol = library_ == nullptr ? nullptr : ::dlsym(library_, name);
-    if (symbol == nullptr)
+    if (symbol == nullptr) {
       throw Error{fmt::format("CUDA's driver is not loaded, or lacks {}.", name)};
+    }
     return reinterpret_cast<int (*)(Parameters...)>(symbol);
   }
 

@@ -34,8 +34,9 @@ void add_figures(Cells& cells, const Profile& profile) {
   std::map<std::string, double> joules;
   for (const Domain& domain : profile.domains) {
     constexpr std::array kColumnOfPart{"cpu", "ram", "gpu", "cpu"};
-    if (domain.joules)
+    if (domain.joules) {
       joules[kColumnOfPart[static_cast<std::size_t>(domain.part)]] += *domain.joules;
+    }
   }
   for (const auto& [part, value] : joules) {
     cells[part + "_power"] = number_cell(value / profile.seconds);

@@ -152,8 +152,9 @@ void decode_layers(std::string_view payload, RunInfo& info) {
 
 std::string encode_devices(const RunInfo& info) {
   json list = json::array();
-  for (const DeviceInfo& device : info.devices)
+  for (const DeviceInfo& device : info.devices) {
     list.push_back({{"id", device.id}, {"name", device.name}});
+  }
   return dump({{"devices", list}, {"peak_bytes", info.peak_device_bytes}});
 }
 

@@ -237,8 +237,9 @@ class StoredRun final : public Run {
       case ChunkType::device_events: {
         const std::size_t device =
             payload.empty() ? kMaxDevices : static_cast<unsigned char>(payload.front());
-        if (device >= kMaxDevices || header.range.begin < scanned_.device_time[device])
+        if (device >= kMaxDevices || header.range.begin < scanned_.device_time[device]) {
           throw Malformed{};
+        }
         scanned_.device_time[device] = header.range.end;
         scanned_.device_events[device].push_back(offset);
         break;

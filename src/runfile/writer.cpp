@@ -92,8 +92,9 @@ void Writer::losses(std::span<const Loss> losses) {
 }
 
 void Writer::regions(std::span<const Region> regions) {
-  if (!regions.empty())
+  if (!regions.empty()) {
     append(ChunkType::regions, {host_.time, host_.time}, encode_regions(regions));
+  }
 }
 
 void Writer::attachment(std::string_view kind, std::string_view bytes) {

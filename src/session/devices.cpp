@@ -41,8 +41,9 @@ std::vector<DeviceRecorder*> SessionDevices::recorders() const {
 
 bool SessionDevices::read() {
   bool all = true;
-  for (DeviceRecorder* recorder : recorders())
+  for (DeviceRecorder* recorder : recorders()) {
     all = (recorder == nullptr || recorder->read()) && all;
+  }
   return all;
 }
 
@@ -70,8 +71,9 @@ void SessionDevices::close() {
 
 std::uint64_t SessionDevices::dropped() const {
   std::uint64_t sum = 0;
-  for (const DeviceRecorder* recorder : recorders())
+  for (const DeviceRecorder* recorder : recorders()) {
     sum += recorder == nullptr ? 0 : recorder->dropped();
+  }
   return sum;
 }
 

@@ -75,8 +75,9 @@ void Traced::complete_window(Profile& profile) const {
   };
   const Timelines timelines{*run_};
   std::map<std::size_t, RunActivity> on_devices;
-  for (const auto& [device, view] : timelines.devices())
+  for (const auto& [device, view] : timelines.devices()) {
     on_devices[device].steps = steps_around(view);
+  }
   Steps steps = steps_on_devices(run_->info(), on_devices).value_or(steps_around(*run_));
   const bool enough = steps.count > 1 && steps.count <= profile.steps.count;
   std::string effect = "They are in every figure, as there are too few other steps.";

@@ -26,8 +26,9 @@ class Cuda : public testing::Test {
   }
 
   DeviceRecorder& open(int device) {
-    for (LayerId id = 0; id < 3; ++id)
+    for (LayerId id = 0; id < 3; ++id) {
       session_.define(id, {id == 0 ? kNoLayer : 0, std::to_string(id), "Layer"});
+    }
     return *session_.devices().add({cuda_uuid(device), "cuda"}, cuda_clock(device));
   }
 

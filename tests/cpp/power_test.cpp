@@ -43,8 +43,9 @@ struct GpuJob {
 
   [[nodiscard]] double joules_until(double ms) const {
     double joules = 50 * ms / 1000;
-    for (const auto& [from, to, watts] : busy)
+    for (const auto& [from, to, watts] : busy) {
       joules += (watts - 50) * std::clamp(ms - from, 0.0, to - from) / 1000;
+    }
     return joules;
   }
 
@@ -147,8 +148,9 @@ TEST(Gpu, OnlyAnIdleOneIsLeftOutOfAnUnknownJob) {
     run.about.member.launcher = true;
     run.about.counters = {{.name = "gpu", .part = Part::gpu, .device = "a"}};
     std::uint64_t count = 0;
-    for (int ms = 0; ms <= 1400; ms += 100)
+    for (int ms = 0; ms <= 1400; ms += 100) {
       run.read(ms, count += std::uint64_t{100'000} * (ms > 400 && ms <= 800 ? burst : base));
+    }
     EXPECT_EQ(run.profile().energy.has_value(), kept) << base;
   }
 }
@@ -183,8 +185,9 @@ TEST(Power, AnyRunOfReadingsIntegratesToItsArea) {
 TEST(Power, ARunBetweenTwoSamplesGetsTheirPower) {
   MemoryRun run{10};
   run.about.counters = {{.name = "board", .quantity = Quantity::microwatts, .part = Part::board}};
-  for (int ms = -270; ms < 300; ms += 100)
+  for (int ms = -270; ms < 300; ms += 100) {
     run.polls.push_back({MemoryRun::at(ms), MemoryRun::at(ms), 200'000'000});
+  }
   EXPECT_NEAR(run.profile().energy->joules, 2, 1e-6);
 }
 
@@ -253,8 +256,9 @@ TEST(Power, ALogWithoutNoiseIsTakenRowByRow) {
       const auto call =
           std::ranges::lower_bound(job.busy, ms, {}, [](const auto& one) { return one[1]; });
       double watts = call == job.busy.end() || (*call)[0] > ms ? 50 : (*call)[2];
-      if (window_ms >= 1)
+      if (window_ms >= 1) {
         watts = (job.joules_until(ms) - job.joules_until(ms - window_ms)) / window_ms * 1000;
+      }
       text += std::to_string(row * poll_ms / 1000) + "," + std::to_string(watts) + "\n";
     }
     const TempFolder folder;
@@ -288,8 +292,9 @@ TEST_F(PowerLogs, AreRefusedWithTheCause) {
   EXPECT_TRUE(has(refusal("timestamp,power.draw\n00:00.2,1\n00:00.7,2\n"), "such as '00:00.2,1'"));
   std::string mixed = "timestamp, power.draw [W]\n";
   for (const char tenth : std::string{"0123456789"}) {
-    for (const char* rest : {"00, 300 W\n", "01, 50 W\n"})
+    for (const char* rest : {"00, 300 W\n", "01, 50 W\n"}) {
       mixed += std::string{"2024/05/02 12:00:00."} + tenth + rest;
+    }
   }
   EXPECT_TRUE(has(refusal(mixed), "several GPUs"));
 }

@@ -51,12 +51,16 @@ class Ranks : public testing::Test {
       info.devices.push_back({worker.gpu, "cuda:0"});
       rates.push_back(kGpuWatts * 1e3);
     }
-    for (double ms = worker.from_ms; ms <= worker.to_ms + 20; ms += 10) {
+    for (int tick = 0; tick * 10 <= worker.to_ms - worker.from_ms + 20; ++tick) {
+      const double ms = worker.from_ms + (tick * 10);
       for (std::uint32_t i = 0; i < rates.size(); ++i) {
         run.read(ms, static_cast<std::uint64_t>(ms * rates[i]), i);
       }
     }
-    for (double ms = worker.from_ms; ms + 50 <= worker.to_ms && !info.member.launcher; ms += 50) {
+    const int steps =
+        info.member.launcher ? 0 : static_cast<int>((worker.to_ms - worker.from_ms) / 50);
+    for (int step = 0; step < steps; ++step) {
+      const double ms = worker.from_ms + (step * 50);
       run.enter({0, Phase::forward}, ms);
       run.span({1, Phase::forward}, ms + 1, ms + worker.compute_ms - 1);
       run.exit(ms + worker.compute_ms);

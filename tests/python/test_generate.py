@@ -25,13 +25,6 @@ ONE = torch.tensor([[3, 4, 5, 6, 3, 4]])
 SPECIAL = {"pad_token_id": PAD, "bos_token_id": 2, "eos_token_id": None}
 
 
-@pytest.fixture(autouse=True)
-def attached():
-    generation.attach()
-    yield
-    generation.detach()
-
-
 def make_gpt():
     torch.manual_seed(1)
     config = transformers.GPT2Config(
@@ -46,7 +39,6 @@ def gpt():
 
 
 def profiled(model, *args, **kwargs):
-    generation.attach()
     with layerwatt.profile(model, count=False) as run:
         output = model.generate(*args, **kwargs)
     return output, run
@@ -265,24 +257,19 @@ def test_nothing_is_left_behind(gpt):
         classes = transformers.GenerationMixin, transformers.StoppingCriteriaList
         return [dict(vars(one)) for one in classes], set(vars(gpt)), list(sys.meta_path)
 
-    generation.detach()
     before = state()
     profiled(gpt, ONE, max_new_tokens=2)
-    generation.detach()
     assert state() == before
 
 
 def test_transformers_may_be_imported_inside_the_profile():
     done = run_python("""
         import sys, layerwatt, torch
-        from layerwatt._torch import generation
         with layerwatt.profile(count=False) as run:
-            generation.attach()
             assert "transformers" not in sys.modules
             from transformers import GPT2Config, GPT2LMHeadModel
             model = GPT2LMHeadModel(GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=1))
             model.generate(torch.tensor([[1, 2]]), max_new_tokens=3)
-        generation.detach()
         loader = sys.modules["transformers.generation.utils"].__loader__
         assert not any("layerwatt" in type(one).__module__ for one in [loader, *sys.meta_path])
         print([region["tokens"] for region in run.report().to_dict()["regions"]])
