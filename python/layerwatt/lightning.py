@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from layerwatt._extras import require
@@ -38,6 +38,23 @@ def _logger_step(trainer: Any) -> int:
     return int(getattr(trainer.fit_loop.epoch_loop, "_batches_that_stepped", trainer.global_step))
 
 
+@contextlib.contextmanager
+def _rank_stated(trainer: Any) -> Iterator[None]:
+    """Ranks share a folder by `RANK`, which Lightning's own launchers do not set."""
+    cluster = getattr(trainer.strategy, "cluster_environment", None)
+    alone_or_known = trainer.world_size == 1 or type(cluster).__name__ == "SLURMEnvironment"
+    stated = (
+        {} if alone_or_known else {"RANK": trainer.global_rank, "WORLD_SIZE": trainer.world_size}
+    )
+    added = {name: str(value) for name, value in stated.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
 class EnergyCallback(_Callback):
     """Profiles each `Trainer.fit()`, and logs its energy through the trainer's loggers.
 
@@ -57,7 +74,8 @@ class EnergyCallback(_Callback):
         return self._fits.report()
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        self._fits.start(pl_module, trainer.global_rank, trainer.world_size)
+        with _rank_stated(trainer):
+            self._fits.start(pl_module, trainer.global_rank, trainer.world_size)
 
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
