@@ -185,6 +185,8 @@ class _Wrappers:
         self._patches: list[Patch] = []
 
     def install(self, module: ModuleType) -> None:
+        if self._patches:  # Another finder may have asked this one in turn.
+            return
         for owner, name, wrap in (
             ("GenerationMixin", "generate", _wrap_generate),
             ("GenerationMixin", "_prepare_attention_mask_for_generation", _then(_Call.after_mask)),
