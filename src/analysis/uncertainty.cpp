@@ -35,7 +35,7 @@ std::vector<Draws> watt_errors(const Doubts& doubts, std::span<const SiteUse> si
     const double at_edges =
         static_cast<double>(use.visits) * doubts.edge_seconds / use.wall_seconds;
     const double own = doubts.columns->list[column].pooled ? doubts.fit->layer_spread : 0;
-    add_to(errors[index], noise.draw(), std::hypot(own, std::min(0.5 * at_edges, 0.2)));
+    add_to(errors[index], noise.draw(), std::hypot(own, std::min(at_edges, 0.3)));
   }
   return errors;
 }

@@ -200,3 +200,16 @@ def test_a_layers_name_stays_text(tmp_path, name):
     rows = list(csv.DictReader(io.StringIO((tmp_path / "report.csv").read_text("utf-8"))))
     assert rows[1]["type"] == "Tanh"
     assert not rows[1]["name"].startswith(("=", "+", "-", "@", "\t", "\r"))
+
+
+def test_the_samples_with_devices_counts_and_regions_open_whole():
+    gpu = layerwatt.load(SAMPLES / "format-1-gpu.lw").to_dict()
+    assert gpu["energy"]["joules"] == pytest.approx(273.1, rel=0.02)
+    model = gpu["layers"][0]
+    assert (model["calls"], model["peak_device_bytes"]) == (12, 5000)
+    assert model["device_seconds"] == pytest.approx(0.6215, abs=1e-4)
+
+    counted = layerwatt.load(SAMPLES / "format-1-counted.lw").to_dict()
+    assert counted["layers"][0]["macs"] == 10 * 3 * (4 * 8 + 8 * 2)
+    assert [(one["name"], one["calls"]) for one in counted["regions"]] == [("train", 10)]
+    assert counted["loss"]["blocks"][-1]["mean_loss"] == 0.1

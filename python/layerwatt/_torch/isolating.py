@@ -27,7 +27,7 @@ Devices = Collection[torch.device]
 # Entering autograd's engine costs tens of microseconds, which a real pass pays only once. So one
 # entry runs several graphs of a brief layer.
 _MOST_GRAPHS = 32
-_ENTRY_NANOS = 4_000_000
+_ENTRY_NANOS = 24_000_000
 _GRAPH_BYTES = 64 << 20
 _WORK_PER_LOOK = 5
 _IN_RUN_SHARE = 0.05  # Of the replays' time.
