@@ -55,7 +55,7 @@ class _Batch:
     def read(self) -> list[tuple[int, LossKind, float]]:
         for event in self.events:
             event.synchronize()
-        numbers = {}
+        numbers: dict[int, float] = {}
         for together, values in self._copies:
             numbers.update(zip(together, values.tolist(), strict=True))
         return [

@@ -81,7 +81,8 @@ def _mode(module: nn.Module) -> Hashable:
 def _steering(value: object, depth: int = 2) -> Hashable:
     """What of an attribute can change the amount of work."""
     if isinstance(value, (torch.Tensor, Outline)):
-        return None if nn.parameter.is_lazy(value) else value.shape
+        is_lazy = isinstance(value, torch.Tensor) and nn.parameter.is_lazy(value)
+        return None if is_lazy else value.shape
     if isinstance(value, (tuple, list)) and depth > 0:
         return len(value), *(_steering(item, depth - 1) for item in value[:4])
     return value if isinstance(value, (int, str)) else None
@@ -125,6 +126,9 @@ class Census:
         if entry.given_up:
             return None
         try:
+            # The replay would run the real `forward`, and not the step that stands in for it.
+            if getattr(vars(bare).get("forward"), "__name__", "") == "wrapped_forward":
+                raise RuntimeError("Lightning redirects its call under DDP")
             signature = _Signature(args, kwargs)
             key: Hashable = tuple(signature.parts)
             group = entry.groups.get(_mode(bare))
