@@ -4,12 +4,12 @@ PYTHON ?= python3
 JOBS ?= 2
 VENV := $(CACHE)/venv
 SITE := $(CURDIR)/build/site
-RUN := env PATH="$(SITE)/bin:$(VENV)/bin:$(PATH)" PYTHONPATH="$(SITE)" \
+RUN := env -u PYTHONDONTWRITEBYTECODE PATH="$(SITE)/bin:$(VENV)/bin:$(PATH)" PYTHONPATH="$(SITE)" \
            CMAKE_PREFIX_PATH="$(CACHE)/debian/usr"
 CONFIGURE := -DPython_EXECUTABLE="$(VENV)/bin/python" --log-level=WARNING
 CPP_FILES = $(shell find $(wildcard benchmarks examples include) src python tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: demo test sanitize test-package test-install lint format accuracy build setup clean
+.PHONY: demo test sanitize test-package test-install lint format accuracy build build-sanitized setup tools clean
 .NOTPARALLEL:
 
 demo: build
@@ -17,12 +17,15 @@ demo: build
 
 test: build
 	@$(RUN) ctest --preset release -j $(JOBS)
-	@$(RUN) env OMP_NUM_THREADS=1 python -m pytest -n $(JOBS) --dist loadfile
+	@$(RUN) env OMP_NUM_THREADS=1 python -m pytest -n $(JOBS) --dist worksteal
 
-sanitize: setup
+sanitize: build-sanitized
+	@$(RUN) ctest --preset asan -j $(JOBS)
+	@$(RUN) ctest --preset tsan -j $(JOBS)
+
+build-sanitized: tools
 	@for preset in asan tsan; do \
-	  $(RUN) cmake --preset $$preset $(CONFIGURE) && $(RUN) cmake --build --preset $$preset && \
-	  $(RUN) ctest --preset $$preset -j $(JOBS) || exit 1; \
+	  $(RUN) cmake --preset $$preset $(CONFIGURE) && $(RUN) cmake --build --preset $$preset || exit 1; \
 	done
 
 test-package: build
@@ -52,6 +55,9 @@ build: setup
 
 setup:
 	@scripts/setup "$(CACHE)" "$(PYTHON)"
+
+tools:
+	@scripts/setup "$(CACHE)" "$(PYTHON)" build
 
 clean:
 	rm -rf build dist
