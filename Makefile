@@ -2,6 +2,7 @@
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/layerwatt
 PYTHON ?= python3
 JOBS ?= 2
+SANITIZERS ?= asan tsan
 VENV := $(CACHE)/venv
 SITE := $(CURDIR)/build/site
 RUN := env -u PYTHONDONTWRITEBYTECODE PATH="$(SITE)/bin:$(VENV)/bin:$(PATH)" PYTHONPATH="$(SITE)" \
@@ -20,11 +21,10 @@ test: build
 	@$(RUN) env OMP_NUM_THREADS=1 python -m pytest -n $(JOBS) --dist worksteal
 
 sanitize: build-sanitized
-	@$(RUN) ctest --preset asan -j $(JOBS)
-	@$(RUN) ctest --preset tsan -j $(JOBS)
+	@for preset in $(SANITIZERS); do $(RUN) ctest --preset $$preset -j $(JOBS) || exit 1; done
 
 build-sanitized: tools
-	@for preset in asan tsan; do \
+	@for preset in $(SANITIZERS); do \
 	  $(RUN) cmake --preset $$preset $(CONFIGURE) && $(RUN) cmake --build --preset $$preset || exit 1; \
 	done
 
