@@ -11,11 +11,14 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/long_work.hpp"
+
 namespace layerwatt::python {
 
 namespace nb = nanobind;
 namespace fs = std::filesystem;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using Lengthy = nb::call_guard<LongWork>;
 using nb::literals::operator""_a;
 
 void bind_series(nb::module_& module);

@@ -1,8 +1,25 @@
 #include "bindings/backward.hpp"
 #include "bindings/bind.hpp"
 #include "bindings/capture.hpp"
+#include "bindings/quick_function.hpp"
+#include "record/stopwatch.hpp"
 
 namespace layerwatt::python {
+
+namespace {
+
+nb::object enter_module(Capture& capture, PyObject* const* arguments) {
+  const Stopwatch stopwatch{capture.session().recorder()};
+  return nb::steal(PyLong_FromLong(capture.enter_module(arguments[0], arguments[1], arguments[2])));
+}
+
+nb::object leave_module(Capture& capture, PyObject* const* arguments) {
+  const Stopwatch stopwatch{capture.session().recorder()};
+  capture.leave(token_of(arguments[0]));
+  return nb::none();
+}
+
+}  // namespace
 
 void bind_capture(nb::module_& module) {
   nb::enum_<Role>(module, "Role")
@@ -22,13 +39,14 @@ void bind_capture(nb::module_& module) {
   module.attr("WANTS_OUTPUT") = Capture::kWantsOutput;
   module.attr("TOP_LEVEL") = Capture::kTopLevel;
   nb::class_<Capture>(module, "Capture")
-      .def(nb::init<std::shared_ptr<Session>, nb::callable, nb::callable>())
+      .def(nb::init<std::shared_ptr<Session>, nb::callable, nb::object>())
       .def("bind", &Capture::bind)
       .def("unbind", &Capture::unbind)
-      .def("enter_module", &Capture::enter_module)
-      .def("leave_module", [](Capture& self, nb::handle token) { self.leave(token_of(token)); })
+      .def_prop_ro("enter_module", &quick_function<enter_module, 3, Capture>)
+      .def_prop_ro("leave_module", &quick_function<leave_module, 1, Capture>)
       .def("enter", &Capture::enter_activity)
       .def("leave", &Capture::leave)
+      .def("sample", [](Capture& self, double share) { self.sampler = StepSampler{share}; })
       .def("optimizer_stepped",
            [](Capture& self, std::uint32_t id) { self.mark(EventKind::optimizer_step, id); })
       .def("tag_outputs", &tag_outputs)
@@ -37,12 +55,15 @@ void bind_capture(nb::module_& module) {
              self.devices.watch(self.session().devices(), std::move(probe));
            })
       .def("add_cuda_device", [](Capture& self, int ordinal) { self.devices.add(ordinal); })
-      .def("backward_pass",
-           [](std::shared_ptr<Capture> self) {
-             return std::make_shared<BackwardPass>(std::move(self));
-           })
       .def("close", &Capture::close);
+  module.def("check_sample", &StepSampler::check);
+  nb::class_<SharedHook>(module, "SharedHook")
+      .def(nb::init<std::shared_ptr<Capture>, nb::object, nb::dict, nb::callable>());
   nb::class_<BackwardPass>(module, "BackwardPass")
+      .def(nb::new_([](std::shared_ptr<Capture> capture, std::shared_ptr<SharedHook> shared) {
+             return std::make_shared<BackwardPass>(std::move(capture), std::move(shared));
+           }),
+           "capture"_a, "shared"_a.none())
       .def("begin", &BackwardPass::begin)
       .def("end", &BackwardPass::end);
   nb::class_<BackwardPass::Hook>(module, "_Hook")

@@ -40,17 +40,17 @@ void bind_results(nb::module_& module) {
           [](const Results& self, const fs::path& path) {
             save_report(path, [&](const Writer& write) { write(to_html(self.profile(), self)); });
           },
-          WithoutGil{})
+          Lengthy{})
       .def(
           "save_perfetto",
           [](const Results& self, const fs::path& path) {
             save_report(path,
                         [&](const Writer& write) { write_perfetto(self.profile(), self, write); });
           },
-          WithoutGil{})
+          Lengthy{})
       .def(
           "notebook", [](const Results& self) { return to_notebook(self.profile(), self); },
-          WithoutGil{})
+          Lengthy{})
       .def(
           "append_emissions",
           [](const Results& self, const fs::path& path,
@@ -63,13 +63,13 @@ void bind_results(nb::module_& module) {
       .def(
           "series",
           [](const Results& self, std::size_t depth) { return self.analysis().series(depth); },
-          WithoutGil{})
+          Lengthy{})
       .def(
           "passes",
           [](const Results& self, std::string_view layer, std::string_view phase) {
             return self.analysis().passes(layer, phase);
           },
-          WithoutGil{});
+          Lengthy{});
   module.def(
       "load",
       [](const fs::path& path, std::optional<double> watts_per_core, const Grid& grid,
@@ -79,7 +79,7 @@ void bind_results(nb::module_& module) {
         return Results{std::span{&path, 1}, options};
       },
       "path"_a, "watts_per_core"_a.none(), "grid"_a, "power"_a.none(), "power_window_ms"_a.none(),
-      WithoutGil{});
+      Lengthy{});
   module.def("printable", [](std::string_view text) { return printable(text); });
   module.def("inert_text", &inert_text);
 }

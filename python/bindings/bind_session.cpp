@@ -71,7 +71,8 @@ void bind_session(nb::module_& module) {
                             bool collectives) { self.set_unseen({device, collectives}); })
       .def("mark_step", [](Session& self) { Track{self.recorder()}.mark(EventKind::user_step); })
       .def(
-          "analyze", [](Session& self) { return Results{self.snapshot()}; }, WithoutGil{})
+          "analyze", [](Session& self) { return Results{self.snapshot()}; }, Lengthy{})
+      .def("write_failure", &Session::write_failure, WithoutGil{})
       .def("stop", &Session::stop, WithoutGil{});
 }
 

@@ -2,29 +2,43 @@
 
 namespace layerwatt::python {
 
-Capture::Capture(std::shared_ptr<Session> session, nb::callable resolve, nb::callable next_sequence)
+Capture::Capture(std::shared_ptr<Session> session, nb::callable resolve, nb::object next_sequence)
     : session_{std::move(session)},
       resolve_{std::move(resolve)},
       next_sequence_{std::move(next_sequence)},
-      home_{&own()} {}
-
-ThreadSpans& Capture::own() {
-  const unsigned long thread = PyThread_get_thread_ident();
-  if (last_spans_ == nullptr || thread != last_thread_) {
-    last_thread_ = thread;
-    last_spans_ = &threads_.try_emplace(thread, session_->recorder()).first->second;
+      home_{&own()} {
+  if (nb::isinstance<nb::int_>(next_sequence_)) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it comes from ctypes.
+    peek_ = reinterpret_cast<NextSequence>(nb::cast<std::uintptr_t>(next_sequence_));
   }
-  return *last_spans_;
+}
+
+void Capture::change_thread(const void* thread) {
+  last_spans_ = &threads_.try_emplace(thread, session_->recorder()).first->second;
+  last_thread_ = thread;
 }
 
 ThreadSpans& Capture::current() {
   ThreadSpans& spans = own();
-  if (spans.serves != nullptr && !spans.serves->context().backward) spans.serves = nullptr;
-  return spans.serves != nullptr ? *spans.serves : spans;
+  return spans.serves != nullptr && spans.serves->context().backward != 0 ? *spans.serves : spans;
 }
 
-Origins::Sequence Capture::next_sequence() {
+Origins::Sequence Capture::ask_next_sequence() {
   return next_sequence_ ? nb::cast<Origins::Sequence>(next_sequence_()) : 0;
+}
+
+const Binding* Capture::resolve(nb::handle module, Token token, bool nested) {
+  const nb::object bind = resolve_;  // Another thread may close the capture meanwhile.
+  push(current(), {.token = token, .site = Activity::profiler}, next_sequence());
+  bind(module, nested);
+  leave(token);
+  return modules_.find(token_of(module));
+}
+
+void Capture::sample(Frame& frame) {
+  if (sampler.wants(frame.site.layer(), now())) return;
+  mark(EventKind::unsampled_call, frame.site.index());
+  frame.site = Activity::unsampled;
 }
 
 unsigned Capture::enter_module(nb::handle module, nb::handle arguments, nb::handle token) {
@@ -32,30 +46,36 @@ unsigned Capture::enter_module(nb::handle module, nb::handle arguments, nb::hand
   ThreadSpans& spans = current();
   const Context context = spans.context();
   const bool nested = context.layer != kNoLayer || context.sealed;
-  auto found = modules_.find(token_of(module));
-  if (found == modules_.end() || (found->second.role == Role::guest && !nested)) {
-    const nb::object resolve = resolve_;  // Another thread may close the capture meanwhile.
-    resolve(module, nested);
-    found = modules_.find(token_of(module));
-    if (found == modules_.end()) return 0;
+  const Binding* binding = modules_.find(token_of(module));
+  if (context.unsampled) {  // Only losses are kept in every step.
+    if (binding == nullptr || binding->role != Role::criterion) return 0;
+  } else if (binding == nullptr || (binding->role == Role::guest && !nested)) {
+    binding = resolve(module, token_of(token), nested);
+    if (binding == nullptr) return 0;
   }
 
-  const auto [role, layer] = found->second;
+  const Role role = binding->role;
+  const LayerId layer = binding->layer;
+  const bool in_backward = context.backward != 0;
   Frame frame{.token = token_of(token), .wrapper = role == Role::wrapper};
   if (role == Role::layer || role == Role::wrapper) {
-    frame.site = {layer, context.backward ? Phase::recompute : Phase::forward};
+    frame.site = {layer, in_backward ? Phase::recompute : Phase::forward};
     if (context.layer == layer && spans.frames.back().wrapper) return 0;
   } else if (role == Role::loss || role == Role::criterion) {
-    frame.site = role == Role::loss || context.backward ? Activity::loss : Activity::criterion;
+    frame.site = role == Role::loss || in_backward ? Activity::loss : Activity::criterion;
   } else if (nested) {
     return 0;
   } else {
     frame.recorded = false;
   }
-  own().ran_forward = true;
-  push(spans, frame, next_sequence(), module, arguments);
+  const bool outermost = frame.recorded && !in_backward && context.layer == kNoLayer;
+  if (outermost && frame.site.is_layer()) sample(frame);
+  const Origins::Sequence next = next_sequence();
+  if (ThreadSpans& caller = own(); !std::exchange(caller.ran_forward, true)) {
+    caller.unhooked_from = next;
+  }
+  push(spans, frame, next, module, arguments);
   if (frame.site == Activity::criterion) return kWantsOutput;
-  const bool outermost = frame.recorded && !context.backward && context.layer == kNoLayer;
   const bool travels = outermost && !nested && &spans != home_ && !spans.ran_backward;
   return (travels ? kWantsOutput : 0) | (outermost && frame.site.is_layer() ? kTopLevel : 0);
 }
@@ -63,8 +83,10 @@ unsigned Capture::enter_module(nb::handle module, nb::handle arguments, nb::hand
 void Capture::enter_activity(Activity activity, Token token) {
   if (!resolve_) return;
   ThreadSpans& spans = current();
-  // A compiled function inside a layer is that layer's work.
-  if (activity == Activity::compiled && spans.context().busy) return;
+  if (activity == Activity::compiled) {
+    if (spans.context().busy) return;  // Inside a layer, it is that layer's work.
+    sampler.note_recorded();
+  }
   push(spans, {.token = token, .site = activity}, next_sequence());
 }
 
@@ -77,24 +99,26 @@ void Capture::leave(Token token) {
   }
 }
 
-void Capture::push(ThreadSpans& spans, Frame frame, Origins::Sequence next, nb::handle module,
-                   nb::handle arguments) {
-  if (frame.recorded) {
-    frame.on_device = devices.enter(frame.site, &spans, !spans.context().busy, module, arguments);
-  }
+void Capture::push(ThreadSpans& spans, const Frame& opened, Origins::Sequence next,
+                   nb::handle module, nb::handle arguments) {
+  const Site site = opened.site;
+  const Context outer = spans.context();
+  const DeviceSpan on_device =
+      opened.recorded ? devices.enter(site, &spans, !outer.busy, module, arguments) : DeviceSpan{};
   Origins& origins = own().origins;
   const CallRef parent = spans.frames.empty() ? CallRef{} : spans.frames.back().call;
-  frame.call = {
-      &origins,
-      origins.open(frame.site, parent.table == &origins ? parent.id : Origins::kNoCall, next)};
-  const Context outer = spans.context();
-  frame.context = {.layer = frame.site.is_layer() ? frame.site.layer() : outer.layer,
-                   .backward = outer.backward || frame.context.backward,
-                   .busy = outer.busy || frame.recorded,
-                   .sealed = outer.sealed || frame.site == Activity::input ||
-                             frame.site == Activity::loss || frame.site == Activity::criterion};
-  spans.frames.push_back(frame);
-  if (frame.recorded) spans.track.enter(frame.site);
+  Frame& frame = spans.frames.emplace_back(opened);
+  frame.on_device = on_device;
+  frame.call = {&origins,
+                origins.open(site, parent.table == &origins ? parent.id : Origins::kNoCall, next)};
+  frame.context = {
+      .layer = site.is_layer() ? site.layer() : outer.layer,
+      .backward = opened.context.backward != 0 ? opened.context.backward : outer.backward,
+      .busy = outer.busy || opened.recorded,
+      .sealed = outer.sealed || site == Activity::input || site == Activity::loss ||
+                site == Activity::criterion,
+      .unsampled = outer.unsampled || site == Activity::unsampled};
+  if (opened.recorded) spans.track.enter(site);
 }
 
 void Capture::pop_to(ThreadSpans& spans, std::size_t depth, Origins::Sequence next) {
@@ -106,12 +130,16 @@ void Capture::pop_to(ThreadSpans& spans, std::size_t depth, Origins::Sequence ne
     if (frame.on_device.recorder != nullptr) devices.exit(frame.site, frame.on_device);
     if (frame.call.table == &origins) {
       origins.close(frame.call.id, next);
-      continue;
+    } else {
+      abandon(frame.call);
     }
-    // It was opened by one of autograd's workers, whose numbers this thread cannot read.
-    for (auto& [thread, other] : threads_) {
-      if (&other.origins == frame.call.table) other.origins.abandon(frame.call.id);
-    }
+  }
+}
+
+/// It was opened by one of autograd's workers, whose numbers this thread cannot read.
+void Capture::abandon(CallRef call) {
+  for (auto& [thread, other] : threads_) {
+    if (&other.origins == call.table) other.origins.abandon(call.id);
   }
 }
 

@@ -42,11 +42,12 @@ class DeviceMarks {
     if (!probe_ || !(active_ || outermost)) return {};
     return locate(site, owner, module, arguments);
   }
-  void exit(Site site, const DeviceSpan& span);
+  [[gnu::noinline]] void exit(Site site, const DeviceSpan& span);
   void mark(EventKind kind, std::uint32_t value);
 
  private:
-  DeviceSpan locate(Site site, const void* owner, nb::handle module, nb::handle arguments);
+  [[gnu::noinline]] DeviceSpan locate(Site site, const void* owner, nb::handle module,
+                                      nb::handle arguments);
   [[nodiscard]] std::optional<DeviceMemory> read_memory(int device) const;
 
   SessionDevices* devices_ = nullptr;

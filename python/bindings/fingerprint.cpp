@@ -21,10 +21,20 @@ class Fingerprint {
     hash_ ^= hash_ >> 29U;
   }
 
+  /// Asking the module itself would go through its `__getattr__`, which is slow.
+  static nb::handle find(nb::handle state, nb::handle name) {
+    return PyDict_GetItem(state.ptr(), name.ptr());
+  }
+
   /// A scripted module's tables are no dicts, and count as empty.
-  static nb::list values_in(nb::handle module, nb::handle table) {
-    const nb::object found = module.attr(table);
-    return nb::isinstance<nb::dict>(found) ? nb::borrow<nb::dict>(found).values() : nb::list{};
+  template <typename Visitor>
+  static void for_each_in(nb::handle found, const Visitor& visit) {
+    if (!found || !nb::isinstance<nb::dict>(found)) return;
+    const nb::object table = nb::borrow(found);
+    PyObject* value = nullptr;
+    for (Py_ssize_t place = 0; PyDict_Next(table.ptr(), &place, nullptr, &value) != 0;) {
+      if (value != Py_None) visit(nb::borrow(value));
+    }
   }
 
   void visit(nb::handle module) {
@@ -35,21 +45,23 @@ class Fingerprint {
     static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
     static const nb::handle numel = PyUnicode_InternFromString("numel");
 
-    mix(nb::getattr(module, training, nb::none()).is(Py_True) ? 1 : 2);
-    for (const nb::handle parameter : values_in(module, parameters)) {
-      if (parameter.is_none()) continue;
-      mix(nb::object{parameter.attr(requires_grad)}.is(Py_True) ? 3 : 4);
+    const nb::object state = nb::steal(PyObject_GenericGetDict(module.ptr(), nullptr));
+    if (!state) throw nb::python_error{};
+    const nb::handle mode = find(state, training);
+    mix((mode ? mode.is(Py_True) : nb::getattr(module, training, nb::none()).is(Py_True)) ? 1 : 2);
+    for_each_in(find(state, parameters), [&](const nb::object& parameter) {
+      mix(nb::getattr(parameter, requires_grad).is(Py_True) ? 3 : 4);
       try {
         mix(nb::cast<std::uint64_t>(parameter.attr(numel)()));
       } catch (const nb::python_error& error) {  // A lazy parameter has no size yet.
         if (!error.matches(PyExc_ValueError)) throw;
       }
-    }
+    });
     path_.push_back(module.ptr());
-    for (const nb::handle child : values_in(module, modules)) {
+    for_each_in(find(state, modules), [&](const nb::object& child) {
       mix(reinterpret_cast<std::uintptr_t>(child.ptr()));
-      if (!child.is_none() && std::ranges::find(path_, child.ptr()) == path_.end()) visit(child);
-    }
+      if (std::ranges::find(path_, child.ptr()) == path_.end()) visit(child);
+    });
     path_.pop_back();
   }
 

@@ -23,9 +23,10 @@ struct CallRef {
 /// What the spans around a frame, and its own, mean for the calls inside it.
 struct Context {
   LayerId layer = kNoLayer;  ///< The innermost.
-  bool backward = false;
-  bool busy = false;    ///< Some span is being recorded.
-  bool sealed = false;  ///< In input or loss, whose modules are no part of a model.
+  Token backward = 0;        ///< The innermost backward pass, if any.
+  bool busy = false;         ///< Some span is being recorded.
+  bool sealed = false;       ///< In input or loss, whose modules are no part of a model.
+  bool unsampled = false;
 };
 
 struct Frame {
@@ -50,8 +51,11 @@ struct ThreadSpans {
   Track track;
   Origins origins;
   std::vector<Frame> frames;
-  /// For one of autograd's workers, the thread that waits for it, whose spans it carries on.
+  /// For one of autograd's workers, the thread that it last worked for. It carries on that
+  /// thread's spans while that is in a backward pass.
   ThreadSpans* serves = nullptr;
+  /// No node from this number on has been given a hook that stays.
+  Origins::Sequence unhooked_from = Origins::kOpen;
   bool ran_forward = false;
   bool ran_backward = false;
 };

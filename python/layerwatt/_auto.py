@@ -164,7 +164,8 @@ class _Automatic:
             try:
                 with _Gate(self._lock).closed(), _StandardModules():  # The imports take seconds.
                     importlib.import_module("torch._dynamo")
-                    watcher = watch(None, None, count=True)
+                    sample = float(os.environ.get("LAYERWATT_SAMPLE", "1"))
+                    watcher = watch(None, None, count=True, sample=sample)
                 self._recording = _Unasked(watcher, to_core(None), self._folder)
                 # Now, so that it comes after the handler that takes the parent's hooks away.
                 os.register_at_fork(after_in_child=self._after_fork)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import logging
 import os
 import sys
 from collections.abc import Collection
@@ -26,12 +27,13 @@ def watch(
     count: bool = False,
     rules: Rules | None = None,
     operators: int = 0,
+    sample: float = 1,
 ) -> Watcher:
     require("torch", "Profiling a model", "torch")
     from layerwatt._torch.user_rules import UserRules
     from layerwatt._torch.watcher import Watcher
 
-    return Watcher(model, loss, UserRules(rules) if count else None, operators)
+    return Watcher(model, loss, UserRules(rules) if count else None, operators, sample)
 
 
 class Recording:
@@ -92,6 +94,7 @@ class Recording:
         return self.budget.exceeded(joules, joules_per_loss, max(window, 0))
 
     def stop(self) -> None:
+        is_first_stop = not self.stopped
         watcher, self._watcher = self._watcher, None
         try:
             if watcher is not None:
@@ -107,6 +110,8 @@ class Recording:
             self._replay, watcher.replay = watcher.replay, None
         if self._is_stored:
             self._count()
+        if is_first_stop and (failure := self.session.write_failure()):
+            logging.getLogger("layerwatt").warning("layerwatt: %s", failure)
 
     def stop_without_counting(self) -> None:
         self._is_stored = False

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import importlib.util
 import logging
+import numbers
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, SupportsFloat
 
-from layerwatt._core import LossKind
+from layerwatt._core import LossKind, check_sample
 from layerwatt._grid import Grid, to_core
 from layerwatt._recording import Recording, watch
 from layerwatt._report import Report
@@ -100,6 +101,7 @@ def profile(
     count: bool = True,
     rules: Rules | None = None,
     operators: int = 0,
+    sample: float = 1,
 ) -> Run:
     """Profiles the code in a `with` block, leaving the model and its results as they were.
 
@@ -115,11 +117,16 @@ def profile(
         rules: Your own counts of layers and operators, as for `count()`.
         operators: How many steps to record with `torch.profiler`, after the warm-up, to see the
             operators and kernels inside each layer.
+        sample: For a long job, the share of the steps in which to record layers, such as 0.01.
+            Energy, steps and losses are recorded in all of them.
     """
     if not isinstance(operators, int) or operators < 0:
         raise ValueError(f"operators cannot be {operators!r}. Give a number of steps, such as 3.")
+    if not isinstance(sample, numbers.Real):
+        raise TypeError(f"sample cannot be {sample!r}. Give a share of the steps, such as 0.1.")
+    check_sample(sample)
     needs_torch = model is not None or loss is not None
     has_torch = needs_torch or importlib.util.find_spec("torch")
-    watcher = watch(model, loss, count, rules, int(operators)) if has_torch else None
+    watcher = watch(model, loss, count, rules, int(operators), sample) if has_torch else None
     path = None if path is None else os.fspath(path)
     return Run(functools.partial(Recording, watcher, to_core(grid), path, watts_per_core))

@@ -10,6 +10,8 @@ namespace {
 struct Survey final : TimelineObserver {
   std::vector<SiteUse> sites;
   StepFinder steps;
+  Sampling sampling;
+  std::vector<std::size_t> open_layers = std::vector<std::size_t>(kMaxLanes);
   std::vector<std::vector<Nanos>> starts{kMaxLanes};
 
   void segment(const Segment& segment) override {
@@ -18,11 +20,17 @@ struct Survey final : TimelineObserver {
     use.seconds += to_seconds(segment.range.length());
     use.wall_seconds += to_seconds(segment.range.length()) * segment.weight;
     use.squared_seconds += square(to_seconds(segment.range.length()));
+    use.log_lengths += log_length(segment.range);
     steps.segment(segment);
   }
   void entered(const Event& event, Site site, std::size_t depth) override {
     ++sites[site.index()].calls;
     starts[event.lane].push_back(event.time);
+    if (site.is_layer()) {
+      // A lane's spans can be lost without their exits.
+      std::size_t& open = open_layers[event.lane] = std::min(open_layers[event.lane], depth);
+      if (open++ == 0 && site.phase() == Phase::forward) ++sampling.recorded_calls;
+    }
     steps.entered(event, site, depth);
   }
   void exited(const Event& event, Site site, std::size_t depth) override {
@@ -35,9 +43,13 @@ struct Survey final : TimelineObserver {
       }
       open.pop_back();
     }
+    if (site.is_layer() && open_layers[event.lane] > 0) --open_layers[event.lane];
     steps.exited(event, site, depth);
   }
-  void marked(const Event& event) override { steps.marked(event); }
+  void marked(const Event& event) override {
+    if (event.kind == EventKind::unsampled_call) ++sampling.skipped_calls;
+    steps.marked(event);
+  }
 };
 
 }  // namespace
@@ -48,6 +60,7 @@ SiteUse& SiteUse::operator+=(const SiteUse& other) {
   seconds += other.seconds;
   wall_seconds += other.wall_seconds;
   squared_seconds += other.squared_seconds;
+  log_lengths += other.log_lengths;
   timed_calls += other.timed_calls;
   call_seconds += other.call_seconds;
   call_squares += other.call_squares;
@@ -58,7 +71,7 @@ RunActivity survey_activity(const Run& run, std::vector<std::string>& warnings) 
   Survey survey;
   survey.sites.resize(Site::count(run.info().layers.size()));
   Timeline::replay(run, survey);
-  return {std::move(survey.sites), survey.steps.finish(run.info(), warnings)};
+  return {std::move(survey.sites), survey.steps.finish(run.info(), warnings), survey.sampling};
 }
 
 }  // namespace layerwatt

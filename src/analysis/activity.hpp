@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -9,12 +10,18 @@
 
 namespace layerwatt {
 
+/// The binary logarithm of a duration, to within 0.09. It is taken of every span, so it is quick.
+inline double log_length(TimeRange range) {
+  return (std::bit_cast<std::uint32_t>(static_cast<float>(range.length())) / double{1 << 23}) - 127;
+}
+
 struct SiteUse {
   std::uint64_t calls = 0;
   std::uint64_t visits = 0;    ///< The times that it became the innermost span.
   double seconds = 0;          ///< Without its children, summed over threads.
   double wall_seconds = 0;     ///< The same, with time shared among threads that ran at once.
   double squared_seconds = 0;  ///< Summed over visits.
+  double log_lengths = 0;      ///< The visits' `log_length`, summed.
   // Of whole calls, children included, less the first, which holds the set-up.
   double timed_calls = 0;
   double call_seconds = 0;
@@ -27,6 +34,7 @@ struct SiteUse {
 struct RunActivity {
   std::vector<SiteUse> sites;  ///< By site index.
   Steps steps;
+  Sampling sampling;
 };
 
 RunActivity survey_activity(const Run& run, std::vector<std::string>& warnings);

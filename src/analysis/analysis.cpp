@@ -118,6 +118,13 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
   const Feeds feeds = choose_feeds(*run_, watts_per_core, profile_.warnings);
   profile_.seconds = to_seconds(info.range.length());
 
+  profile_.sampling = activity.sampling;
+  if (const auto& own = info.own_time) {
+    const double timed = activity.sites[Site{Activity::profiler}.index()].seconds;
+    profile_.overhead = {timed + to_seconds(own->in_job), to_seconds(own->background),
+                         profile_.seconds};
+  }
+
   profile_.source = feeds.source;
   profile_.method = feeds.method;
 

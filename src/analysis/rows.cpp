@@ -116,9 +116,10 @@ std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses u
 std::vector<Outside> outside_rows(std::span<const SiteUse> uses, std::span<const Share> shares,
                                   const Pricing& pricing) {
   std::vector<Outside> rows;
-  for (const Activity activity : {Activity::input, Activity::loss, Activity::optimizer,
-                                  Activity::collective, Activity::compiled, Activity::compile,
-                                  Activity::profiler, Activity::idle, Activity::other}) {
+  for (const Activity activity :
+       {Activity::input, Activity::loss, Activity::optimizer, Activity::collective,
+        Activity::unsampled, Activity::compiled, Activity::compile, Activity::profiler,
+        Activity::idle, Activity::other}) {
     Share share;
     double seconds = 0;
     for (std::size_t part = 0; part < kActivityNames.size(); ++part) {

@@ -47,10 +47,14 @@ void StepFinder::entered(const Event& /*event*/, Site site, std::size_t depth) {
 
 void StepFinder::exited(const Event& /*event*/, Site site, std::size_t depth) {
   // The loss and the backward pass belong to the call before them, the wait for input to the next.
-  if (depth == 0 && site != Activity::input) last_work_ = clock_;
+  if (depth == 0 && site != Activity::input && site != Activity::profiler) last_work_ = clock_;
 }
 
 void StepFinder::marked(const Event& event) {
+  if (event.kind == EventKind::unsampled_call) {
+    entered(event, Site::at(event.value), 0);
+    return;
+  }
   if (event.kind == EventKind::user_step) {
     by_marks_.extend(clock_);
     by_marks_.cut();

@@ -58,7 +58,9 @@ void Timeline::apply(const Event& event, bool announce) {
     if (stack.empty()) active_.push_back(event.lane);
     stack.push_back(site);
   } else if (event.kind != EventKind::exit) {
-    if (announce) observer_->marked(event);
+    const bool is_known = event.kind != EventKind::unsampled_call ||
+                          Site::at(event.value).exists_among(run_->info().layers.size());
+    if (announce && is_known) observer_->marked(event);
   } else if (!stack.empty()) {
     if (announce) observer_->exited(event, stack.back(), stack.size() - 1);
     stack.pop_back();

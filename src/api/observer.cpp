@@ -6,6 +6,7 @@
 #include "api/placer.hpp"
 #include "count/rules.hpp"
 #include "model/text.hpp"
+#include "record/stopwatch.hpp"
 
 namespace layerwatt::v1::detail {
 
@@ -137,6 +138,7 @@ struct Observer::State {
   /// Does `work` under the lock. A failure ends the observing, and never reaches the engine.
   bool attempt(auto work) noexcept {
     if (!core->recording()) return false;
+    const Stopwatch stopwatch{core->session().recorder()};
     try {
       const std::scoped_lock lock{mutex};
       if (!active) return false;

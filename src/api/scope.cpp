@@ -1,6 +1,7 @@
 #include <new>
 
 #include "api/observed_thread.hpp"
+#include "record/stopwatch.hpp"
 
 namespace layerwatt::v1 {
 namespace detail {
@@ -10,7 +11,7 @@ namespace detail {
 struct ThreadTrack {
   Track& track() { return *std::launder(reinterpret_cast<Track*>(storage.data())); }
 
-  const Core* core = nullptr;
+  Core* core = nullptr;
   std::size_t open = 0;
   alignas(Track) std::array<std::byte, sizeof(Track)> storage{};
 };
@@ -62,6 +63,7 @@ inline void Scope::enter(detail::Core& core, std::uint32_t site,
                          detail::LayerRecord* layer) noexcept {
   observed_ = detail::thread_observer != nullptr && enter_observed(core, Site::at(site), layer);
   if (observed_) return;
+  const Stopwatch stopwatch{core.session().recorder()};
   track_ = detail::track_into(core);
   if (track_ == nullptr) return;
   ++track_->open;
@@ -70,6 +72,7 @@ inline void Scope::enter(detail::Core& core, std::uint32_t site,
 
 Scope::~Scope() {
   if (track_ != nullptr) {
+    const Stopwatch stopwatch{track_->core->session().recorder()};
     track_->track().exit();
     if (--track_->open == 0) track_->core = nullptr;
   } else if (observed_) {

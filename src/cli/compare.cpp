@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/command.hpp"
+#include "model/progress.hpp"
 #include "report/report.hpp"
 #include "results/results.hpp"
 
@@ -80,9 +81,11 @@ int compare_paths(Arguments arguments) {
     }
   }
   check_request(request);
+  ProgressLine progress;
   // Only the profiles are kept, so that two large traces are never open at once.
   const Profile before = Results{std::span{request.paths}.first(1)}.profile();
   const Profile after = Results{std::span{request.paths}.last(1)}.profile();
+  progress.wipe();
   const Comparison comparison = compare(before, after);
   write_output(request.format == "json" ? to_json(comparison)
                                         : to_table(comparison, request.ascii));

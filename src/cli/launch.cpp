@@ -31,12 +31,14 @@ bool Launch::fits_pythonpath() const {
   return !run_.empty() && python_.native().find(':') == std::string::npos;
 }
 
-Environment Launch::environment() const {
+Environment Launch::environment(double sample) const {
   if (!fits_pythonpath()) return {};
   const std::string rest = environment_value("PYTHONPATH").value_or("");
-  return {{kRunVariable, run_},
-          {kLaunchVariable, id_},
-          {"PYTHONPATH", python_.native() + (rest.empty() ? "" : ":" + rest)}};
+  Environment added{{kRunVariable, run_},
+                    {kLaunchVariable, id_},
+                    {"PYTHONPATH", python_.native() + (rest.empty() ? "" : ":" + rest)}};
+  if (sample < 1) added["LAYERWATT_SAMPLE"] = fmt::format("{}", sample);
+  return added;
 }
 
 std::optional<std::string> Launch::prepare_python() const {

@@ -18,7 +18,7 @@ class Launch {
   ~Launch();
 
   [[nodiscard]] const std::string& id() const { return id_; }
-  [[nodiscard]] Environment environment() const;
+  [[nodiscard]] Environment environment(double sample) const;
   /// Writes the sitecustomize, once the run's folder exists. Gives a warning if it cannot.
   [[nodiscard]] std::optional<std::string> prepare_python() const;
 

@@ -8,6 +8,7 @@
 
 #include "cli/command.hpp"
 #include "model/power_window.hpp"
+#include "model/progress.hpp"
 #include "results/results.hpp"
 
 namespace layerwatt::cli {
@@ -94,13 +95,18 @@ int report(Arguments arguments) {
     throw usage_error("Unknown format '" + request.format +
                       "'. Choose table, json, csv, html or perfetto.");
   }
+  ProgressLine progress;
   const Results results{request.paths, request.analysis};
   if (request.output) {
     save_report(*request.output,
                 [&](const Writer& write) { write_report(request, results, write); });
   } else {
-    write_report(request, results, write_output);
+    write_report(request, results, [&](std::string_view text) {
+      progress.wipe();
+      write_output(text);
+    });
   }
+  progress.wipe();
   if (request.format == "csv" || request.format == "perfetto") {  // The rest carry their warnings.
     for (const std::string& warning : results.profile().warnings) {
       fmt::print(stderr, "warning: {}\n", printable(warning, request.table.ascii));

@@ -15,6 +15,8 @@
 #include "cli/job.hpp"
 #include "cli/launch.hpp"
 #include "cli/privilege.hpp"
+#include "model/progress.hpp"
+#include "record/step_sampler.hpp"
 #include "report/layout.hpp"
 #include "report/report.hpp"
 #include "results/results.hpp"
@@ -34,11 +36,13 @@ its child processes. Under sudo, it opens the counters that only root may read, 
 COMMAND as you.
 
   -o, --output RUN          A new folder for the run (default: layerwatt-DATE-TIME.lw).
+  --sample SHARE            Record layers in this share of the steps, such as 0.1, and totals in all.
 )";
 
 struct RunRequest {
   std::optional<fs::path> output;
   std::vector<std::string> command;
+  double sample = 1;
   bool help = false;
 };
 
@@ -78,6 +82,9 @@ RunRequest parse_run(Arguments& arguments) {
     } else if (word == "-o" || word == "--output") {
       request.output = arguments.value();
       if (request.output->empty()) throw usage_error("The run's path is empty.");
+    } else if (word == "--sample") {
+      request.sample = arguments.number<double>();
+      StepSampler::check(request.sample);
     } else {
       throw arguments.unknown();
     }
@@ -120,9 +127,9 @@ fs::path create_default_folder() {
   throw file_error("create a run in", ".", describe_errno(errno), "Choose a path with -o.");
 }
 
-Outcome record(const std::vector<std::string>& command, const fs::path& path) {
+Outcome record(const RunRequest& request, const fs::path& path) {
   const Launch launch{path};
-  Job job{command, launch.environment()};
+  Job job{request.command, launch.environment(request.sample)};
   Session session{{.path = path, .sensors = {.descendants = true}, .launch = launch.id()}};
   Outcome outcome{.said = session.problems()};
   if (const auto problem = launch.prepare_python()) {
@@ -184,7 +191,9 @@ void summarize(const Outcome& outcome, const fs::path& path) {
     // Of the tasks of one job, each would read all the files while the others are still writing.
     const bool merges =
         outcome.run->info().member.job.empty() && runfile::files_of(path).size() > 1;
+    ProgressLine progress;
     const Results results = merges ? Results{std::span{&path, 1}} : Results{outcome.run};
+    progress.wipe();
     const std::string table = to_table(results.profile(), {.ascii = !terminal_takes_utf8()});
     say(table.substr(0, table.find("\n\n") + 1));
     for (const std::string& warning : results.profile().warnings) {
@@ -209,7 +218,7 @@ int run_command(Arguments arguments) {
   const Destination destination =
       request.output ? Destination{*request.output, !fs::exists(*request.output, ignored)}
                      : Destination{create_default_folder()};
-  const Outcome outcome = record(request.command, destination.path);
+  const Outcome outcome = record(request, destination.path);
   if (outcome.exec_error != 0) {
     destination.discard();
     return explain_failure(request.command.front(), outcome.exec_error, sudo);

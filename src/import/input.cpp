@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "import/limits.hpp"
+#include "model/progress.hpp"
 
 namespace layerwatt::import {
 
@@ -94,6 +95,7 @@ std::size_t Input::read_stored(char* out, std::size_t count) {
       throw file_error("read the trace", origin_->name, describe_errno(code), kRecordAgain, code);
     }
     count = static_cast<std::size_t>(got);
+    note_progress("Reading the trace", stored_, origin_->file->size());
   }
   stored_ += count;
   return count;

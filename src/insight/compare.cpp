@@ -68,7 +68,8 @@ class ComparedSide {
   }
 
   [[nodiscard]] CostFigures layer(const Layer& layer) const {
-    const double scale = per_step_ ? 1 / static_cast<double>(profile_->steps.count) : 1;
+    const double scale =
+        profile_->sampling.scale() / (per_step_ ? static_cast<double>(profile_->steps.count) : 1);
     Figure seconds{scale * layer.total.seconds, 0.0};
     for (const auto& phase : layer.phases) {
       if (!phase || !seconds.margin) continue;

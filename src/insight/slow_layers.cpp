@@ -101,6 +101,7 @@ std::vector<Advice> slow_layers(const Profile& profile) {
     const double unexplained = seconds - explained;
     if (seconds <= 0 || unexplained - margin < kLeastShareOfLayers * all_seconds) continue;
     const Layer& layer = profile.layers[i];
+    const double at_stake = unexplained * profile.sampling.scale();
     advice.push_back(
         {"slow_layer",
          fmt::format("{} costs far more than its MACs explain",
@@ -111,7 +112,7 @@ std::vector<Advice> slow_layers(const Profile& profile) {
              phases, layer.type, 100 * seconds / all_seconds, seconds / explained),
          "Look in it for Python loops, waits for the device such as .item(), copies, and shapes or "
          "memory layouts that miss the fast kernels.",
-         unexplained, joules ? std::optional{*joules * unexplained / seconds} : std::nullopt});
+         at_stake, joules ? std::optional{*joules * at_stake / seconds} : std::nullopt});
   }
   return advice;
 }

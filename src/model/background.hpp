@@ -3,8 +3,11 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <ctime>
 #include <thread>
 #include <utility>
+
+#include "model/time.hpp"
 
 namespace layerwatt {
 
@@ -25,6 +28,14 @@ std::thread start_background(const char* name, Work work) {
     pthread_setname_np(pthread_self(), name);
     work();
   }};
+}
+
+/// The CPU time that a running thread has used.
+inline Nanos thread_cpu_time(pthread_t thread) {
+  clockid_t clock{};
+  timespec time{};
+  if (pthread_getcpuclockid(thread, &clock) == 0) clock_gettime(clock, &time);
+  return (time.tv_sec * kSecond) + time.tv_nsec;
 }
 
 }  // namespace layerwatt

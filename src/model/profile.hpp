@@ -174,6 +174,30 @@ struct Carbon {
   [[nodiscard]] double to_kwh(double joules) const { return joules * pue / 3.6e6; }
 };
 
+/// The profiler's own cost.
+struct Overhead {
+  double seconds = 0;  ///< An estimate of its time on the job's threads.
+  double background_cpu_seconds = 0;
+  double run_seconds = 0;  ///< Of the processes that ran the job.
+
+  [[nodiscard]] double share_of(double own) const {
+    return run_seconds > 0 ? own / run_seconds : 0;
+  }
+};
+
+/// The top-level calls of layers, of which a sampled run records only some.
+struct Sampling {
+  std::uint64_t recorded_calls = 0;
+  std::uint64_t skipped_calls = 0;
+
+  [[nodiscard]] std::uint64_t calls() const { return recorded_calls + skipped_calls; }
+  /// What turns a layer's figure into an estimate for the whole run.
+  [[nodiscard]] double scale() const {
+    return recorded_calls > 0 ? static_cast<double>(calls()) / static_cast<double>(recorded_calls)
+                              : 1;
+  }
+};
+
 struct Profile {
   double seconds = 0;
   Source source = Source::none;
@@ -185,6 +209,8 @@ struct Profile {
   std::vector<Layer> layers;  ///< Each parent before its children, in the model's order.
   std::vector<Outside> outside;
   Steps steps;
+  Sampling sampling;
+  std::optional<Overhead> overhead;  ///< Empty for a trace.
   std::vector<LossBlock> loss_curve;
   std::optional<DiminishingReturns> diminishing_returns;
   Carbon carbon;

@@ -28,6 +28,7 @@ enum class EventKind : std::uint8_t {
   exit,            ///< Closes the lane's innermost span.
   optimizer_step,  ///< An optimizer finished a step; `value` tells optimizers apart.
   user_step,
+  unsampled_call,  ///< A top-level call of the site `value` begins, and is not recorded as such.
 };
 
 struct Event {
@@ -108,6 +109,12 @@ struct Unseen {
   bool collectives = false;
 };
 
+/// What a recording has cost so far.
+struct OwnTime {
+  Nanos in_job = 0;      ///< Estimated, on the job's threads and outside the activity `profiler`.
+  Nanos background = 0;  ///< The CPU time of the profiler's threads.
+};
+
 /// An accelerator that the job used.
 struct DeviceInfo {
   std::string id;    ///< As in `CounterInfo::device`.
@@ -128,6 +135,7 @@ struct RunInfo {
   std::vector<CounterInfo> counters;
   std::vector<LayerInfo> layers;
   Unseen unseen;
+  std::optional<OwnTime> own_time;
   std::vector<DeviceInfo> devices;
   bool devices_known = false;  ///< The job used no accelerator but `devices`.
   /// The most device memory seen allocated while each layer ran.

@@ -31,10 +31,11 @@ enum class Activity : std::uint8_t {
   criterion,  ///< The loss module that the user named.
   criterion_backward,
   collective,  ///< Waiting for other ranks, or talking to them.
+  unsampled,   ///< A call of the model, or a backward pass, whose layers were not recorded.
 };
-inline constexpr std::array<std::string_view, 12> kActivityNames{
-    "other",    "idle",     "input",    "loss", "optimizer", "compile",
-    "compiled", "profiler", "compiled", "loss", "loss",      "collectives"};
+inline constexpr std::array<std::string_view, 13> kActivityNames{
+    "other",    "idle",     "input", "loss", "optimizer",   "compile",  "compiled",
+    "profiler", "compiled", "loss",  "loss", "collectives", "unsampled"};
 
 constexpr std::string_view name_of(Phase phase) {
   return kPhaseNames[static_cast<std::size_t>(phase)];

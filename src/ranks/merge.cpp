@@ -57,6 +57,19 @@ void set_shares(Profile& job) {
   }
 }
 
+void sum_overhead(std::span<const Analysed> all, Profile& job) {
+  Overhead sum;
+  for (const Analysed& one : all) {
+    const auto& own = one.profile->overhead;
+    if (!own) return;
+    sum.seconds += own->seconds;
+    sum.background_cpu_seconds += own->background_cpu_seconds;
+    if (!one.process->member.launcher) sum.run_seconds += own->run_seconds;
+  }
+  if (sum.run_seconds == 0) sum.run_seconds = job.seconds;
+  job.overhead = sum;
+}
+
 void price_job(std::span<const Analysed> all, Profile& job) {
   const Carbon& first = all.front().profile->carbon;
   job.carbon = price_carbon(
@@ -99,6 +112,7 @@ Profile merge(std::span<const Analysed> all) {
     }
   }
   set_shares(job);
+  sum_overhead(all, job);
   list_ranks(workers, job);
   price_job(all, job);
   merge_warnings(all, workers.size(), job);

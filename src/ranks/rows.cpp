@@ -204,6 +204,8 @@ void sum_rows(std::span<const Analysed> workers, Profile& job) {
     for (const Outside& row : worker.profile->outside) {
       accumulate(outside_cost(job, row.activity), row.cost);
     }
+    job.sampling.recorded_calls += worker.profile->sampling.recorded_calls;
+    job.sampling.skipped_calls += worker.profile->sampling.skipped_calls;
     add_by_name(job.regions, worker.profile->regions, add_region);
     add_operations(job.operations, worker.profile->operations);
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
+#include <vector>
 
 #include "model/site.hpp"
 
@@ -23,15 +23,33 @@ class Origins {
     Site site;
   };
 
+  /// `capacity` is a power of two.
   explicit Origins(std::size_t capacity = std::size_t{1} << 18U) : capacity_{capacity} {}
 
-  CallId open(Site site, CallId parent, Sequence next);
-  void close(CallId id, Sequence next);
+  CallId open(Site site, CallId parent, Sequence next) {
+    if (first_ < end_ && next < at(end_ - 1).begin)
+      first_ = end_;  // A new thread took an old one's place.
+    if (end_ - first_ == capacity_) ++first_;
+    const std::size_t place = place_of(end_);
+    if (place == calls_.size()) calls_.emplace_back();
+    calls_[place] = {next, kOpen, parent, site};
+    return end_++;
+  }
+
+  void close(CallId id, Sequence next) {
+    if (find(id) == nullptr) return;
+    Call& call = calls_[place_of(id)];
+    call.end = next;
+    if (call.begin == next && id + 1 == end_) --end_;  // It made no node.
+  }
+
   /// Closes a call at the latest number known.
-  void abandon(CallId id) { close(id, calls_.empty() ? 0 : calls_.back().begin); }
+  void abandon(CallId id) { close(id, first_ == end_ ? 0 : at(end_ - 1).begin); }
 
   /// The call, or null if it is forgotten.
-  [[nodiscard]] const Call* find(CallId id) const;
+  [[nodiscard]] const Call* find(CallId id) const {
+    return id >= first_ && id < end_ ? &at(id) : nullptr;
+  }
   /// The innermost call that made the node, or kNoCall.
   [[nodiscard]] CallId owner(Sequence node) const;
   /// Whether the node is too old to have an owner.
@@ -40,9 +58,16 @@ class Origins {
   [[nodiscard]] Origins since(CallId id) const;
 
  private:
+  [[nodiscard]] std::size_t place_of(CallId id) const { return (id - base_) & (capacity_ - 1); }
+  [[nodiscard]] const Call& at(CallId id) const { return calls_[place_of(id)]; }
+
   std::size_t capacity_;
+  CallId base_ = 0;  // The call that had the first place.
   CallId first_ = 0;
-  std::deque<Call> calls_;  // In order of entry, and so of `begin`.
+  CallId end_ = 0;
+  // A ring, in order of entry and so of `begin`. Small blocks that lived long would scatter the
+  // job's own allocations, which slows it.
+  std::vector<Call> calls_;
 };
 
 }  // namespace layerwatt

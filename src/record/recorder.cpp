@@ -13,6 +13,12 @@ Recorder::Recorder(std::size_t capacity)
                                          PROT_READ | PROT_WRITE,
                                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))} {
   if (events_ == MAP_FAILED) throw std::bad_alloc{};
+  // The first thread to record then meets no page faults.
+  std::fill_n(events_, capacity_, Event{});
+  for (int trial = 0; trial < 32; ++trial) {
+    const Nanos start = now();
+    clock_cost_ = std::min(clock_cost_, now() - start);
+  }
 }
 
 Recorder::~Recorder() { ::munmap(events_, kMaxLanes * capacity_ * sizeof(Event)); }
@@ -35,34 +41,17 @@ void Recorder::drain(Nanos cutoff, std::vector<Event>& out) {
   }
 }
 
-void Track::enter(Site site) noexcept {
-  // Room is kept for the exit of every open span, so that a full ring never unbalances a lane.
-  if (skipped_ > 0 || depth_ == kMaxDepth || !reserve(depth_ + 2)) {
-    ++skipped_;
-    recorder_->dropped_.fetch_add(1, std::memory_order_relaxed);
-  } else {
-    ++depth_;
-    push(EventKind::enter, site.index());
+void Track::mark(EventKind kind, std::uint32_t value) noexcept {
+  if (!has_room(depth_ + 1)) {
+    drop();
+    return;
   }
+  push(kind, value);
   release_if_unused();
 }
 
-void Track::exit() noexcept {
-  if (skipped_ > 0) {
-    --skipped_;
-  } else if (depth_ > 0) {
-    --depth_;
-    push(EventKind::exit, 0);
-    release_if_unused();
-  }
-}
-
-void Track::mark(EventKind kind, std::uint32_t value) noexcept {
-  if (reserve(depth_ + 1)) {
-    push(kind, value);
-  } else {
-    recorder_->dropped_.fetch_add(1, std::memory_order_relaxed);
-  }
+void Track::drop() noexcept {
+  recorder_->dropped_.fetch_add(1, std::memory_order_relaxed);
   release_if_unused();
 }
 
@@ -76,22 +65,16 @@ bool Track::reserve(std::size_t events) noexcept {
     }
   }
   const Recorder::Lane& lane = recorder_->lanes_[lane_];
-  const std::uint64_t used =
-      lane.written.load(std::memory_order_relaxed) - lane.read.load(std::memory_order_acquire);
-  return used + events <= recorder_->capacity_;
-}
-
-void Track::push(EventKind kind, std::uint32_t value) noexcept {
-  std::atomic<std::uint64_t>& written = recorder_->lanes_[lane_].written;
-  const std::uint64_t position = written.load(std::memory_order_relaxed);
-  recorder_->slot(lane_, position) = {now(), value, static_cast<std::uint16_t>(lane_), kind};
-  written.store(position + 1, std::memory_order_release);
+  written_ = lane.written.load(std::memory_order_relaxed);
+  limit_ = lane.read.load(std::memory_order_acquire) + recorder_->capacity_;
+  return written_ + events <= limit_;
 }
 
 void Track::release_if_unused() noexcept {
   if (depth_ > 0 || lane_ == kMaxLanes) return;
   recorder_->lanes_[lane_].taken.store(false, std::memory_order_release);
   lane_ = kMaxLanes;
+  limit_ = 0;
 }
 
 }  // namespace layerwatt

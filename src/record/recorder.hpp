@@ -17,7 +17,7 @@ class Recorder {
  public:
   static constexpr std::size_t kDefaultCapacity = std::size_t{1} << 17U;
 
-  /// `capacity` is the events per lane, a power of two. Memory is touched only as it is used.
+  /// `capacity` is the events per lane, a power of two. Lanes take memory only once used.
   explicit Recorder(std::size_t capacity = kDefaultCapacity);
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
@@ -26,8 +26,11 @@ class Recorder {
   /// Moves the events stamped before `cutoff` to `out`, merged by time. One thread at a time.
   void drain(Nanos cutoff, std::vector<Event>& out);
   [[nodiscard]] std::uint64_t dropped() const { return dropped_.load(std::memory_order_relaxed); }
+  /// An estimate of the time that the job's threads have spent under a Stopwatch.
+  [[nodiscard]] Nanos own_time() const { return own_time_.load(std::memory_order_relaxed); }
 
  private:
+  friend class Stopwatch;
   friend class Track;
 
   struct alignas(64) Lane {
@@ -44,6 +47,8 @@ class Recorder {
   std::size_t capacity_;
   Event* events_;
   std::atomic<std::uint64_t> dropped_{0};
+  std::atomic<Nanos> own_time_{0};
+  Nanos clock_cost_ = kSecond;
 };
 
 /// One thread's way into a recorder. Every `enter` takes one `exit`.
@@ -56,17 +61,45 @@ class Track {
     while (depth_ > 0) exit();
   }
 
-  void enter(Site site) noexcept;
-  void exit() noexcept;
+  void enter(Site site) noexcept {
+    // Room is kept for the exit of every open span, so that a full ring never unbalances a lane.
+    if (skipped_ == 0 && depth_ < kMaxDepth && has_room(depth_ + 2)) {
+      ++depth_;
+      push(EventKind::enter, site.index());
+    } else {
+      ++skipped_;
+      drop();
+    }
+  }
+
+  void exit() noexcept {
+    if (skipped_ > 0) {
+      --skipped_;
+    } else if (depth_ > 0) {
+      push(EventKind::exit, 0);
+      if (--depth_ == 0) release_if_unused();
+    }
+  }
+
   void mark(EventKind kind, std::uint32_t value = 0) noexcept;
 
  private:
+  bool has_room(std::size_t events) noexcept {
+    return written_ + events <= limit_ || reserve(events);
+  }
   bool reserve(std::size_t events) noexcept;
-  void push(EventKind kind, std::uint32_t value) noexcept;
+  void drop() noexcept;
   void release_if_unused() noexcept;
+
+  void push(EventKind kind, std::uint32_t value) noexcept {
+    recorder_->slot(lane_, written_) = {now(), value, static_cast<std::uint16_t>(lane_), kind};
+    recorder_->lanes_[lane_].written.store(++written_, std::memory_order_release);
+  }
 
   Recorder* recorder_;
   std::size_t lane_ = kMaxLanes;
+  std::uint64_t written_ = 0;
+  std::uint64_t limit_ = 0;  ///< How far the lane is known to have room; 0 without a lane.
   std::size_t depth_ = 0;
   std::size_t skipped_ = 0;  ///< Open spans that were dropped, whose exits must be too.
 };

@@ -128,6 +128,17 @@ void add_step_rows(Sheet& sheet, const Steps& steps) {
   }
 }
 
+void add_recording_rows(Sheet& sheet, const Profile& profile) {
+  if (const Sampling& sampling = profile.sampling; sampling.skipped_calls > 0) {
+    sheet.row("sampling", "recorded").set_count("calls", sampling.recorded_calls);
+    sheet.row("sampling", "all").set_count("calls", sampling.calls());
+  }
+  if (const auto& own = profile.overhead) {
+    sheet.row("overhead", "job").set("seconds", own->seconds).set_text("note", "estimate");
+    sheet.row("overhead", "background").set("seconds", own->background_cpu_seconds);
+  }
+}
+
 void add_rank_rows(Sheet& sheet, const Profile& profile) {
   for (const Rank& rank : profile.ranks) {
     sheet.row("rank", rank.rank ? std::to_string(*rank.rank) : fmt::format("pid {}", rank.pid))
@@ -192,6 +203,7 @@ std::string to_csv(const Profile& profile) {
         .set("joules_per_token", region.joules_per_token);
   }
   add_step_rows(sheet, profile.steps);
+  add_recording_rows(sheet, profile);
   add_rank_rows(sheet, profile);
   add_operation_rows(sheet, profile.operations);
   for (const Advice& advice : profile.advice) {

@@ -125,6 +125,18 @@ Json carbon_json(const Carbon& carbon) {
           {"cost", or_null(carbon.cost)}};
 }
 
+Json overhead_json(const std::optional<Overhead>& own) {
+  if (!own) return nullptr;
+  return {{"estimated_seconds", own->seconds},
+          {"estimated_share", own->share_of(own->seconds)},
+          {"background_cpu_seconds", own->background_cpu_seconds}};
+}
+
+Json sampling_json(const Sampling& sampling) {
+  if (sampling.skipped_calls == 0) return nullptr;
+  return {{"recorded_calls", sampling.recorded_calls}, {"calls", sampling.calls()}};
+}
+
 Json regions_json(const std::vector<RegionCost>& regions) {
   Json rows = Json::array();
   for (const RegionCost& region : regions) {
@@ -160,6 +172,8 @@ std::string to_json(const Profile& profile) {
               {"layers", layers_json(profile)},
               {"outside", outside_json(profile)},
               {"steps", steps_json(profile.steps)},
+              {"sampling", sampling_json(profile.sampling)},
+              {"overhead", overhead_json(profile.overhead)},
               {"kernels", Json::array()},
               {"regions", regions_json(profile.regions)},
               {"loss", loss_json(profile)},

@@ -44,6 +44,14 @@ std::string carbon_line(const Carbon& carbon, const TextStyle& style) {
   return wrap(line + ".", "");
 }
 
+std::string overhead_line(const std::optional<Overhead>& own, const TextStyle& style) {
+  if (!own) return "";
+  return wrap(fmt::format("Profiling took ~{} of the job's time ({}) and {} of a core beside it.",
+                          style.time(own->seconds), format_percent(own->share_of(own->seconds)),
+                          format_percent(own->share_of(own->background_cpu_seconds))),
+              "");
+}
+
 std::string step_lines(const Steps& steps, const TextStyle& style) {
   if (!steps.mean_seconds || !steps.breakdown) return "";
   std::string line = fmt::format("{} step{} of {}", steps.count, steps.count == 1 ? "" : "s",
@@ -169,11 +177,11 @@ SortOrder parse_sort_order(std::string_view name) {
 std::string to_table(const Profile& profile, const TableOptions& options) {
   const TextStyle style{profile.source, options.ascii};
   return energy_lines(profile, style) + carbon_line(profile.carbon, style) +
-         step_lines(profile.steps, style) + device_lines(profile.operations, style) +
-         layer_tables(profile, options) + rank_table(profile, style) +
-         operation_tables(profile.operations, style) + region_table(profile.regions, style) +
-         loss_table(profile, style) + advice_lines(profile.advice, style) +
-         style.warnings(profile.warnings);
+         overhead_line(profile.overhead, style) + step_lines(profile.steps, style) +
+         device_lines(profile.operations, style) + layer_tables(profile, options) +
+         rank_table(profile, style) + operation_tables(profile.operations, style) +
+         region_table(profile.regions, style) + loss_table(profile, style) +
+         advice_lines(profile.advice, style) + style.warnings(profile.warnings);
 }
 
 }  // namespace layerwatt

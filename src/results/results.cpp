@@ -8,6 +8,7 @@
 #include "count/profile_work.hpp"
 #include "import/traces.hpp"
 #include "insight/advice.hpp"
+#include "insight/sampled.hpp"
 #include "ranks/counters.hpp"
 #include "ranks/merge.hpp"
 
@@ -57,7 +58,7 @@ Results::Results(std::shared_ptr<const Run> run, const AnalysisOptions& options)
         "not be added up. For the job's, give every rank one path= and load that folder.",
         process.label()));
   }
-  profile_.advice = advise(profile_);
+  conclude();
 }
 
 Results::Results(std::span<const std::filesystem::path> paths, const AnalysisOptions& options) {
@@ -69,6 +70,11 @@ Results::Results(std::span<const std::filesystem::path> paths, const AnalysisOpt
   } else {
     profile_ = add_job(std::move(job), options);
   }
+  conclude();
+}
+
+void Results::conclude() {
+  explain_sampling(profile_);
   profile_.advice = advise(profile_);
 }
 

@@ -39,6 +39,7 @@ class Results final : public SpanSource {
     Nanos start = 0;    ///< From the job's start.
   };
 
+  void conclude();
   Profile add(Subject subject, const AnalysisOptions& options);
   Profile add_job(ranks::Gathered job, AnalysisOptions options);
 

@@ -8,7 +8,7 @@
 namespace layerwatt::runfile {
 namespace {
 
-// An event starts with (value << 3 | code). Codes 0 to 3 are the kinds of event.
+// An event starts with (value << 3 | code). Codes 0 to 4 are the kinds of event.
 constexpr unsigned kCodeBits = 3;
 constexpr std::uint64_t kSwitchLane = 7;
 
@@ -78,8 +78,8 @@ EventBatch decode_events(std::string_view payload, TimeRange range) {
       event.lane = static_cast<std::uint16_t>(at_most(head >> kCodeBits, kMaxLanes - 1));
       continue;
     }
-    event.kind =
-        static_cast<EventKind>(at_most(code, static_cast<std::uint64_t>(EventKind::user_step)));
+    event.kind = static_cast<EventKind>(
+        at_most(code, static_cast<std::uint64_t>(EventKind::unsampled_call)));
     event.value = static_cast<std::uint32_t>(at_most(head >> kCodeBits, UINT32_MAX));
     event.time += get_duration(payload, range.end - event.time);
     batch.events.push_back(event);

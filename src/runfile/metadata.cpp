@@ -172,10 +172,15 @@ void decode_devices(std::string_view payload, RunInfo& info) {
 }
 
 std::string encode_notes(const Notes& notes) {
-  return dump({{"warnings", notes.warnings},
-               {"unseen_device", notes.unseen.device},
-               {"unseen_collectives", notes.unseen.collectives},
-               {"dropped", notes.dropped}});
+  json object{{"warnings", notes.warnings},
+              {"unseen_device", notes.unseen.device},
+              {"unseen_collectives", notes.unseen.collectives},
+              {"dropped", notes.dropped}};
+  if (const auto& own = notes.own_time) object["own_ns"] = {own->in_job, own->background};
+  if (const auto& [spans, time, error] = notes.unwritten; error != 0) {
+    object["unwritten"] = {{"spans", spans}, {"ns", time}, {"errno", error}};
+  }
+  return dump(object);
 }
 
 Notes decode_notes(std::string_view payload) {
@@ -185,6 +190,12 @@ Notes decode_notes(std::string_view payload) {
     object.at("unseen_device").get_to(notes.unseen.device);
     object.at("unseen_collectives").get_to(notes.unseen.collectives);
     object.at("dropped").get_to(notes.dropped);
+    if (const auto own = get_optional<std::array<Nanos, 2>>(object, "own_ns")) {
+      notes.own_time = {own->front(), own->back()};
+    }
+    if (const auto lost = get_optional<json>(object, "unwritten")) {
+      notes.unwritten = {lost->at("spans"), lost->at("ns"), lost->at("errno")};
+    }
   });
   return notes;
 }

@@ -11,11 +11,20 @@
 
 namespace layerwatt::runfile {
 
-/// What a recording has to say about itself. `dropped` counts from the start of the run.
+/// What was given up because the file would not take it.
+struct Unwritten {
+  std::uint64_t spans = 0;
+  Nanos time = 0;  ///< In which they ran.
+  int error = 0;   ///< The errno.
+};
+
+/// What a recording has to say about itself. Its figures count from the start of the run.
 struct Notes {
   std::vector<std::string> warnings;
   Unseen unseen;
   std::uint64_t dropped = 0;
+  std::optional<OwnTime> own_time;
+  Unwritten unwritten;
 };
 
 std::string encode_start(const RunInfo& info);

@@ -7,7 +7,9 @@
 #include <cerrno>
 
 #include "model/error.hpp"
+#include "model/progress.hpp"
 #include "model/text.hpp"
+#include "runfile/backlog.hpp"
 #include "runfile/batches.hpp"
 #include "runfile/chunk.hpp"
 #include "runfile/metadata.hpp"
@@ -18,6 +20,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::uint64_t kSmallRun = 1'000'000;
+constexpr std::string_view kAnalysing = "Analysing";
 constexpr std::string_view kGiveARun =
     "Give the path that was passed to layerwatt.profile(), or a Kineto or XSpace trace.";
 constexpr std::string_view kRestore = "Restore it from a copy, or record the run again.";
@@ -34,6 +37,7 @@ struct Scanned {
   std::array<Nanos, kMaxDevices> device_time{};
   std::vector<std::pair<std::string, std::uint64_t>> attachments;
   std::uint64_t dropped = 0;
+  Unwritten unwritten;
   std::uint64_t damaged_bytes = 0;
   std::uint64_t unknown_chunks = 0;
   bool started = false;
@@ -60,9 +64,11 @@ class StoredRun final : public Run {
     if (!scanned_.started) throw refuse("it is damaged at its start", kRestore);
     if (ongoing) {
       info_.range.end = std::clamp(ongoing->until, info_.range.begin, info_.range.end);
-      if (ongoing->warning) info_.warnings.push_back(*ongoing->warning);
     } else {
       report_losses();
+    }
+    if (const auto failure = describe(ongoing ? ongoing->unwritten : scanned_.unwritten, name_)) {
+      info_.warnings.push_back(*failure);
     }
     if (scanned_.dropped > 0) {
       info_.warnings.push_back(fmt::format(
@@ -77,6 +83,7 @@ class StoredRun final : public Run {
   [[nodiscard]] std::size_t reading_batches() const override { return scanned_.readings.size(); }
 
   [[nodiscard]] EventBatch events(std::size_t batch) const override {
+    note_progress(kAnalysing, batch, event_batches());
     return decode(scanned_.events[batch], decode_events);
   }
 
@@ -102,6 +109,7 @@ class StoredRun final : public Run {
     return scanned_.device_events[device].size();
   }
   [[nodiscard]] EventBatch device_events(std::size_t device, std::size_t batch) const override {
+    note_progress(kAnalysing, batch, device_batches(device));
     return decode(scanned_.device_events[device][batch],
                   [](std::string_view payload, TimeRange range) {
                     if (payload.empty()) throw Malformed{};
@@ -166,6 +174,7 @@ class StoredRun final : public Run {
     const std::uint64_t size = (file_ ? file_.size() : bytes_.size());
     std::uint64_t& offset = scanned_.offset;
     while (offset + kHeaderSize <= size) {
+      note_progress("Checking the run", offset, size);
       const auto header = decode_header(read_at(offset, kHeaderSize));
       if (header && offset + kHeaderSize + header->size > size) break;  // A torn tail.
       const std::uint64_t next = header ? offset + kHeaderSize + header->size : next_marker(offset);
@@ -191,7 +200,9 @@ class StoredRun final : public Run {
       ++scanned_.unknown_chunks;
       return true;
     }
-    if (header.version > kChunkVersion) {
+    const bool has_events =
+        header.type == ChunkType::events || header.type == ChunkType::device_events;
+    if (header.version > (has_events ? kSampledEventsVersion : kChunkVersion)) {
       throw newer(fmt::format("chunk version {}", header.version));
     }
     const bool may_follow_end = header.type == ChunkType::notes ||
@@ -254,6 +265,8 @@ class StoredRun final : public Run {
                                       notes.warnings.end());
         scanned_.info.unseen = notes.unseen;
         scanned_.dropped = notes.dropped;
+        scanned_.unwritten = notes.unwritten;
+        scanned_.info.own_time = notes.own_time;
         break;
       }
       case ChunkType::end:
@@ -280,7 +293,8 @@ class StoredRun final : public Run {
     if (!scanned_.ended) {
       info_.cut_short = true;
       info_.warnings.push_back(fmt::format(
-          "{} is incomplete: the job is still running or was killed, or the file was cut short. "
+          "{} is incomplete: the job is still running, was killed or filled its disk, or the file "
+          "was cut short. "
           "This report covers the first {:.1f} s; for more, wait for the job or use a whole copy.",
           name, to_seconds(info_.range.length())));
     }

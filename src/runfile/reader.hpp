@@ -8,6 +8,7 @@
 
 #include "model/file.hpp"
 #include "model/run.hpp"
+#include "runfile/metadata.hpp"
 
 namespace layerwatt::runfile {
 
@@ -22,7 +23,7 @@ std::shared_ptr<const Run> open_run(const std::filesystem::path& path);
 /// What the process that is writing a run knows about it.
 struct Ongoing {
   Nanos until = 0;  ///< Read the run as if it ended here.
-  std::optional<std::string> warning;
+  Unwritten unwritten;
   std::shared_ptr<const Run> earlier;  ///< An earlier reading of it, to carry on from.
 };
 

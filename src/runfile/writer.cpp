@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <tuple>
@@ -28,7 +29,8 @@ File create_nameless() {
 
 }  // namespace
 
-Writer::Writer(const std::optional<fs::path>& folder, const Membership& member) {
+Writer::Writer(const std::optional<fs::path>& folder, const Membership& member, std::size_t backlog)
+    : backlog_{backlog} {
   if (!folder) {
     path_ = "(temporary run)";
     file_ = create_nameless();
@@ -40,18 +42,21 @@ Writer::Writer(const std::optional<fs::path>& folder, const Membership& member) 
 
 void Writer::start(const RunInfo& info) {
   begin_ = host_.time = info.range.begin;
-  if (!file_.write(encode_preamble() +
-                   encode_chunk(ChunkType::start, {host_.time, host_.time}, encode_start(info)))) {
-    throw cannot_create(path_, errno);
-  }
+  backlog_.append(file_,
+                  {encode_preamble() +
+                   encode_chunk(ChunkType::start, {host_.time, host_.time}, encode_start(info))});
+  if (!backlog_.flows()) throw cannot_create(path_, backlog_.missing().error);
 }
 
 void Writer::layers(const std::map<LayerId, LayerInfo>& layers) {
   if (!layers.empty()) append(ChunkType::layers, {host_.time, host_.time}, encode_layers(layers));
 }
 
-void Writer::notes(const Notes& notes) {
+void Writer::notes(Notes notes) {
+  notes.unwritten = backlog_.lost();
   append(ChunkType::notes, {host_.time, host_.time}, encode_notes(notes));
+  last_notes_ = std::move(notes);
+  last_notes_.warnings.clear();
 }
 
 EventBatch Writer::Stream::advance(std::vector<Event> events, Nanos until) {
@@ -68,7 +73,7 @@ EventBatch Writer::Stream::advance(std::vector<Event> events, Nanos until) {
 
 void Writer::events(std::vector<Event> events, Nanos until) {
   const EventBatch batch = host_.advance(std::move(events), until);
-  append(ChunkType::events, batch.range, encode_events(batch));
+  append_events(ChunkType::events, batch, encode_events(batch));
 }
 
 void Writer::devices(const RunInfo& info) {
@@ -78,7 +83,7 @@ void Writer::devices(const RunInfo& info) {
 void Writer::device_events(std::size_t device, std::vector<Event> events, Nanos until) {
   Stream& stream = devices_.try_emplace(device, Stream{begin_}).first->second;
   const EventBatch batch = stream.advance(std::move(events), until);
-  append(ChunkType::device_events, batch.range, static_cast<char>(device) + encode_events(batch));
+  append_events(ChunkType::device_events, batch, static_cast<char>(device) + encode_events(batch));
 }
 
 void Writer::readings(std::span<const Reading> readings) {
@@ -101,10 +106,28 @@ void Writer::attachment(std::string_view kind, std::string_view bytes) {
   append(ChunkType::attachment, {host_.time, host_.time}, (std::string{kind} + '\0').append(bytes));
 }
 
-void Writer::end(Nanos time) { append(ChunkType::end, {time, time}, {}); }
+void Writer::end(Nanos time) {
+  if (backlog_.lost().error != 0) notes(last_notes_);
+  append(ChunkType::end, {time, time}, {});
+  if (backlog_.flows()) return;
+  backlog_.abandon(file_);
+  notes(last_notes_);
+}
 
 void Writer::append(ChunkType type, TimeRange range, std::string_view payload) {
-  if (error_ == 0 && !file_.write(encode_chunk(type, range, payload))) error_ = errno;
+  backlog_.append(file_, {encode_chunk(type, range, payload)});
+}
+
+void Writer::append_events(ChunkType type, const EventBatch& batch, std::string_view payload) {
+  const auto count = [&](EventKind kind) {
+    return static_cast<std::uint64_t>(std::ranges::count(batch.events, kind, &Event::kind));
+  };
+  const bool sampled = count(EventKind::unsampled_call) > 0;
+  backlog_.append(file_, {.bytes = encode_chunk(type, batch.range, payload,
+                                                sampled ? kSampledEventsVersion : kChunkVersion),
+                          .holds_events = true,
+                          .spans = count(EventKind::enter),
+                          .time = type == ChunkType::events ? batch.range.length() : 0});
 }
 
 }  // namespace layerwatt::runfile

@@ -7,24 +7,25 @@
 
 #include "model/file.hpp"
 #include "model/run.hpp"
+#include "runfile/backlog.hpp"
 #include "runfile/chunk.hpp"
 #include "runfile/metadata.hpp"
 
 namespace layerwatt::runfile {
 
-/// Appends one process's run to its file. After a failed write it writes nothing more, so the file
-/// stays readable up to that point. One thread at a time.
+/// Appends one process's run to its file. One thread at a time.
 class Writer {
  public:
   /// Creates a file as `create_in_folder` does. With no folder the file has no name, and vanishes
   /// with its last reader.
-  explicit Writer(const std::optional<std::filesystem::path>& folder,
-                  const Membership& member = {});
+  explicit Writer(const std::optional<std::filesystem::path>& folder, const Membership& member = {},
+                  std::size_t backlog = Backlog::kDefaultLimit);
 
   /// Comes first. Throws Error if it cannot be written.
   void start(const RunInfo& info);
   void layers(const std::map<LayerId, LayerInfo>& layers);
-  void notes(const Notes& notes);
+  /// It adds what could not be written.
+  void notes(Notes notes);
   /// All the events from the last call up to `until`.
   void events(std::vector<Event> events, Nanos until);
   void devices(const RunInfo& info);
@@ -32,14 +33,15 @@ class Writer {
   void readings(std::span<const Reading> readings);
   void losses(std::span<const Loss> losses);
   void regions(std::span<const Region> regions);
+  /// If the disk is still full, the file stays without an end, and says why if it can.
   void end(Nanos time);
   /// Like layers and notes, it may follow the end.
   void attachment(std::string_view kind, std::string_view bytes);
 
   [[nodiscard]] const File& file() const { return file_; }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  /// The errno of the write that failed, or 0.
-  [[nodiscard]] int error() const { return error_; }
+  /// What the file lacks for now.
+  [[nodiscard]] Unwritten unwritten() const { return backlog_.missing(); }
 
  private:
   /// One timeline, as far as it is written.
@@ -51,10 +53,12 @@ class Writer {
   };
 
   void append(ChunkType type, TimeRange range, std::string_view payload);
+  void append_events(ChunkType type, const EventBatch& batch, std::string_view payload);
 
   File file_;
   std::filesystem::path path_;
-  int error_ = 0;
+  Backlog backlog_;
+  Notes last_notes_;
   Nanos begin_ = 0;
   Stream host_;
   std::map<std::size_t, Stream> devices_;

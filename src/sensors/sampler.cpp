@@ -135,6 +135,12 @@ std::vector<Reading> Sampler::take() {
   return readings;
 }
 
+Nanos Sampler::cpu_time() {
+  Nanos sum = 0;
+  for (std::thread& thread : threads_) sum += thread_cpu_time(thread.native_handle());
+  return sum;
+}
+
 std::vector<std::string> Sampler::take_warnings() {
   const std::scoped_lock lock{shared_->mutex};
   return std::exchange(shared_->news.warnings, {});

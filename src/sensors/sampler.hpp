@@ -27,6 +27,8 @@ class Sampler {
   std::vector<Reading> take();
   /// What the sensors have had to say since the last call.
   std::vector<std::string> take_warnings();
+  /// What its threads have used.
+  Nanos cpu_time();
 
  private:
   struct Shared;

@@ -113,15 +113,15 @@ class Session::Active {
     {
       const std::scoped_lock lock{write_mutex_};
       if (sampler_) flush();
-      if (writer_.error() != 0) {
-        ongoing.warning = file_error("write", writer_.path(), describe_errno(writer_.error()),
-                                     "The run ends where writing failed; make room, or choose "
-                                     "another path, and record it again.")
-                              .what();
-      }
+      ongoing.unwritten = writer_.unwritten();
     }
     last_snapshot_ = runfile::open_run(writer_.file().duplicate(), writer_.path(), ongoing);
     return last_snapshot_;
+  }
+
+  std::optional<std::string> write_failure() {
+    const std::scoped_lock lock{write_mutex_};
+    return runfile::describe(writer_.unwritten(), writer_.path());
   }
 
   void stop() {
@@ -183,6 +183,7 @@ class Session::Active {
     Nanos due = 0;
     while (
         !wake_.wait_for(lock, std::chrono::nanoseconds{kDrainEvery}, [&] { return stopping_; })) {
+      writer_cpu_time_ = thread_cpu_time(pthread_self());
       if (now() < due) {
         recorder_->drain(now(), events_);
         devices_.read();
@@ -198,9 +199,18 @@ class Session::Active {
     const Nanos cutoff = now();
     recorder_->drain(cutoff, events_);
     gather_readings();
+    note_own_time();
     write_pending();
     devices_.write(writer_);
     writer_.events(std::exchange(events_, {}), cutoff);
+  }
+
+  void note_own_time() {
+    const std::scoped_lock lock{pending_mutex_};
+    if (!sampler_) return;
+    notes_.own_time = {recorder_->own_time(), sampler_->cpu_time() + writer_cpu_time_};
+    notes_.dropped = recorder_->dropped();
+    notes_changed_ = true;
   }
 
   void write_pending() {
@@ -210,8 +220,6 @@ class Session::Active {
     const auto losses = std::exchange(losses_, {});
     const auto regions = std::exchange(regions_, {});
     const auto layers = std::exchange(layers_, {});
-    const std::uint64_t dropped = recorder_->dropped();
-    notes_changed_ = std::exchange(notes_.dropped, dropped) != dropped || notes_changed_;
     const bool has_notes = std::exchange(notes_changed_, false);
     const runfile::Notes notes = notes_;
     notes_.warnings.clear();
@@ -250,6 +258,7 @@ class Session::Active {
   std::condition_variable wake_;
   runfile::Writer writer_;
   std::vector<Event> events_;
+  Nanos writer_cpu_time_ = 0;
   bool stopping_ = false;
   std::thread thread_;
 };
@@ -313,6 +322,10 @@ void Session::gather_readings() {
 std::shared_ptr<const Run> Session::snapshot() {
   if (forked()) throw Error{"This run belongs to the parent process. Ask for its report there."};
   return active_->snapshot();
+}
+
+std::optional<std::string> Session::write_failure() {
+  return forked() ? std::nullopt : active_->write_failure();
 }
 
 void Session::stop() {

@@ -55,6 +55,8 @@ class Session {
 
   /// The run so far, or all of it once stopped. Waits for the devices and counters to catch up.
   std::shared_ptr<const Run> snapshot();
+  /// What the run's file lacks, and why, if anything.
+  std::optional<std::string> write_failure();
   /// Stopping twice is harmless.
   void stop();
 

@@ -114,7 +114,7 @@ class Census:
         self._rules = rules
         self._entries: dict[int, _Entry] = {}
         self._failures: list[Group] = []
-        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.optimizers: dict[int, weakref.ref[Any]] = {}  # Those noted, by id.
         self._states: dict[int, int] | None = None
 
     def note(self, module: nn.Module, args: Any, kwargs: Any) -> Callable[[], None] | None:
@@ -156,15 +156,15 @@ class Census:
     def note_optimizer(self, optimizer: Any) -> None:
         if optimizer is not None:
             with contextlib.suppress(Exception):  # Its state is then unknown.
-                if optimizer not in self._optimizers:
-                    self._optimizers.add(optimizer)
-                    self._states = (self._states or {}) | state_bytes(optimizer)
+                forget = functools.partial(self.optimizers.pop, id(optimizer))
+                self.optimizers[id(optimizer)] = weakref.ref(optimizer, forget)
+                self._states = (self._states or {}) | state_bytes(optimizer)
 
     def close(self) -> Replay:
         """What there is to count, which refers to nothing that the job can change."""
-        for optimizer in list(self._optimizers):
+        for optimizer in list(self.optimizers.values()):
             with contextlib.suppress(Exception):
-                self._states = (self._states or {}) | state_bytes(optimizer)
+                self._states = (self._states or {}) | state_bytes(optimizer())
         parents = self._layers.parents()
         weights = Tally(parents)
         for root in self._layers.roots():

@@ -49,7 +49,7 @@ class CudaProbe:
         """By the module's own parameters, else its arguments, else where the last call ran."""
         try:
             own = () if module is None else private.own_parameters(module)
-            for value in (*own, *(arguments or ())):
+            for value in (*own, *(arguments if isinstance(arguments, tuple) else (arguments,))):
                 if isinstance(value, torch.Tensor) and (device := device_of(value)) is not None:
                     self._use(device)
                     break

@@ -5,38 +5,29 @@ One set of wrappers serves all the profiles that are open, and the last to close
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 from torch.autograd.profiler import record_function
 from torch.utils.data import DataLoader
 
-from layerwatt._core import TOP_LEVEL, WANTS_OUTPUT, Activity, BackwardPass, Capture, Session
+from layerwatt._core import Activity, BackwardPass
 from layerwatt._torch import private
+from layerwatt._torch.calls import Calls, Listener, nodes_in
 
 if TYPE_CHECKING:
     from layerwatt._torch.census import Census
-    from layerwatt._torch.stepped_window import SteppedWindow
 
 Function = Callable[..., Any]
 
 # True only to Dynamo, as it reads a function: a wrapper then shows it the bare call.
 _is_tracing = torch.compiler.is_dynamo_compiling
-
-
-class Listener(NamedTuple):
-    capture: Capture
-    session: Session
-    loss: int  # The id of the loss module.
-    on_loss: Callable[[object], None]
-    census: Census | None
-    window: SteppedWindow | None
+_OPTIMIZER = Activity.OPTIMIZER  # Looking up an enum's member is slow.
 
 
 class _StandInThread(threading.local):
@@ -69,21 +60,6 @@ class Patch:
             setattr(*self._slot, self._stored)
 
 
-def _nodes_in(value: object, depth: int = 4) -> Iterator[Any]:
-    """The autograd nodes behind the tensors in an argument or a result."""
-    if isinstance(value, torch.Tensor):
-        if value.grad_fn is not None:
-            yield value.grad_fn
-    elif isinstance(value, torch.autograd.graph.GradientEdge):
-        yield value.node
-    elif depth > 0 and dataclasses.is_dataclass(value) and not isinstance(value, type):
-        for field in dataclasses.fields(value):
-            yield from _nodes_in(getattr(value, field.name, None), depth - 1)
-    elif depth > 0 and isinstance(value, (tuple, list, Mapping)):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from _nodes_in(part, depth - 1)
-
-
 class _OpenSteps(threading.local):
     def __init__(self) -> None:
         self.optimizers: dict[int, object] = {}  # By the id of the step's `record_function`.
@@ -94,9 +70,10 @@ class Hooks:
 
     def __init__(self) -> None:
         self.listeners: tuple[Listener, ...] = ()
+        self._module_calls = Calls()
         self._compiling = 0
         self._steps = _OpenSteps()
-        self._calls = Patch(private.Slot(nn.Module, "__call__"), self._wrap_call)
+        self._calls = Patch(private.Slot(nn.Module, "__call__"), self._module_calls.wrap)
         wanted: list[tuple[private.Slot | None, Callable[[Function], Function]]] = [
             (private.engine if private.next_sequence else None, self._wrap_engine),
             (private.Slot(DataLoader, "__iter__"), self._wrap_input),
@@ -115,8 +92,12 @@ class Hooks:
         for patch in self._patches:
             patch.apply()
 
+    def serve(self, listeners: tuple[Listener, ...]) -> None:
+        self.listeners = listeners
+        self._module_calls.serve(listeners)
+
     def remove(self) -> None:
-        self.listeners = ()
+        self.serve(())
         for patch in self._patches:
             patch.lift()
 
@@ -130,66 +111,8 @@ class Hooks:
         for listener in self.listeners:
             listener.capture.leave(token)
 
-    def _wrap_call(self, original: Function) -> Function:
-        observe = torch.compiler.disable(self._observe)
-        note = private.uncompiled(self._note)
-        finish = torch.compiler.disable(self._finish)
-
-        def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-            if _is_tracing():
-                return original(module, *args, **kwargs)
-            listeners = self.listeners
-            curious: tuple[Listener, ...] = ()
-            pending: tuple[Function, ...] = ()
-            try:
-                # `kwargs` is new in each call, so it names the span wherever Ctrl-C lands.
-                for listener in listeners:
-                    window = listener.window
-                    if window is not None and window.model == id(module):
-                        window.before_model()
-                    if flags := listener.capture.enter_module(module, args, kwargs):
-                        if flags & TOP_LEVEL and window is not None and window.model is None:
-                            window.model = id(module)
-                        if flags & WANTS_OUTPUT:
-                            curious += (listener,)
-                        if flags & TOP_LEVEL and listener.census is not None:
-                            pending += note(listener.census, module, args, kwargs)
-                output = original(module, *args, **kwargs)
-                for listener in curious:
-                    observe(listener, module, output)
-            finally:
-                for listener in listeners:
-                    listener.capture.leave_module(kwargs)
-            if pending:
-                finish(pending)
-            return output
-
-        return call
-
-    @staticmethod
-    def _note(census: Census, module: nn.Module, args: Any, kwargs: Any) -> tuple[Function, ...]:
-        later = census.note(module, args, kwargs)
-        return () if later is None else (later,)
-
-    @staticmethod
-    def _finish(pending: tuple[Function, ...]) -> None:
-        for later in pending:
-            later()
-
-    @staticmethod
-    def _observe(listener: Listener, module: nn.Module, output: object) -> None:
-        if id(module) == listener.loss:
-            listener.on_loss(output)
-        elif torch.is_grad_enabled():
-            try:
-                listener.capture.tag_outputs(list(_nodes_in(output)))
-            except Exception as error:  # noqa: BLE001 - the job goes on
-                listener.session.warn(
-                    f"A thread's backward cost may be misplaced: {type(error).__name__}."
-                )
-
     def _wrap_engine(self, original: Function) -> Function:
-        begin = torch.compiler.disable(self._begin_backward)
+        begin = private.uncompiled(self._begin_backward)
         watch_end = torch.compiler.disable(self._watch_final_callbacks)
 
         def run_backward(outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -210,17 +133,17 @@ class Hooks:
         return run_backward
 
     def _begin_backward(self, passes: list[BackwardPass], outputs: Any, inputs: Any) -> None:
-        for capture, session, _, _, census, _ in self.listeners:
-            if inputs and census is not None:
-                census.partial_gradients = True
+        for listener in self.listeners:
+            session = listener.session
+            if inputs and listener.census is not None:
+                listener.census.partial_gradients = True
             if private.compiled_autograd_is_on():
                 session.warn('Compiled autograd hides layers: backward is counted as "other".')
                 continue
+            passes.append(BackwardPass(listener.capture, listener.shared_hook))
             try:
-                passes.append(capture.backward_pass())
                 # Given inputs, the engine skips nodes; given a device, it uses more threads.
-                in_order = not inputs and not uses_accelerator()
-                passes[-1].begin(list(_nodes_in(outputs)), in_order)
+                passes[-1].begin(list(nodes_in(outputs)), not inputs, not uses_accelerator())
             except Exception as error:  # noqa: BLE001 - the job goes on
                 passes[-1].end()
                 session.warn(
@@ -232,7 +155,7 @@ class Hooks:
         """DDP and FSDP wait for their gradients in callbacks that the engine runs last, in the
         order of their queue. One is queued ahead of theirs, and queues another behind.
         """
-        root = next(_nodes_in(outputs), None)
+        root = next(nodes_in(outputs), None)
         if root is None or private.queue_callback is None:
             return None
         token = id(root)
@@ -270,7 +193,8 @@ class Hooks:
             if not _is_tracing() and str(scope.name).startswith(private.OPTIMIZER_RANGE):
                 if scope.name.startswith(private.STEP_RANGE):
                     self._steps.optimizers[id(scope)] = sys._getframe(1).f_locals.get("self")
-                self._enter(Activity.OPTIMIZER, id(scope))
+                for listener in self.listeners:
+                    listener.capture.enter(_OPTIMIZER, id(scope))
             return original(scope)
 
         return start
@@ -280,18 +204,24 @@ class Hooks:
 
         def end(scope: record_function, error: object, *rest: object) -> Any:
             result = original(scope, error, *rest)
-            if not _is_tracing() and str(scope.name).startswith(private.OPTIMIZER_RANGE):
-                self._leave(id(scope))
-                is_step = id(scope) in self._steps.optimizers
-                optimizer = self._steps.optimizers.pop(id(scope), None)
+            if _is_tracing() or not str(scope.name).startswith(private.OPTIMIZER_RANGE):
+                return result
+            token = id(scope)
+            steps = self._steps.optimizers
+            is_step = token in steps
+            optimizer = steps.pop(token, None)
+            for listener in self.listeners:
+                listener.capture.leave(token)
                 # One optimizer's step may call another's, or its base class's.
-                if is_step and error is None and not self._steps.optimizers:
-                    for listener in self.listeners:
-                        listener.capture.optimizer_stepped(id(optimizer) >> 4 & 0xFFFFFFFF)
-                        if listener.census is not None:
-                            note(listener.census, optimizer)
-                        if listener.window is not None:
-                            listener.window.after_step(optimizer)
+                if is_step and error is None and not steps:
+                    listener.capture.optimizer_stepped(id(optimizer) >> 4 & 0xFFFFFFFF)
+                    if (
+                        listener.census is not None
+                        and id(optimizer) not in listener.census.optimizers
+                    ):
+                        note(listener.census, optimizer)
+                    if listener.window is not None:
+                        listener.window.after_step(optimizer)
             return result
 
         return end
@@ -344,4 +274,4 @@ def is_distributed() -> bool:
 
 
 def uses_accelerator() -> bool:
-    return any(map(is_initialized, ("cuda", "xpu", "mtia")))
+    return is_initialized("cuda") or is_initialized("xpu") or is_initialized("mtia")

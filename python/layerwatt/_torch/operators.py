@@ -56,7 +56,7 @@ class OperatorWindow:
         self._header = (0, 0)  # When it began, on the run's clock and on the wall's.
         self._recorded = 0
         self._acting = False
-        self._done = False
+        self.done = False
         self._patches: list[tuple[str, Any, Any]] = []
         if not all(hasattr(_PROFILER, name) for name in _STARTS):
             self._give_up(f"the profiler of torch {torch.__version__} cannot be shared safely")
@@ -68,7 +68,7 @@ class OperatorWindow:
 
     def step(self) -> None:
         """Call it at the end of each step."""
-        if self._done or os.getpid() != self._pid:
+        if self.done or os.getpid() != self._pid:
             return
         if self._profiler is None:
             self._ends.append(now())
@@ -129,7 +129,7 @@ class OperatorWindow:
         self._profiler, self._thread = profiler, threading.get_ident()
 
     def _end(self, cause: str) -> None:
-        if self._done or os.getpid() != self._pid:
+        if self.done or os.getpid() != self._pid:
             return
         if self._profiler is None:
             self._give_up(cause)
@@ -159,7 +159,7 @@ class OperatorWindow:
         self._finish()
 
     def _finish(self) -> None:
-        self._done = True
+        self.done = True
         for name, original, wrapper in self._patches:
             if getattr(_PROFILER, name) is wrapper:
                 setattr(_PROFILER, name, original)

@@ -6,6 +6,7 @@ Each is probed, and is None or falls back where this torch lacks it.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import importlib
 import itertools
 import logging
@@ -53,12 +54,45 @@ OPTIMIZER_RANGE = "Optimizer."
 STEP_RANGE = "Optimizer.step#"
 
 next_sequence: Callable[[], int] | None = _find("torch.autograd", "_get_sequence_nr")
+_current_node = _find("torch._C", "_current_autograd_node")
 engine = _slot(torch.autograd, "_engine_run_backward")
 next_batch = _slot(_find("torch.utils.data.dataloader", "_BaseDataLoaderIter"), "__next__")
 compile_starts = _slot(_callbacks, "run_start_callbacks")
 compile_ends = _slot(_callbacks, "run_end_callbacks")
 # A compiled function calls this as it starts, and again as it returns.
 compiled_switch = _slot(_eval_frame, "_maybe_set_eval_frame")
+
+
+def quick_next_sequence() -> Callable[[], int] | int:
+    """The address of the C++ function behind `next_sequence`, which is many times cheaper."""
+    if next_sequence is None:
+        return int
+    with contextlib.suppress(AttributeError, OSError):
+        peek = ctypes.PyDLL(torch._C.__file__)._ZN2at15sequence_number4peekEv
+        peek.restype = ctypes.c_uint64
+        if peek() == next_sequence():
+            return ctypes.cast(peek, ctypes.c_void_p).value or next_sequence
+    return next_sequence
+
+
+def hook_carrier() -> tuple[torch.Tensor, dict[Any, Any], Callable[[], Any]] | None:
+    """A tensor whose hooks autograd nodes can be given, those hooks, and who gives the running node."""
+    if _current_node is None or not hasattr(torch.autograd.graph.Node, "_register_hook_dict"):
+        return None
+    hooks: dict[Any, Any] = {}
+    with contextlib.suppress(Exception), torch.inference_mode(False):
+        carrier = torch.empty(0, device="cpu", dtype=torch.float32, requires_grad=True)
+        carrier._backward_hooks = hooks
+        if type(carrier) is torch.Tensor and carrier._backward_hooks is hooks:
+            return carrier, hooks, _current_node
+    return None
+
+
+def only_dispatches(call: Callable[..., Any]) -> bool:
+    """Whether `call` is torch's own `Module.__call__`, which only picks one of two methods."""
+    code = getattr(call, "__code__", None)
+    is_own = call is vars(nn.Module).get("_wrapped_call_impl")
+    return is_own and getattr(code, "co_names", ()) == ("_compiled_call_impl", "_call_impl")
 
 
 def is_compiled_call(frame: FrameType) -> bool:
@@ -164,7 +198,6 @@ def set_parameter(module: nn.Module, name: str, value: Any) -> None:
 DispatchMode: Any = _find("torch.utils._python_dispatch", "TorchDispatchMode")
 MKLDNN = getattr(torch, "_mkldnn", torch.strided)
 _fakes = _find("torch._subclasses.fake_tensor")
-_current_node = _find("torch._C", "_current_autograd_node")
 _frame_callback = _find("torch._C", "_dynamo", "eval_frame", "get_eval_frame_callback")
 any_autocast: Callable[[], bool] = _find("torch._C", "_is_any_autocast_enabled") or (lambda: True)
 script_optimizer: Any = _find("torch.jit", "optimized_execution") or contextlib.nullcontext

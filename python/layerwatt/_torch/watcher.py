@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable
@@ -10,11 +11,12 @@ from typing import ClassVar
 import torch
 from torch import nn
 
-from layerwatt._core import Capture, Session, StoredCounts
+from layerwatt._core import Capture, Session, SharedHook, StoredCounts
 from layerwatt._torch import generation, private
+from layerwatt._torch.calls import Listener
 from layerwatt._torch.census import Census
 from layerwatt._torch.cuda import CudaProbe, has_cuda
-from layerwatt._torch.hooks import Hooks, Listener, is_distributed, is_initialized
+from layerwatt._torch.hooks import Hooks, is_distributed, is_initialized
 from layerwatt._torch.layers import Layers
 from layerwatt._torch.replay import Replay
 from layerwatt._torch.stepped_window import SteppedWindow
@@ -34,14 +36,14 @@ class _Shared:
                 cls.hooks = Hooks()
                 cls.hooks.install()
                 generation.attach()
-            cls.hooks.listeners += (listener,)
+            cls.hooks.serve((*cls.hooks.listeners, listener))
 
     @classmethod
     def leave(cls, listener: Listener) -> None:
         with cls.lock:
             if cls.hooks is None:
                 return
-            cls.hooks.listeners = tuple(one for one in cls.hooks.listeners if one is not listener)
+            cls.hooks.serve(tuple(one for one in cls.hooks.listeners if one is not listener))
             if not cls.hooks.listeners:
                 cls.hooks.remove()
                 cls.hooks = None
@@ -81,6 +83,7 @@ class Watcher:
         loss: nn.Module | None,
         rules: UserRules | None,
         operators: int,
+        sample: float,
     ) -> None:
         """Without `rules` it notes nothing for counting."""
         _check_module(model, "model", "Give a run's folder as path=.")
@@ -89,18 +92,24 @@ class Watcher:
         self._loss = loss
         self._rules = rules
         self._operators = operators
+        self._sample = sample
 
     def attach(self, session: Session, on_loss: Callable[[object], None]) -> None:
         capture = Capture(
-            session, torch.compiler.disable(self._resolve), private.next_sequence or int
+            session, torch.compiler.disable(self._resolve), private.quick_next_sequence()
         )
         if has_cuda():
             self._cuda = CudaProbe(session, capture)
             capture.watch_cuda(self._cuda)
         self._layers = Layers(session, capture, self._model)
         census = None if self._rules is None else Census(self._layers, capture, self._rules)
-        window = SteppedWindow(session, self._operators) if self._operators else None
-        self._listener = Listener(capture, session, id(self._loss), on_loss, census, window)
+        sample = functools.partial(capture.sample, self._sample)
+        window = SteppedWindow(session, self._operators, sample) if self._operators else None
+        if window is None:
+            sample()
+        carrier = private.hook_carrier()
+        shared = None if carrier is None else SharedHook(capture, *carrier)
+        self._listener = Listener(capture, session, shared, id(self._loss), on_loss, census, window)
         if census is not None:
             StoredCounts(False).attach_to(session)  # It says that counts are to come.
         if self._loss is not None:

@@ -100,7 +100,7 @@ function addAdvice() {
 }
 
 function addNotes() {
-  const { carbon, warnings, allWarnings } = data;
+  const { carbon, overhead, warnings, allWarnings } = data;
   const domains = data.domains.map(({ name, joules, source, gaps }) =>
     `${name}: ${joules == null ? "no reading" : `${withUnit(joules, "J")} ${source}`}` +
     (gaps ? `, with ${counted(gaps, "gap")}` : ""));
@@ -111,6 +111,8 @@ function addNotes() {
     joined(...domains),
     joined(...devices),
     carbon.kg != null && `Carbon is at ${carbon.gramsPerKwh} g/kWh (${carbon.source}) and a PUE of ${carbon.pue}.`,
+    overhead && `Profiling took about ${show.seconds(overhead.seconds)} of the job's time ` +
+      `(${show.percent(overhead.share)}) and ${show.percent(overhead.cores)} of a core beside it.`,
     data.steps.warmup > 0 &&
       `Step figures leave out ${counted(data.steps.warmup, "step")} as warm-up; totals cover the whole run.`,
   ];

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "model/profile.hpp"
+
+namespace layerwatt {
+
+/// For a run whose layers were recorded in only some steps: says so, and spreads the share of the
+/// row `unsampled` over the layers. Seconds and joules stay as they were recorded.
+void explain_sampling(Profile& profile);
+
+}  // namespace layerwatt
