@@ -17,9 +17,9 @@ bool is_cpu_time(const Run& run, const Feed& feed) {
   return run.info().counters[feed.meter.counter].quantity == Quantity::cpu_nanoseconds;
 }
 
-std::vector<Block> gather_equations(const Run& run, const Tariff& tariff, double& edge_seconds) {
-  EquationBuilder builder{SegmentCursor{run}, run.info().range, tariff.watts.size(),
-                          tariff.response};
+std::vector<Block> gather_equations(const Run& run, const RunActivity& activity,
+                                    const Tariff& tariff, double& edge_seconds) {
+  EquationBuilder builder{SegmentCursor{run}, run.info().range, activity.sites, tariff.response};
   const bool stale = is_cpu_time(run, tariff.feed);
   std::vector<double> spreads;
   TickStream ticks{run, tariff.feed.meter};
@@ -55,7 +55,8 @@ Attribution attribute(const Run& run, const RunActivity& activity, const Feed& f
                      .sites = std::vector<Share>(sites)};
 
   Doubts doubts;
-  const std::vector<Block> blocks = gather_equations(run, result.tariff, doubts.edge_seconds);
+  const std::vector<Block> blocks =
+      gather_equations(run, activity, result.tariff, doubts.edge_seconds);
   // Visits shorter than a poll of CPU time could be told apart only by how their lengths vary, and
   // what mostly varies them is being descheduled, which uses no CPU time and would mislead the fit.
   const double briefest = stale ? to_seconds(feed.period.value_or(0)) : 0;

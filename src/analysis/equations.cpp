@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "analysis/statistics.hpp"
 
@@ -37,9 +38,13 @@ double expected_before(TimeRange range, TimeRange blur) {
 
 }  // namespace
 
-EquationBuilder::EquationBuilder(SegmentCursor segments, TimeRange range, std::size_t sites,
-                                 Response response)
-    : segments_{std::move(segments)}, range_{range}, response_{response}, times_{sites} {}
+EquationBuilder::EquationBuilder(SegmentCursor segments, TimeRange range,
+                                 std::span<const SiteUse> sites, Response response)
+    : segments_{std::move(segments)}, range_{range}, response_{response}, times_{sites.size()} {
+  for (const SiteUse& use : sites) {
+    usual_log_lengths_.push_back(use.log_lengths / std::max(1.0, static_cast<double>(use.visits)));
+  }
+}
 
 // Regressing on the expected times, not on those at the likeliest moment, is what keeps the
 // uncertainty of a tick from biasing the watts.
@@ -95,10 +100,15 @@ void EquationBuilder::add_sample(const Tick& tick) {
 void EquationBuilder::add_equation(TimeRange from, TimeRange to, Nanos keep_after, double scale,
                                    Equation equation) {
   const bool wanted = block_number_ % stride_ == 0;
+  const TimeRange between{std::midpoint(from.begin, from.end), std::midpoint(to.begin, to.end)};
   segments_.visit(std::max(from.end, to.end), keep_after, [&](const Segment& segment) {
     if (!wanted) return;
     const double nanos = expected_before(segment.range, to) - expected_before(segment.range, from);
     if (nanos > 0.5) times_.add(segment.site, nanos * 1e-9 * segment.weight * scale);
+    if (segment.range.end > between.begin && segment.range.end <= between.end) {
+      equation.slowness +=
+          scale * (log_length(segment.range) - usual_log_lengths_[segment.site.index()]);
+    }
   });
   equation.first = block_.times.size();
   times_.move_to(block_.times);

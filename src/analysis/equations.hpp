@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "analysis/activity.hpp"
 #include "analysis/ticks.hpp"
 #include "analysis/timeline.hpp"
 
@@ -24,7 +25,10 @@ struct Equation {
   double joules = 0;
   double seconds = 0;
   double timing_variance = 0;  ///< Of `seconds`.
-  std::size_t first = 0;       ///< Its part of the block's `times`.
+  /// How much longer than usual the visits took, as a sum of logarithms. A host that is held up
+  /// stretches all its layers and draws less, and that says nothing of which layer draws what.
+  double slowness = 0;
+  std::size_t first = 0;  ///< Its part of the block's `times`.
   std::size_t count = 0;
 };
 
@@ -43,7 +47,8 @@ struct Block {
 class EquationBuilder {
  public:
   /// Only increments that lie wholly in `range` are used.
-  EquationBuilder(SegmentCursor segments, TimeRange range, std::size_t sites, Response response);
+  EquationBuilder(SegmentCursor segments, TimeRange range, std::span<const SiteUse> sites,
+                  Response response);
 
   void add(const Tick& tick);
   std::vector<Block> finish();
@@ -60,6 +65,7 @@ class EquationBuilder {
   TimeRange range_;
   Response response_;
   SiteTimes times_;
+  std::vector<double> usual_log_lengths_;  // By site index.
   std::optional<Tick> last_;
   Block block_;
   std::size_t block_ticks_ = 0;

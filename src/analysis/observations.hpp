@@ -13,13 +13,16 @@
 
 namespace layerwatt {
 
-/// The equations by column, with a model of their noise and of each block's gain. Energy is in
+/// The equations by column, with a model of their noise, of each block's gain and of what slowness
+/// saves. Energy is in
 /// units of the mean watts, so a column that draws the mean has the value 1.
 class Observations {
  public:
   Observations(std::span<const Block> blocks, const Columns& columns, double mean_watts)
       : columns_{static_cast<Index>(columns.list.size())} {
     std::vector<double> seconds(columns.list.size());
+    double slowness_squares = 1;
+    double seconds_squares = 1e-12;
     for (const Block& block : blocks) {
       Group& group = groups_.emplace_back();
       for (const Equation& equation : block.equations) {
@@ -35,13 +38,17 @@ class Observations {
           term.seconds = std::exchange(seconds[static_cast<std::size_t>(term.column)], 0);
         }
         group.rows.push_back(row);
+        slowness_squares += square(equation.slowness);
+        seconds_squares += square(equation.seconds);
       }
       rows_ += static_cast<double>(group.rows.size());
     }
+    slope_precision_ = slowness_squares / (square(kSlownessShare) * seconds_squares);
   }
 
   /// Re-estimates gains, noise and weights around `power`, on which `fitted` freedoms were spent.
   void reweigh(const Vector& power, double fitted) {
+    slope_ = slope_by_power_.size() == 0 ? 0 : slope_at_zero_ - slope_by_power_.dot(power);
     double gain_squares = 0;
     for (Group& group : groups_) {
       double across = 1 / gain_variance_;
@@ -49,14 +56,15 @@ class Observations {
       for (Row& row : group.rows) {
         predict(row, power, group.gain);
         const double weight = row.weight > 0 ? row.weight : 1 / row.variance(call_variance_);
-        across += weight * row.predicted * row.energy;
+        across += weight * row.predicted * (row.energy - (slope_ * row.equation->slowness));
         along += weight * row.predicted * row.predicted;
       }
       group.gain = std::max(0.02, across / along);
       gain_squares += square(group.gain - 1);
       for (Row& row : group.rows) {
         predict(row, power, group.gain);
-        row.residual = row.energy - (group.gain * row.predicted);
+        row.residual =
+            row.energy - (group.gain * row.predicted) - (slope_ * row.equation->slowness);
       }
     }
     const auto groups = static_cast<double>(groups_.size());
@@ -70,31 +78,44 @@ class Observations {
     }
   }
 
-  /// The normal equations, with each block's gain integrated out.
-  void accumulate(Matrix& normal, Vector& target) const {
-    normal.setZero(columns_, columns_);
-    target.setZero(columns_);
-    Vector through_gain(columns_);
+  /// The normal equations, with each block's gain and the slope on slowness integrated out.
+  void accumulate(Matrix& normal, Vector& target) {
+    const Index last = columns_;  // The slope is one more unknown, until the end.
+    Matrix all = Matrix::Zero(last + 1, last + 1);
+    Vector aim = Vector::Zero(last + 1);
+    Vector through_gain(last + 1);
     for (const Group& group : groups_) {
       through_gain.setZero();
       double across = 0;
       double along = 1 / gain_variance_;
       for (const Row& row : group.rows) {
         const double energy = row.energy - (row.predicted * (1 - group.gain));
+        const double slowness = row.equation->slowness;
         across += row.weight * row.predicted * energy;
         along += row.weight * row.predicted * row.predicted;
+        aim(last) += row.weight * slowness * energy;
+        through_gain(last) += row.weight * slowness * row.predicted;
+        all(last, last) += row.weight * slowness * slowness;
         for (const Term& a : terms_of(row)) {
           const double weighted = row.weight * group.gain * a.seconds;
-          target(a.column) += weighted * energy;
+          aim(a.column) += weighted * energy;
           through_gain(a.column) += weighted * row.predicted;
+          all(last, a.column) += weighted * slowness;
           for (const Term& b : terms_of(row)) {
-            normal(b.column, a.column) += weighted * group.gain * b.seconds;
+            all(b.column, a.column) += weighted * group.gain * b.seconds;
           }
         }
       }
-      normal.noalias() -= (through_gain / along) * through_gain.transpose();
-      target -= through_gain * (across / along);
+      all.noalias() -= (through_gain / along) * through_gain.transpose();
+      aim -= through_gain * (across / along);
     }
+    const Vector coupling = all.row(last).head(last).transpose();
+    const double precision = all(last, last) + slope_precision_;
+    slope_by_power_ = coupling / precision;
+    slope_at_zero_ = aim(last) / precision;
+    normal = all.topLeftCorner(last, last);
+    normal.noalias() -= slope_by_power_ * coupling.transpose();
+    target = aim.head(last) - (slope_at_zero_ * coupling);
   }
 
   /// How hard each block pulls on each column: the blocks' disagreement measures the real noise.
@@ -125,6 +146,7 @@ class Observations {
 
  private:
   static constexpr double kOutlier = 4;  // Standard deviations past which a residual counts less.
+  static constexpr double kSlownessShare = 0.05;  // Of the energy, that slowness may well explain.
 
   struct Term {
     Index column;
@@ -190,6 +212,11 @@ class Observations {
   std::vector<Group> groups_;
   double call_variance_ = square(0.3);
   double gain_variance_ = square(0.03);
+  // The energy for each unit of slowness, and how its best value follows from the power.
+  double slope_ = 0;
+  double slope_precision_ = 0;
+  double slope_at_zero_ = 0;
+  Vector slope_by_power_;
 };
 
 }  // namespace layerwatt

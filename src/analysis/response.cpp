@@ -19,13 +19,14 @@ constexpr Nanos kLongAverage = kSecond;  // NVIDIA's plain power reading, on car
 struct Trial {
   std::vector<Segment> segments;
   std::vector<Tick> ticks;
+  std::span<const SiteUse> sites;
   Columns columns;
   double mean_watts = 0;
   Nanos reach = 0;
 
   [[nodiscard]] std::vector<Block> equations(Response response) const {
     const TimeRange range{segments.front().range.begin, segments.back().range.end};
-    EquationBuilder builder{SegmentCursor{segments}, range, columns.of_site.size(), response};
+    EquationBuilder builder{SegmentCursor{segments}, range, sites, response};
     for (const Tick& tick : ticks) builder.add(tick);
     return builder.finish();
   }
@@ -40,7 +41,8 @@ Trial cut_trial(const Run& run, const RunActivity& activity, const Feed& feed, N
   const Nanos length = std::min(period, whole.length() / 1000) * static_cast<Nanos>(kMostTicks);
   // Start past the warm-up where the run is long enough to spare it.
   const Nanos begin = whole.begin + (std::max<Nanos>(0, whole.length() - length) / 2);
-  Trial trial{.columns = choose_columns(run.info(), activity.sites, kTrialColumns),
+  Trial trial{.sites = activity.sites,
+              .columns = choose_columns(run.info(), activity.sites, kTrialColumns),
               .mean_watts = feed.mean_watts,
               .reach = reach};
   Timeline timeline{run};

@@ -50,6 +50,12 @@ TEST(Attribution, SeparatesLayersFarShorterThanASlowCountersPeriod) {
   EXPECT_LT(score.total_error, 0.001);
 }
 
+TEST(Attribution, AHostWhosePaceSwingsDoesNotMakeShortLayersLookIdle) {
+  const auto [score, profile] =
+      simulate({.seconds = 40, .step_ms = 69, .period_ms = 100, .overhead_ms = 0.25});
+  EXPECT_LT(score.error, 0.1);
+}
+
 TEST(Attribution, FitsTheSensorsLag) {
   for (const double lag_ms : {0.3, 1.7, 5.0, 13.0}) {
     const auto [score, profile] = simulate({.lag_ms = lag_ms}, 4);

@@ -107,8 +107,11 @@ Simulation::Simulation(const Scenario& scenario) : run{scenario.seconds * 1e3} {
     if (ms < 1e-3) return;
     watts *= 1 + (scenario.drift * std::sin(from / 900));
     if (std::fmod(from, 2300) > 1400) watts += scenario.neighbour_watts;
-    call_joules[site.index()].push_back(curve.add(ms, watts));
-    run.span(site, from, from + ms);
+    const double pace = 1 + (0.35 * std::sin(from / 130)) + (0.35 * std::sin(from / 370));
+    const double wait = std::min(scenario.overhead_ms * pace, (scenario.seconds * 1e3) - from - ms);
+    const double idle = wait > 0 ? curve.add(wait, kIdleWatts) : 0;
+    call_joules[site.index()].push_back(idle + curve.add(ms, watts));
+    run.span(site, from, curve.end());
   };
   while (curve.end() < (scenario.seconds * 1e3) - 1e-3) {
     burn(Activity::input, 0.1 * scenario.step_ms, kIdleWatts);

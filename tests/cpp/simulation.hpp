@@ -19,6 +19,7 @@ struct Scenario {
   double neighbour_watts = 0;  ///< Another job's load, on and off for seconds at a time.
   double time_jitter = 0.08;
   double period_jitter = 0.02;
+  double overhead_ms = 0;     ///< In each call, at idle power. It swings with the host's pace.
   double stall_rate = 0.002;  ///< The share of polls after which the sampler is descheduled.
 };
 
