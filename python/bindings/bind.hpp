@@ -11,13 +11,13 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/long_work.hpp"
+#include "bindings/gil.hpp"
 
 namespace layerwatt::python {
 
 namespace nb = nanobind;
 namespace fs = std::filesystem;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<GilReleased>;
 using Lengthy = nb::call_guard<LongWork>;
 using nb::literals::operator""_a;
 

@@ -1,5 +1,7 @@
 #include "bindings/capture.hpp"
 
+#include "bindings/gil.hpp"
+
 namespace layerwatt::python {
 
 Capture::Capture(std::shared_ptr<Session> session, nb::callable resolve, nb::object next_sequence)
@@ -30,7 +32,7 @@ Origins::Sequence Capture::ask_next_sequence() {
 const Binding* Capture::resolve(nb::handle module, Token token, bool nested) {
   const nb::object bind = resolve_;  // Another thread may close the capture meanwhile.
   push(current(), {.token = token, .site = Activity::profiler}, next_sequence());
-  bind(module, nested);
+  outlive_python([&] { bind(module, nested); });
   leave(token);
   return modules_.find(token_of(module));
 }

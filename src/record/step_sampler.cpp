@@ -45,7 +45,7 @@ void StepSampler::start_round(Nanos time) {
                           time - stretch_start_ >= kLongestStretch)) {
     recording_ = false;
     // Pauses of one length would keep meeting the same part of an epoch.
-    slack_ = std::uniform_real_distribution{0.0, std::exchange(in_stretch_, 0)}(random_);
+    slack_ = std::uniform_real_distribution{0.0, 1 - share_}(random_)*std::exchange(in_stretch_, 0);
   }
 }
 

@@ -20,6 +20,7 @@ Channel::Poll Channel::poll(bool keep) {
   Reading reading{
       .since = last_poll_ == 0 ? began : last_poll_, .value = counter_->read(), .counter = index_};
   reading.time = now();
+  if (keep) schedule_.attend(reading.time);
   gentle_.took(reading.time - began);
   if (reading.value && value_ && reading.value != value_) {
     schedule_.changed(reading.time);

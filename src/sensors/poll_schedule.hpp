@@ -10,11 +10,16 @@
 namespace layerwatt {
 
 /// Learns how often a counter moves, and polls it densely only when an update is due.
+///
+/// A fast counter's always is, and it gives far more updates than the fit needs. So it is followed
+/// closely for a quarter of the time, and merely kept in sight for the rest.
 class PollSchedule {
  public:
-  explicit PollSchedule(Nanos start) : last_change_{start} {}
+  explicit PollSchedule(Nanos start) : last_change_{start} { attend(start); }
 
   void changed(Nanos time);
+  /// Follows the counter closely for a while, as around the ends of a run.
+  void attend(Nanos time);
   [[nodiscard]] std::optional<Nanos> period() const { return period_; }
   [[nodiscard]] Nanos last_change() const { return last_change_; }
   [[nodiscard]] std::size_t changes() const { return changes_; }
@@ -26,7 +31,10 @@ class PollSchedule {
  private:
   std::array<Nanos, 15> intervals_{};
   std::size_t changes_ = 0;
+  std::size_t timed_ = 0;
   Nanos last_change_;
+  Nanos attend_until_ = 0;
+  int untimed_ = 0;  ///< Of the next changes, as their intervals reach into a rest.
   std::optional<Nanos> period_;
   std::minstd_rand random_;
 };

@@ -8,6 +8,7 @@
 
 #include "record/origins.hpp"
 #include "record/recorder.hpp"
+#include "record/step_sampler.hpp"
 
 namespace layerwatt {
 namespace {
@@ -74,6 +75,28 @@ TEST(Recorder, ThreadsThatComeAndGoShareALane) {
   std::vector<Event> events;
   recorder.drain(now() + 1, events);
   EXPECT_EQ(count_balanced_spans(events), 2 * kMaxLanes);
+}
+
+TEST(StepSampler, KeepsToAnyShareInStretchesThatFavourNoPartOfAnEpoch) {
+  std::mt19937 random{5};
+  for (int trial = 0; trial < 20; ++trial) {
+    const double share = std::uniform_real_distribution{0.02, 0.98}(random);
+    constexpr int kSteps = 100'000;
+    StepSampler sampler{share};
+    std::array<double, 4> recorded{};
+    double stretches = 0;
+    bool last = false;
+    for (int step = 0; step < kSteps; ++step) {
+      const Nanos time = 100 * kMillisecond * step;
+      const bool wanted = sampler.wants(3, time);
+      ASSERT_EQ(sampler.wants(0, time), wanted);
+      recorded.at(step % recorded.size()) += wanted ? 1 : 0;
+      stretches += wanted && !last ? 1 : 0;
+      last = wanted;
+    }
+    for (const double count : recorded) EXPECT_NEAR(count / kSteps * 4 / share, 1, 0.05) << share;
+    EXPECT_GT(share * kSteps / stretches, 12) << share;
+  }
 }
 
 TEST(Origins, EveryNodeBelongsToTheInnermostCallThatWasOpen) {

@@ -109,5 +109,22 @@ TEST(PollSchedule, LearnsThePeriodAndPollsASlowCounterOnlyWhenItIsDue) {
   EXPECT_LT(polls, 100 * 50);
 }
 
+TEST(PollSchedule, AFastCounterIsFollowedCloselyForAQuarterOfTheTime) {
+  PollSchedule schedule{0};
+  auto poll = [&, time = Nanos{0}](Nanos end) mutable {
+    double polls = 0;
+    for (; time < end; ++polls) {
+      const Nanos before = std::exchange(time, time + schedule.wait(time));
+      if (time / kMillisecond != before / kMillisecond) schedule.changed(time);
+    }
+    return polls;
+  };
+  const double closely = poll(kSecond);
+  EXPECT_NEAR(poll(21 * kSecond) / 20 / closely, 0.27, 0.04);
+  EXPECT_NEAR(to_seconds(schedule.period().value()), 1e-3, 3e-4);
+  schedule.attend(21 * kSecond);
+  EXPECT_NEAR(poll(22 * kSecond) / closely, 1, 0.05);
+}
+
 }  // namespace
 }  // namespace layerwatt::test

@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import layerwatt
+from layerwatt._torch import private
 from support import PAUSE, SlowBackward, calls_of, mlp, outside_of, rows_of
 
 
@@ -71,6 +72,43 @@ def test_hooks_do_not_pile_up_on_a_retained_graph():
         handle = loss.grad_fn.register_prehook(print)
         assert list(handle.hooks_dict_ref().values()) == [print]
     assert {calls for (_, phase), calls in calls_of(run).items() if phase == "backward"} == {5}
+
+
+def test_a_graph_that_outlives_its_step_is_charged_at_each_pass():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+    with layerwatt.profile(model) as run:
+        kept = model(torch.ones(1, 4))
+        for _ in range(4):
+            model(kept).sum().backward(retain_graph=True)
+    assert calls_of(run)["0", "backward"] == 8
+
+
+def test_a_pass_inside_a_pass_over_the_same_graph_leaves_the_owners_right():
+    model = with_slow_middle()
+    with layerwatt.profile(model) as run:
+        x = torch.ones(1, 4, requires_grad=True)
+        hidden = model[0](x)
+        output = model[2](model[1](hidden))
+        side = hidden.sum()
+
+        def detour(_):
+            torch.autograd.grad(side, x, retain_graph=True)
+
+        output.register_hook(detour)
+        output.sum().backward()
+    rows = rows_of(run)
+    assert rows["1", "backward"]["self_seconds"] >= PAUSE
+
+
+def test_a_torch_without_the_quick_ways_gives_the_same_calls(monkeypatch):
+    monkeypatch.setattr(private, "hook_carrier", lambda: None)
+    monkeypatch.setattr(private, "only_dispatches", lambda _: False)
+    monkeypatch.setattr(private, "quick_next_sequence", lambda: private.next_sequence)
+    model = with_slow_middle()
+    with layerwatt.profile(model) as run:
+        model(torch.ones(1, 4)).sum().backward()
+    assert list(calls_of(run).values()) == [1] * 8
+    assert rows_of(run)["1", "backward"]["self_seconds"] >= PAUSE
 
 
 class _SlowSecondDerivative(torch.autograd.Function):

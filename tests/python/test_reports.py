@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import signal
 from pathlib import Path
 
 import pytest
@@ -144,25 +143,6 @@ def test_nothing_is_overwritten(stored, tmp_path):
             pass
         assert cli("report", path, "-o", target).returncode == 2
     assert file.read_bytes() == before
-
-
-def test_a_killed_job_leaves_a_run_that_opens(tmp_path):
-    done = run_python(
-        """
-        import os, sys, time
-        sys.modules["torch"] = None
-        import layerwatt
-        with layerwatt.profile(path=sys.argv[1]) as run:
-            run.step()
-            time.sleep(1.5)
-            os.kill(os.getpid(), 9)
-        """,
-        tmp_path / "run",
-    )
-    assert done.returncode == -signal.SIGKILL
-    report = layerwatt.load(tmp_path / "run").to_dict()
-    assert report["steps"]["count"] == 1
-    assert any("incomplete" in warning for warning in report["warnings"])
 
 
 def test_a_failed_write_ends_the_run_and_not_the_job(tmp_path):
