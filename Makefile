@@ -3,6 +3,7 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/layerwatt
 PYTHON ?= python3
 JOBS ?= 2
 SANITIZERS ?= asan tsan
+OLD_TORCH ?= 2.4.1
 VENV := $(CACHE)/venv
 SITE := $(CURDIR)/build/site
 RUN := env -u PYTHONDONTWRITEBYTECODE PATH="$(SITE)/bin:$(VENV)/bin:$(PATH)" PYTHONPATH="$(SITE)" \
@@ -10,7 +11,8 @@ RUN := env -u PYTHONDONTWRITEBYTECODE PATH="$(SITE)/bin:$(VENV)/bin:$(PATH)" PYT
 CONFIGURE := -DPython_EXECUTABLE="$(VENV)/bin/python" --log-level=WARNING
 CPP_FILES = $(shell find $(wildcard benchmarks examples include) src python tests -name '*.cpp' -o -name '*.hpp')
 
-.PHONY: demo test sanitize test-package test-install lint format accuracy build build-sanitized setup tools clean
+.PHONY: demo test test-old-torch sanitize test-package test-install lint format clean
+.PHONY: accuracy overhead scale span-cost build-benchmarks build build-sanitized setup tools
 .NOTPARALLEL:
 
 demo: build
@@ -19,6 +21,13 @@ demo: build
 test: build
 	@$(RUN) ctest --preset release -j $(JOBS)
 	@$(RUN) env OMP_NUM_THREADS=1 python -m pytest -n $(JOBS) --dist worksteal
+
+# The older torch goes into a folder of its own, ahead of the environment's.
+test-old-torch: build
+	@[ -d "$(CACHE)/torch-$(OLD_TORCH)/torch" ] || $(RUN) python -m pip install --quiet --no-compile \
+	  --target "$(CACHE)/torch-$(OLD_TORCH)" torch==$(OLD_TORCH) torchvision
+	@$(RUN) env OMP_NUM_THREADS=1 PYTHONPATH="$(SITE):$(CACHE)/torch-$(OLD_TORCH)" \
+	  python -m pytest -n $(JOBS) --dist worksteal
 
 sanitize: build-sanitized
 	@for preset in $(SANITIZERS); do $(RUN) ctest --preset $$preset -j $(JOBS) || exit 1; done
@@ -36,6 +45,7 @@ test-install: setup
 
 lint: build
 	@$(RUN) clang-format --dry-run --Werror $(CPP_FILES)
+	@$(RUN) python scripts/check_includes.py .
 	@$(RUN) ruff format --check .
 	@$(RUN) ruff check .
 	@$(RUN) env -u PYTHONPATH mypy --cache-dir "$(CACHE)/mypy"
@@ -47,6 +57,19 @@ format: setup
 
 accuracy: build
 	@$(RUN) python benchmarks/accuracy.py $(RIG)
+
+overhead: build
+	@$(RUN) python benchmarks/overhead.py
+
+scale: build-benchmarks
+	@$(RUN) python benchmarks/scale.py build/release/long_run
+
+span-cost: build-benchmarks
+	@build/release/span_cost
+
+build-benchmarks: build
+	@$(RUN) cmake --preset release $(CONFIGURE) -DLAYERWATT_BENCHMARKS=ON
+	@$(RUN) cmake --build --preset release --target long_run span_cost
 
 build: setup
 	@$(RUN) cmake --preset release $(CONFIGURE)

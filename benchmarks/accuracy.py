@@ -7,6 +7,7 @@ import runpy
 import statistics
 import sys
 from typing import Any
+from unittest import mock
 
 import layerwatt
 
@@ -27,13 +28,29 @@ def score_ga(rig: dict[str, Any], period: int, step: int, seconds: int, seed: in
     return work.error_percent({(name, phase): sums[name][phase] for name, phase in work.plan})
 
 
+def score(rig: dict[str, Any], shape: tuple[int, int, int], seed: int) -> dict[str, float]:
+    """The rig's figures, and the share of a core that the profiler's threads used meanwhile."""
+    runs = []
+    profile = layerwatt.profile
+
+    def keep(*args: Any, **kwargs: Any) -> layerwatt.Run:
+        runs.append(profile(*args, **kwargs))
+        return runs[-1]
+
+    with mock.patch.object(layerwatt, "profile", keep):
+        figures = rig["score"](*shape, LAYERS, seed)
+    report = runs[0].report().to_dict()
+    cores = report["overhead"]["background_cpu_seconds"] / report["seconds"]
+    return figures | {"background_cpu_percent": 100 * cores}
+
+
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     rig = runpy.run_path(sys.argv[1])
     for shape in SHAPES:
         scores = [
-            rig["score"](*shape, LAYERS, seed) | {"ga_error_percent": score_ga(rig, *shape, seed)}
+            score(rig, shape, seed) | {"ga_error_percent": score_ga(rig, *shape, seed)}
             for seed in range(1, 6)
         ]
         print(f"Simulated {shape[0]} ms counter: mean (lowest to highest)")

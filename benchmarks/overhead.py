@@ -91,7 +91,8 @@ def gatorch(model: nn.Module) -> Iterator[None]:
 
 TOOLS: dict[str, Callable[[nn.Module], contextlib.AbstractContextManager[Any]]] = {
     "layerwatt": layerwatt.profile,
-    "sampled": lambda model: layerwatt.profile(model, sample=0.01),
+    # So few steps are timed that none of them is recorded.
+    "unsampled": lambda model: layerwatt.profile(model, sample=0.01),
     "torch.profiler": lambda _: torch.profiler.profile(),
     "GATorch": gatorch,
     "nothing": lambda _: contextlib.nullcontext(),  # Shows what the method can resolve.
@@ -141,9 +142,19 @@ def compare(name: str, tools: list[str], rounds: int | None) -> None:
     for tool in models:
         print(f"  {tool:15} {describe(ratios[tool])}")
     added = {tool: statistics.median(ratios[tool]) - 1 for tool in models}
-    for tool in ("layerwatt", "sampled"):
+    for tool in ("layerwatt", "unsampled"):
         if name == "tiny" and {tool, "torch.profiler"} <= added.keys():
             print(f"  {tool} adds {added[tool] / added['torch.profiler']:.2f} of torch.profiler's")
+
+
+def show_stated_cost() -> None:
+    """What a report says of the same work, to set against the measured figure."""
+    job = tiny()
+    torch.set_num_threads(job.threads)
+    with layerwatt.profile(job.model) as run:
+        time_steps(job, job.model, 2000)
+    share = run.report().to_dict()["overhead"]["estimated_share"]
+    print(f"  layerwatt's own report gives {1 / (1 - share):.3f}")
 
 
 def main() -> None:
@@ -154,6 +165,8 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.models:
         compare(name, options.tools, options.rounds)
+        if name == "tiny":
+            show_stated_cost()
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import layerwatt
 from layerwatt._torch import census, replay
+from layerwatt._torch.shapes import ShapeMemory
 from models import MODELS
 from support import cli, mlp, rows_of, warned
 
@@ -283,3 +284,21 @@ def test_rules_and_the_switch():
     assert run_with() == (0, 1)
     assert run_with(rules={Inverse: lambda *_: 24}) == (24, 0)
     assert run_with(count=False) == (None, 0)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "gpt2"])
+def test_remembered_shapes_give_the_counts_and_bytes_that_torch_does(monkeypatch, name):
+    build, loss = MODELS[name]
+    model = build()
+
+    def counted():
+        with layerwatt.profile(model) as run:
+            loss(model).backward()
+        keys = ("name", "macs", "elementwise", "parameter_bytes", "output_bytes", "saved_bytes")
+        return [[row[key] for key in keys] for row in run.report().to_dict()["layers"]]
+
+    remembered = counted()
+    monkeypatch.setattr(ShapeMemory, "run", lambda _, run, args, kwargs: run(*args, **kwargs))
+    monkeypatch.setattr(ShapeMemory, "build", lambda _, outline: outline.build())
+    assert remembered == counted()
+    assert remembered[0][1] > 0

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import importlib
 import itertools
 import logging
@@ -202,6 +203,9 @@ _frame_callback = _find("torch._C", "_dynamo", "eval_frame", "get_eval_frame_cal
 any_autocast: Callable[[], bool] = _find("torch._C", "_is_any_autocast_enabled") or (lambda: True)
 script_optimizer: Any = _find("torch.jit", "optimized_execution") or contextlib.nullcontext
 _COMPOSITE = _find("torch._C", "DispatchKey", "CompositeImplicitAutograd")
+no_dispatch = torch._C._DisableTorchDispatch
+_DEVICE = torch.ops.prim.device.default
+_ITEM = torch.ops.aten._local_scalar_dense.default
 _USER_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
@@ -222,6 +226,7 @@ def running_node() -> int | None:
     return None if node is None else int(node._sequence_nr())
 
 
+@functools.cache
 def operator_name(operator: Any) -> str:
     """As in "aten::mm", and empty for what is no operator."""
     if isinstance(operator, torch._ops.HigherOrderOperator):
@@ -355,6 +360,39 @@ def fake_mode() -> Any:
     return mode
 
 
+def plain_fake_device(value: Any) -> torch.device | None:
+    """The device of a fake tensor, if its shape, strides and type are all there is to it."""
+    is_plain = (
+        type(value) is _fakes.FakeTensor
+        and value.constant is None
+        and value.layout is torch.strided
+        and not (value.is_complex() or value.is_neg() or value.is_quantized or value.is_nested)
+    )
+    return value.fake_device if is_plain else None
+
+
+def make_fake(mode: Any, meta: torch.Tensor, device: torch.device) -> torch.Tensor:
+    return cast("torch.Tensor", _fakes.FakeTensor(mode, meta, device))
+
+
+def as_fake_parameter(tensor: Any) -> torch.Tensor:
+    """As `nn.Parameter`, without a copy."""
+    tensor._is_param = True
+    return (
+        tensor if isinstance(tensor, nn.Parameter) else nn.Parameter(tensor, tensor.requires_grad)
+    )
+
+
+def asked_device(operator: Any, args: Any) -> torch.device | None:
+    """The answer, if the operator only asks a fake tensor for its device, as torch does often."""
+    return getattr(args[0], "fake_device", None) if operator is _DEVICE else None
+
+
+def is_pure(operator: Any) -> bool:
+    """Whether it is one of torch's own operators, and changes no argument."""
+    return operator_name(operator).startswith("aten::") and not operator._schema.is_mutable
+
+
 @contextlib.contextmanager
 def fake_logs_off() -> Iterator[None]:
     """A fake operator that fails also logs its traceback."""
@@ -372,7 +410,7 @@ def needs_values(error: BaseException) -> bool:
 
 def harmless_answer(operator: Any) -> Any:
     """A transformer reads its mask only to pick a kernel, so a fake one need not be causal."""
-    if operator is torch.ops.aten._local_scalar_dense.default:
+    if operator is _ITEM:
         for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe()), 16):
             if frame.f_code.co_name == "_detect_is_causal_mask":
                 return False

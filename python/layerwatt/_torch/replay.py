@@ -15,10 +15,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from layerwatt import _progress
 from layerwatt._core import Counts, Outcome, Session, StoredCounts, Tally
 from layerwatt._torch import private
 from layerwatt._torch.copier import Copier, Outline
 from layerwatt._torch.layers import plain_text
+from layerwatt._torch.shapes import ShapeMemory
 from layerwatt._torch.tracer import Part, Tracer, stage, tensors_in
 from layerwatt._torch.user_rules import UserRules
 from layerwatt._torch.weights import hold_weights
@@ -134,9 +136,22 @@ class Replay:
                 self._count_all()
                 return
             try:
-                thread.join(_LIMIT + 1)
+                self._wait_for(thread)
             finally:
                 self._called_off = True
+
+    def _wait_for(self, thread: threading.Thread) -> None:
+        cases = [case for group in self._groups for case in group.cases.values()]
+        thread.join(1)
+        if not thread.is_alive():
+            return
+        try:
+            while thread.is_alive() and (seconds := time.monotonic() - self._began) < _LIMIT + 1:
+                done = min(sum(case.tally is not None for case in cases), len(cases) - 1)
+                _progress.show(done, len(cases), f"Counting MACs, for {seconds:.0f} s so far")
+                thread.join(0.5)
+        finally:
+            _progress.clear()
 
     def _count_all(self) -> None:
         queues = [(group, group.by_worth()) for group in self._groups if group.blueprint]
@@ -183,10 +198,12 @@ class Replay:
         parts: dict[int, Part] = {}
         addresses: dict[int, int] = {}
         leaves: list[torch.Tensor] = []
+        fakes = private.fake_mode()
+        shapes = ShapeMemory(fakes)
 
         def build(tensor: torch.Tensor | Outline) -> torch.Tensor:
             outline = tensor if isinstance(tensor, Outline) else Outline(tensor)
-            built = outline.build()
+            built = outline.build() if outline.value is not None else shapes.build(outline)
             addresses[id(built)] = outline.address
             leaves.append(built)
             return built if outline.is_parameter or not built.requires_grad else built.clone()
@@ -203,8 +220,10 @@ class Replay:
             return twin
 
         copier = Copier(build, hooks=False)
-        tracer = Tracer(tally, self._rules, parts, adopt, private.call_bare, self._guard)
-        with private.fake_mode(), torch.set_grad_enabled(group.recording):
+        tracer = Tracer(
+            tally, self._rules, parts, adopt, private.call_bare, self._guard, shapes.run
+        )
+        with fakes, torch.set_grad_enabled(group.recording):
             model, (args, kwargs) = adopt(group.blueprint.model), copier.copy(case.call)
             for one, twin in list(copier.modules) if drifted else ():
                 for name, value in copier.copy(group.drift.get(id(one), {})).items():

@@ -33,7 +33,11 @@ class Part(NamedTuple):
 def tensors_in(value: object, depth: int = 6) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
-    elif depth > 0 and not isinstance(value, (nn.Module, type)):
+    elif (
+        depth > 0
+        and type(value) not in (int, float, bool, type(None))
+        and not isinstance(value, (nn.Module, type))
+    ):
         if isinstance(value, Mapping):
             value = list(value.values())
         elif dataclasses.is_dataclass(value):
@@ -114,7 +118,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
     """One call of a stand-in, within `stage()`.
 
     `parts` has the stand-in's modules by id, `adopt` gives the stand-in for any other module,
-    `invoke` calls a module, and `guard` sees each operator before it runs.
+    `invoke` calls a module, `guard` sees each operator first, and `run` runs it.
     """
 
     supports_higher_order_operators = True
@@ -127,6 +131,9 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         adopt: Callable[[nn.Module], nn.Module],
         invoke: Callable[[nn.Module, Any, Any], Any],
         guard: Callable[[Any, Any, Any], Any],
+        run: Callable[[Any, Any, Any], Any] = lambda operator, args, kwargs: operator(
+            *args, **kwargs
+        ),
     ) -> None:
         super().__init__()
         self._tally = tally
@@ -135,6 +142,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self._adopt = adopt
         self._invoke = invoke
         self._guard = guard
+        self._run = run
         self._layers: list[int] = []
         self._paused = False
         self._in_backward = False
@@ -185,8 +193,10 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if device := private.asked_device(operator, args):
+            return device
         if self._paused:
-            return operator(*args, **kwargs)
+            return self._run(operator, args, kwargs)
         name, hint, composite = _traits(operator)
         has_rule = name in self._rules.operators
         if composite and not has_rule:  # Such operators arrive whole only in inference mode.
@@ -196,8 +206,11 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             return torch.tensor(True)  # Only checks use it, such as those of torch.distributions.
         output = self._guard(operator, args, kwargs)
         if output is NotImplemented:
-            with self._pause():
-                output = operator(*args, **kwargs)
+            self._paused = True
+            try:
+                output = self._run(operator, args, kwargs)
+            finally:
+                self._paused = False
         results = output if isinstance(output, tuple) else (output,)
         macs = self._rules.operator_macs(name, args, kwargs, output) if has_rule else None
         if hint is Hint.VIEW:
