@@ -1,4 +1,4 @@
-"""Measures a long recording, a long run's report and a large model, each at a tenth of the size too.
+"""Measures a long recording, a long run's report and a large model, each at a tenth too.
 
 It needs an otherwise idle machine, and 1 GB for temporary files.
 """

@@ -77,7 +77,7 @@ def quick_next_sequence() -> Callable[[], int] | int:
 
 
 def hook_carrier() -> tuple[torch.Tensor, dict[Any, Any], Callable[[], Any]] | None:
-    """A tensor whose hooks autograd nodes can be given, those hooks, and who gives the running node."""
+    """A tensor whose hooks autograd nodes can be given, those hooks, and the running node."""
     if _current_node is None or not hasattr(torch.autograd.graph.Node, "_register_hook_dict"):
         return None
     hooks: dict[Any, Any] = {}
