@@ -22,12 +22,13 @@ test: build
 	@$(RUN) ctest --preset release -j $(JOBS)
 	@$(RUN) env OMP_NUM_THREADS=1 python -m pytest -n $(JOBS) --dist worksteal
 
-# The older torch goes into a folder of its own, ahead of the environment's.
+# The older torch goes into a folder of its own, ahead of the environment's, whose pytest plugins
+# may not suit it.
 test-old-torch: build
 	@[ -d "$(CACHE)/torch-$(OLD_TORCH)/torch" ] || $(RUN) python -m pip install --quiet --no-compile \
-	  --target "$(CACHE)/torch-$(OLD_TORCH)" torch==$(OLD_TORCH) torchvision
+	  --target "$(CACHE)/torch-$(OLD_TORCH)" torch==$(OLD_TORCH) torchvision "transformers[torch]"
 	@$(RUN) env OMP_NUM_THREADS=1 PYTHONPATH="$(SITE):$(CACHE)/torch-$(OLD_TORCH)" \
-	  python -m pytest -n $(JOBS) --dist worksteal
+	  python -m pytest --disable-plugin-autoload -p xdist -n $(JOBS) --dist worksteal
 
 sanitize: build-sanitized
 	@for preset in $(SANITIZERS); do $(RUN) ctest --preset $$preset -j $(JOBS) || exit 1; done
