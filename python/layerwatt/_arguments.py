@@ -1,9 +1,9 @@
-"""Checks of the arguments that `benchmark` and `isolate` share."""
+"""Checks of the arguments that several public functions share."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from layerwatt._extras import require
@@ -39,3 +39,15 @@ def checked_limit(seconds: object) -> float | None:
     ):
         raise ValueError(f"max_seconds cannot be {seconds!r}. Give a number above 0.")
     return float(seconds)
+
+
+def check_choice(what: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        if str(value) in choices:  # A Sequential's layers are named by numbers.
+            raise ValueError(f"Unknown {what} {value!r}. Give its name as text: '{value}'.")
+        raise ValueError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
+
+
+def check_depth(depth: int) -> None:
+    if not isinstance(depth, int) or depth < 0:
+        raise ValueError(f"depth cannot be {depth!r}. Give a whole number from 0.")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from layerwatt import _core, _progress
 from layerwatt._arguments import check_model, checked_call, checked_limit
 from layerwatt._extras import require
-from layerwatt._report import _stdout_takes_unicode
+from layerwatt._text import needs_ascii
 
 if TYPE_CHECKING:
     import torch
@@ -36,8 +36,7 @@ class Benchmark:
 
     def table(self, *, ascii: bool | None = None) -> str:
         """The settings side by side; in plain ASCII if standard output needs it."""
-        plain = not _stdout_takes_unicode() if ascii is None else bool(ascii)
-        return self._benchmark.table(plain).rstrip("\n")
+        return self._benchmark.table(needs_ascii(ascii)).rstrip("\n")
 
     def to_dict(self) -> dict[str, Any]:
         """Each setting's figures under `settings`, and the `cheapest` and `fastest` of them."""

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from layerwatt import _core
+from layerwatt._arguments import check_depth
 from layerwatt._extras import require
-from layerwatt._report import _check_depth, _stdout_takes_unicode
+from layerwatt._text import needs_ascii
 
 if TYPE_CHECKING:
     import torch
@@ -43,9 +44,8 @@ class Counts:
     def table(self, *, depth: int | None = None, ascii: bool | None = None) -> str:
         """The layer tree, `depth` levels below the model; by default as deep as fits 60 rows."""
         if depth is not None:
-            _check_depth(depth)
-        plain = not _stdout_takes_unicode() if ascii is None else bool(ascii)
-        return self._counts.table(depth, plain).rstrip("\n")
+            check_depth(depth)
+        return self._counts.table(depth, needs_ascii(ascii)).rstrip("\n")
 
     def to_dict(self) -> dict[str, Any]:
         """The model's figures, and under `layers` those of every layer."""

@@ -12,10 +12,10 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from layerwatt import _core, _plots, _tensorboard
+from layerwatt._arguments import check_choice
 from layerwatt._emissions import save_emissions
 from layerwatt._extras import require
 from layerwatt._grid import Grid, to_core
-from layerwatt._plots import check_choice
 from layerwatt._recording import Recording, watch
 from layerwatt._report import Report
 

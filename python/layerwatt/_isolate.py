@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 from layerwatt import _core, _progress
-from layerwatt._arguments import check_model, checked_call, checked_limit
-from layerwatt._report import Report, _check_depth, _stdout_takes_unicode
+from layerwatt._arguments import check_depth, check_model, checked_call, checked_limit
+from layerwatt._report import Report
+from layerwatt._text import needs_ascii
 
 if TYPE_CHECKING:
     import torch
@@ -35,9 +36,8 @@ class IsolatedReport(Report):
     ) -> str:
         """One call of each layer down to `depth`, alone and in the run."""
         if depth is not None:
-            _check_depth(depth)
-        plain = not _stdout_takes_unicode() if ascii is None else bool(ascii)
-        return self._isolation.table(depth, sort, plain).rstrip("\n")
+            check_depth(depth)
+        return self._isolation.table(depth, sort, needs_ascii(ascii)).rstrip("\n")
 
     def to_dict(self) -> dict[str, Any]:
         """That of any report, with the table's figures under `isolation`."""

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, cast
 
 from layerwatt import _core
+from layerwatt._arguments import check_choice
 from layerwatt._extras import require
 
 if TYPE_CHECKING:
@@ -16,13 +17,6 @@ if TYPE_CHECKING:
 _NAMED_LINES = 10
 _MOST_SHAPES = 40
 _LONGEST_LABEL = 28
-
-
-def check_choice(what: str, value: object, choices: Sequence[str]) -> None:
-    if value not in choices:
-        if str(value) in choices:  # A Sequential's layers are named by numbers.
-            raise ValueError(f"Unknown {what} {value!r}. Give its name as text: '{value}'.")
-        raise ValueError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
 
 
 def joules_in(phase: str, series: Mapping[str, _core.Series]) -> dict[str, list[float]]:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 from layerwatt import _core
 from layerwatt._recording import Recording
+from layerwatt._text import plain_text
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -19,8 +20,7 @@ def add_region(name: str, begin: int) -> None:
     """Gives every open profile a region that ends now."""
     end = _core.now()
     for recording in tuple(Recording.open):
-        # A name made from a path may hold bytes that are not text.
-        recording.session.add_region(name.encode(errors="backslashreplace").decode(), begin, end, 0)
+        recording.session.add_region(plain_text(name), begin, end, 0)
 
 
 def _is_tracing() -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 import textwrap
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from layerwatt import _core, _plots, _tensorboard
+from layerwatt._arguments import check_depth
 from layerwatt._extras import require
 from layerwatt._grid import Grid, to_core
+from layerwatt._text import needs_ascii
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,16 +23,6 @@ _LAYER_COLUMNS = (
     "gradient_bytes optimizer_bytes output_bytes saved_bytes peak_device_bytes host_seconds "
     "device_seconds"
 )
-
-
-def _stdout_takes_unicode() -> bool:
-    encoding = getattr(sys.stdout, "encoding", None) or "ascii"
-    return encoding.lower().startswith("utf") and os.environ.get("TERM") != "dumb"
-
-
-def _check_depth(depth: int) -> None:
-    if not isinstance(depth, int) or depth < 0:
-        raise ValueError(f"depth cannot be {depth!r}. Give a whole number from 0.")
 
 
 class Report:
@@ -58,9 +49,8 @@ class Report:
         By default it is as deep as fits about 60 rows, and plain ASCII if standard output needs it.
         """
         if depth is not None:
-            _check_depth(depth)
-        plain = not _stdout_takes_unicode() if ascii is None else bool(ascii)
-        return self._analysis.table(depth, sort, plain).rstrip("\n")
+            check_depth(depth)
+        return self._analysis.table(depth, sort, needs_ascii(ascii)).rstrip("\n")
 
     def to_dict(self) -> dict[str, Any]:
         """The same object as `layerwatt report --format json`."""
@@ -129,7 +119,7 @@ class Report:
         _tensorboard.write(writer, series, analysis.loss_curve, analysis.source, analysis.method)
 
     def _series(self, depth: int) -> dict[str, _core.Series]:
-        _check_depth(depth)
+        check_depth(depth)
         return dict(self._analysis.series(depth))
 
 

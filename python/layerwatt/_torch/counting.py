@@ -11,9 +11,10 @@ import torch
 from torch import nn
 
 from layerwatt import _core
+from layerwatt._text import plain_text
 from layerwatt._torch import private
 from layerwatt._torch.copier import Copier, Outline
-from layerwatt._torch.layers import plain_text, type_name
+from layerwatt._torch.layers import type_name
 from layerwatt._torch.tracer import Part, Tracer, stage, tensors_in
 from layerwatt._torch.user_rules import Rule, UserRules
 from layerwatt._torch.weights import expected_state_bytes, hold_weights

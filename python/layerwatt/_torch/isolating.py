@@ -14,9 +14,10 @@ from torch import nn
 
 from layerwatt import _core, _progress
 from layerwatt._run import profile
+from layerwatt._text import plain_text
 from layerwatt._torch import private, steady
 from layerwatt._torch.backends import accelerators_of, kept_generators, synchronize
-from layerwatt._torch.layers import plain_text, type_name
+from layerwatt._torch.layers import type_name
 from layerwatt._torch.likeness import likeness
 from layerwatt._torch.one_pass import Arguments, Call, Case, Fresh, Modes, OnePass, writable
 from layerwatt._torch.tracer import bytes_of, tensors_in

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from torch import nn
 
 from layerwatt._core import Capture, Role, Session
+from layerwatt._text import plain_text as plain_text
 from layerwatt._torch import private
 
 
@@ -17,10 +18,6 @@ class _Place(NamedTuple):
     parent: int | None
     name: str
     type: str
-
-
-def plain_text(name: str) -> str:
-    return name.encode(errors="backslashreplace").decode()
 
 
 def type_name(module: nn.Module) -> str:

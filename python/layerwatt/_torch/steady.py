@@ -11,6 +11,7 @@ import torch
 from layerwatt import _core
 from layerwatt._grid import to_core
 from layerwatt._recording import Recording
+from layerwatt._text import plain_text
 from layerwatt._torch.backends import synchronize
 
 Step = Callable[[], object]
@@ -71,4 +72,4 @@ def repeat(
 def describe(error: BaseException) -> str:
     """An error in one line."""
     detail = str(error).strip().partition("\n")[0][:200].rstrip(".")
-    return f"{type(error).__name__}: {detail}".encode(errors="backslashreplace").decode()
+    return plain_text(f"{type(error).__name__}: {detail}")

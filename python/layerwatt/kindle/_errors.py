@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from numbers import Integral, Real
 
 from layerwatt._core import printable
+from layerwatt._text import plain_text
 
 _brief = reprlib.Repr()
 _brief.maxlevel, _brief.maxstring = 2, 80
@@ -14,7 +15,7 @@ _brief.maxlevel, _brief.maxstring = 2, 80
 
 def plain(text: object) -> str:
     """Text that cannot steer a terminal."""
-    return printable(str(text).encode(errors="backslashreplace").decode())
+    return printable(plain_text(str(text)))
 
 
 def quote(value: object) -> str:

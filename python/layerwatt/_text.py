@@ -1,0 +1,17 @@
+"""What text the core and standard output can take."""
+
+import os
+import sys
+
+
+def plain_text(text: str) -> str:
+    """Valid Unicode: a name made from a path may hold bytes that are not text."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def needs_ascii(asked: bool | None) -> bool:
+    """As asked, or else whether standard output needs it."""
+    if asked is not None:
+        return bool(asked)
+    encoding = getattr(sys.stdout, "encoding", None) or "ascii"
+    return not encoding.lower().startswith("utf") or os.environ.get("TERM") == "dumb"
