@@ -1,4 +1,4 @@
-"""What differs between torch's kinds of device."""
+"""torch's devices, and the state that a measurement must set or put back."""
 
 from __future__ import annotations
 
@@ -28,6 +28,13 @@ def synchronize(devices: Iterable[torch.device]) -> None:
             wait(device)
 
 
+def keep_device_generators(restore: ExitStack, devices: Iterable[torch.device]) -> None:
+    for device in devices:
+        backend = getattr(torch, device.type, None)
+        if backend is not None and hasattr(backend, "get_rng_state"):
+            restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+
+
 @contextmanager
 def kept_generators(devices: Iterable[torch.device]) -> Iterator[None]:
     """Undoes the draws from Python's, NumPy's and torch's own generators."""
@@ -36,8 +43,12 @@ def kept_generators(devices: Iterable[torch.device]) -> Iterator[None]:
         restore.callback(torch.set_rng_state, torch.get_rng_state())
         if numpy := sys.modules.get("numpy"):
             restore.callback(numpy.random.set_state, numpy.random.get_state())
-        for device in devices:
-            backend = getattr(torch, device.type, None)
-            if backend is not None and hasattr(backend, "get_rng_state"):
-                restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+        keep_device_generators(restore, devices)
+        yield
+
+
+@contextmanager
+def grad_mode(recording: bool) -> Iterator[None]:
+    """Holds even where the caller is in inference mode."""
+    with torch.inference_mode(False), torch.set_grad_enabled(recording):
         yield

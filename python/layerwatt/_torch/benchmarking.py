@@ -201,8 +201,7 @@ class Bench:
             current,
             _compiled_afresh(),
             backends.kept_generators(devices),
-            torch.inference_mode(False),
-            torch.set_grad_enabled(self._backward),
+            backends.grad_mode(self._backward),
         ):
             step = self._step(setting)
             step()

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
 from layerwatt import _core
+from layerwatt._arguments import checked_call
 from layerwatt._text import plain_text
 from layerwatt._torch import private
+from layerwatt._torch.backends import accelerators_of, grad_mode, keep_device_generators
 from layerwatt._torch.copier import Copier, Outline
 from layerwatt._torch.layers import type_name
 from layerwatt._torch.tracer import Part, Tracer, stage, tensors_in
@@ -66,7 +68,9 @@ class _Call:
         self, model: nn.Module, call: Any, backward: bool, saves: bool, states: Mapping[int, int]
     ) -> None:
         with self._undo:
-            self._keep_generators([*tensors_in(call), *model.parameters()])
+            keep_device_generators(
+                self._undo, accelerators_of([*tensors_in(call), *model.parameters()])
+            )
             twin = self._adopt(model)
             args, kwargs = self._copier.copy(call)
             output = self._tracer.forward(twin, args, kwargs, saves)
@@ -75,12 +79,6 @@ class _Call:
         twins = {id(original): twin for original, twin in self._copier.modules}
         holders = [(layer, twins[key]) for layer, key in self._tree.holders if key in twins]
         hold_weights(self.tally, holders, self._addresses, states)
-
-    def _keep_generators(self, tensors: list[torch.Tensor]) -> None:
-        for device in {one.device for one in tensors if one.device.type not in ("cpu", "meta")}:
-            backend = getattr(torch, device.type, None)
-            if backend is not None and hasattr(backend, "get_rng_state"):
-                self._undo.callback(backend.set_rng_state, backend.get_rng_state(device), device)
 
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         is_lazy = nn.parameter.is_lazy(tensor)
@@ -146,12 +144,6 @@ def _check(model: object, args: object, kwargs: object, optimizer: object) -> No
             raise TypeError(f"{name} is a {type(value).__name__}, and must be {remedy}.")
 
 
-@contextlib.contextmanager
-def _grad_mode(recording: bool) -> Iterator[None]:
-    with torch.inference_mode(False), torch.set_grad_enabled(recording):
-        yield
-
-
 def _without_data(attempt: Callable[[Callable[[Any], Any]], _core.Counts]) -> _core.Counts:
     try:
         # Fake tensors take the paths of a real device, and libraries know not to read them.
@@ -180,8 +172,7 @@ def count_call(
 ) -> _core.Counts:
     _check(model, args, kwargs, optimizer)
     tree, rules = _Tree(model), UserRules(given_rules)
-    # A PackedSequence is a tuple too, but is meant as one argument.
-    call = ((args,) if hasattr(args, "batch_sizes") else tuple(args), dict(kwargs or {}))
+    call = checked_call(args, kwargs)
     recording = backward or torch.is_grad_enabled()
 
     def attempt(convert: Callable[[Any], Any], saves: bool = recording) -> _core.Counts:
@@ -201,7 +192,7 @@ def count_call(
             ) from error
         return _core.Counts(one.tally, tree.places, backward, saves, states is not None)
 
-    with stage(), _grad_mode(recording):
+    with stage(), grad_mode(recording):
         states = None if optimizer is None else expected_state_bytes(optimizer)
         if not any(one.is_meta for one in (*model.parameters(), *tensors_in(call))):
             return attempt(_share)

@@ -16,7 +16,7 @@ from layerwatt import _core, _progress
 from layerwatt._run import profile
 from layerwatt._text import plain_text
 from layerwatt._torch import private, steady
-from layerwatt._torch.backends import accelerators_of, kept_generators, synchronize
+from layerwatt._torch.backends import accelerators_of, grad_mode, kept_generators, synchronize
 from layerwatt._torch.layers import type_name
 from layerwatt._torch.likeness import likeness
 from layerwatt._torch.one_pass import Arguments, Call, Case, Fresh, Modes, OnePass, writable
@@ -249,12 +249,7 @@ def isolate_layers(
     if any(one.is_meta for one in tensors):
         raise ValueError("A tensor is on the meta device, which does no work. Use a real device.")
     devices, recording = accelerators_of(tensors), torch.is_grad_enabled()
-    with (
-        kept_generators(devices),
-        private.compiler_off(),
-        torch.inference_mode(False),
-        torch.set_grad_enabled(recording),
-    ):
+    with kept_generators(devices), private.compiler_off(), grad_mode(recording):
         twins = Twins()
         twin: nn.Module = twins.copy(model)
         for module in twin.modules():
