@@ -44,8 +44,6 @@ class OperatorWindow:
     """Waits out the warm-up, then records `steps` steps. It gives way to any other profiler."""
 
     def __init__(self, session: Session, steps: int) -> None:
-        if isinstance(steps, bool) or not isinstance(steps, int) or steps < 1:
-            raise ValueError(f"operators cannot be {steps!r}. Give a number of steps from 1.")
         self._session = session
         self._capture = Capture(session, lambda _module, _nested: None, int)
         self._steps = steps
