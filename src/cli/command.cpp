@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cctype>
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
+
+#include "model/environment.hpp"
+#include "model/words.hpp"
 
 namespace layerwatt::cli {
 
@@ -61,13 +61,10 @@ void write_output(std::string_view text) {
 }
 
 bool terminal_takes_utf8() {
-  const char* terminal = std::getenv("TERM");
-  if (terminal != nullptr && std::string_view{terminal} == "dumb") return false;
+  if (environment_value("TERM") == "dumb") return false;
   for (const char* name : {"LC_ALL", "LC_CTYPE", "LANG"}) {
-    const char* value = std::getenv(name);
-    if (value == nullptr || *value == '\0') continue;
-    std::string locale = value;
-    std::ranges::transform(locale, locale.begin(), [](unsigned char c) { return std::tolower(c); });
+    std::string locale = lower_case(environment_value(name).value_or(""));
+    if (locale.empty()) continue;
     std::erase(locale, '-');
     return locale.find("utf8") != std::string::npos;
   }

@@ -7,9 +7,9 @@
 #include <cerrno>
 #include <random>
 
+#include "model/environment.hpp"
 #include "model/error.hpp"
 #include "ranks/sitecustomize.hpp"
-#include "sensors/nvml.hpp"
 #include "session/membership.hpp"
 
 namespace layerwatt::cli {

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <map>
 
+#include "model/environment.hpp"
 #include "model/error.hpp"
 #include "model/text.hpp"
 #include "sensors/discovery.hpp"

@@ -15,6 +15,7 @@
 #include "cli/job.hpp"
 #include "cli/launch.hpp"
 #include "cli/privilege.hpp"
+#include "model/environment.hpp"
 #include "model/progress.hpp"
 #include "record/step_sampler.hpp"
 #include "report/layout.hpp"

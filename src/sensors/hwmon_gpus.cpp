@@ -6,8 +6,8 @@
 #include <map>
 #include <sstream>
 
+#include "model/environment.hpp"
 #include "sensors/hwmon.hpp"
-#include "sensors/nvml.hpp"
 #include "sensors/sysfs.hpp"
 #include "sensors/visible.hpp"
 

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <future>
 
 #include "model/background.hpp"
@@ -283,12 +282,6 @@ Sensors discover(const NvmlOptions& options) {
 
 }  // namespace
 }  // namespace nvml
-
-std::optional<std::string> environment_value(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr) return std::nullopt;
-  return value;
-}
 
 Sensors find_nvml(const NvmlOptions& options) {
   if (options.visible && (options.visible->empty() || options.visible->starts_with('-'))) {

@@ -3,11 +3,10 @@
 #include <optional>
 #include <string>
 
+#include "model/environment.hpp"
 #include "sensors/counter.hpp"
 
 namespace layerwatt {
-
-std::optional<std::string> environment_value(const char* name);
 
 struct NvmlOptions {
   std::string library = "libnvidia-ml.so.1";
