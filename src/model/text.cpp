@@ -65,6 +65,17 @@ std::string printable(std::string_view text, bool ascii) {
   return shown;
 }
 
+std::string valid_utf8(std::string_view text) {
+  std::string mended;
+  mended.reserve(text.size());
+  while (!text.empty()) {
+    const Character character = first_character(text);
+    mended += character.valid ? text.substr(0, character.bytes) : "\xef\xbf\xbd";
+    text.remove_prefix(character.bytes);
+  }
+  return mended;
+}
+
 std::size_t display_width(std::string_view text) {
   std::size_t width = 0;
   while (!text.empty()) {

@@ -12,6 +12,9 @@ namespace layerwatt {
 /// escapes, and with `ascii` so does everything else outside ASCII.
 std::string printable(std::string_view text, bool ascii = false);
 
+/// Text with U+FFFD for each byte that is not part of a UTF-8 character.
+std::string valid_utf8(std::string_view text);
+
 /// The terminal columns that printable text takes.
 std::size_t display_width(std::string_view text);
 
