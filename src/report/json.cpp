@@ -182,7 +182,7 @@ std::string to_json(const Profile& profile) {
               {"warnings", profile.warnings}};
   put_operations(report, profile.operations);
   put_ranks(report, profile);
-  return report.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+  return indented(report);
 }
 
 }  // namespace layerwatt

@@ -33,7 +33,7 @@ std::string to_json(const Comparison& comparison) {
                     {"breakdown", change_json(comparison.breakdown)},
                     {"layers", change_json(comparison.layers)},
                     {"warnings", comparison.warnings}};
-  return report.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+  return indented(report);
 }
 
 }  // namespace layerwatt

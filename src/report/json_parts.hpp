@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <string>
 
 #include "model/profile.hpp"
 
@@ -13,6 +14,10 @@ using Json = nlohmann::ordered_json;
 template <typename Value>
 Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json(nullptr);
+}
+
+inline std::string indented(const Json& report) {
+  return report.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
 /// Adds `macs` and the other counted keys to one row of `layers`.

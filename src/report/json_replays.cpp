@@ -37,10 +37,6 @@ Json trial_json(const Trial& trial) {
           {"settled", trial.source == Source::measured ? Json(trial.settled) : Json(nullptr)}};
 }
 
-std::string dump_replays(const Json& json) {
-  return json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
-}
-
 }  // namespace
 
 std::string to_json(const Isolation& isolation) {
@@ -56,9 +52,9 @@ std::string to_json(const Isolation& isolation) {
          {"same_as", or_null(layer.same_as)}});
   }
   const auto& in_run = isolation.in_run_source;
-  return dump_replays({{"passes", isolation.passes},
-                       {"in_run_source", in_run ? Json(name_of(*in_run)) : Json(nullptr)},
-                       {"per_call", rows}});
+  return indented({{"passes", isolation.passes},
+                   {"in_run_source", in_run ? Json(name_of(*in_run)) : Json(nullptr)},
+                   {"per_call", rows}});
 }
 
 std::string to_json(const Benchmark& benchmark) {
@@ -67,11 +63,11 @@ std::string to_json(const Benchmark& benchmark) {
   const auto row_at = [&](std::optional<std::size_t> index) {
     return index ? rows[*index] : Json(nullptr);
   };
-  return dump_replays({{"schema", 1},
-                       {"settings", rows},
-                       {"cheapest", row_at(benchmark.cheapest)},
-                       {"fastest", row_at(benchmark.fastest)},
-                       {"warnings", benchmark.warnings}});
+  return indented({{"schema", 1},
+                   {"settings", rows},
+                   {"cheapest", row_at(benchmark.cheapest)},
+                   {"fastest", row_at(benchmark.fastest)},
+                   {"warnings", benchmark.warnings}});
 }
 
 }  // namespace layerwatt
