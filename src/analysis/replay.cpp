@@ -43,9 +43,8 @@ class SpanPlayer final : public TimelineObserver {
               static_cast<std::uint32_t>(lane.open.size()),
               {std::max<Nanos>(0, begin - info_->range.begin), end - info_->range.begin}};
     if (site.is_layer()) {
-      constexpr std::array kKinds{SpanKind::forward, SpanKind::backward, SpanKind::recompute};
       const std::string& name = tree_->nodes[site.layer()].name;
-      span.kind = kKinds[static_cast<std::size_t>(site.phase())];
+      span.kind = span_kind(site.phase());
       span.name = name.empty() ? info_->layers[site.layer()].type : name;
     } else {
       span.kind = site == Activity::input ? SpanKind::input : SpanKind::outside;

@@ -1,9 +1,11 @@
 // A run or trace as tracks of spans, for the viewers. It is played, not held, as it may be long.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 
+#include "model/site.hpp"
 #include "model/time.hpp"
 
 namespace layerwatt {
@@ -21,6 +23,11 @@ enum class SpanKind : std::uint8_t {
   copy,
   collective,
 };
+
+constexpr SpanKind span_kind(Phase phase) {
+  constexpr std::array kKinds{SpanKind::forward, SpanKind::backward, SpanKind::recompute};
+  return kKinds[static_cast<std::size_t>(phase)];
+}
 
 /// Times count from the start of the run.
 struct Span {

@@ -44,9 +44,8 @@ struct TracePlayer {
   }
 
   void play_layer(Span span, Site site) const {
-    constexpr std::array kKinds{SpanKind::forward, SpanKind::backward, SpanKind::recompute};
     const std::string& name = tree.nodes[site.layer()].name;
-    span.kind = kKinds[static_cast<std::size_t>(site.phase())];
+    span.kind = span_kind(site.phase());
     span.name = name.empty() ? study->owners.layers[site.layer()].type : name;
     play(span);
   }
