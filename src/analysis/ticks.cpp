@@ -129,36 +129,6 @@ void integrate_again(std::span<const Increment> increments, std::vector<Tick>& t
   }
 }
 
-}  // namespace
-
-std::optional<double> update_period(std::span<const Increment> increments) {
-  const bool is_power = shows_power(increments);
-  std::vector<double> intervals;
-  std::vector<double> polls;
-  for (std::size_t i = 1; i < increments.size(); ++i) {
-    if (!increments[i].joules || !increments[i - 1].joules) continue;
-    if (is_power && !(increments[i].watts && increments[i - 1].watts)) continue;
-    if (is_power) polls.push_back(to_seconds(increments[i].bracket.length()));
-    intervals.push_back(
-        to_seconds(middle(increments[i].bracket) - middle(increments[i - 1].bracket)));
-  }
-  const double typical = median(intervals);
-  if (intervals.size() < 2 || typical <= 0) return std::nullopt;
-  // Errors of neighbouring intervals cancel in a sum; long ones hide missed updates.
-  double sum = 0;
-  double count = 0;
-  for (const double interval : intervals) {
-    if (interval > 1.7 * typical) continue;
-    sum += interval;
-    ++count;
-  }
-  const double period = sum > 0 ? sum / count : typical;
-  const double poll = median(polls);
-  return is_power && poll > 0
-             ? std::min(period, std::max(1.5 * poll, to_seconds(kSlowestPowerPeriod)))
-             : period;
-}
-
 std::vector<Tick> locate_ticks(std::span<const Increment> increments) {
   const auto period = update_period(increments);
   std::vector<Tick> ticks;
@@ -194,6 +164,36 @@ std::vector<Tick> locate_ticks(std::span<const Increment> increments) {
   }
   if (shows_power(increments)) integrate_again(increments, ticks);
   return ticks;
+}
+
+}  // namespace
+
+std::optional<double> update_period(std::span<const Increment> increments) {
+  const bool is_power = shows_power(increments);
+  std::vector<double> intervals;
+  std::vector<double> polls;
+  for (std::size_t i = 1; i < increments.size(); ++i) {
+    if (!increments[i].joules || !increments[i - 1].joules) continue;
+    if (is_power && !(increments[i].watts && increments[i - 1].watts)) continue;
+    if (is_power) polls.push_back(to_seconds(increments[i].bracket.length()));
+    intervals.push_back(
+        to_seconds(middle(increments[i].bracket) - middle(increments[i - 1].bracket)));
+  }
+  const double typical = median(intervals);
+  if (intervals.size() < 2 || typical <= 0) return std::nullopt;
+  // Errors of neighbouring intervals cancel in a sum; long ones hide missed updates.
+  double sum = 0;
+  double count = 0;
+  for (const double interval : intervals) {
+    if (interval > 1.7 * typical) continue;
+    sum += interval;
+    ++count;
+  }
+  const double period = sum > 0 ? sum / count : typical;
+  const double poll = median(polls);
+  return is_power && poll > 0
+             ? std::min(period, std::max(1.5 * poll, to_seconds(kSlowestPowerPeriod)))
+             : period;
 }
 
 const Tick* TickStream::peek() {

@@ -24,8 +24,6 @@ struct Tick {
 /// The mean seconds between updates, or nothing if there are too few to tell.
 std::optional<double> update_period(std::span<const Increment> increments);
 
-std::vector<Tick> locate_ticks(std::span<const Increment> increments);
-
 class TickStream {
  public:
   TickStream(const Run& run, Meter meter) : increments_{run, meter} {}

@@ -18,7 +18,6 @@ int dispatch(std::span<const std::string> words) {
   std::string helps;
   for (const Command* command :
        {&kRunCommand, &kReportCommand, &kCompareCommand, &kDevicesCommand}) {
-    if (command->run == nullptr) continue;
     if (command->name == name) return command->run(Arguments{words.subspan(1)});
     usages.append("  layerwatt ").append(command->usage).append("\n");
     helps.append("\nlayerwatt ").append(command->name).append(":\n").append(command->help);
