@@ -1,6 +1,5 @@
 #include "analysis/layer_tree.hpp"
 
-#include <algorithm>
 #include <map>
 
 namespace layerwatt {

@@ -1,7 +1,5 @@
 #include "count/stored.hpp"
 
-#include <algorithm>
-
 #include "model/text.hpp"
 
 namespace layerwatt::count {

@@ -1,7 +1,6 @@
 // The cells of a power log, as tools write them and as spreadsheets save them again.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>

@@ -1,7 +1,6 @@
 #include "import/vocabulary.hpp"
 
 #include <algorithm>
-#include <initializer_list>
 #include <string>
 
 #include "model/words.hpp"

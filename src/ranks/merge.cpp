@@ -2,10 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cctype>
+#include <map>
 
 #include "analysis/carbon.hpp"
-#include "ranks/sums.hpp"
 
 namespace layerwatt::ranks {
 namespace {

@@ -1,12 +1,13 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <map>
 #include <set>
 
 #include "analysis/activity.hpp"
 #include "analysis/device_view.hpp"
 #include "ranks/merge.hpp"
-#include "ranks/sums.hpp"
 
 namespace layerwatt::ranks {
 namespace {

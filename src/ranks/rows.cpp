@@ -1,6 +1,7 @@
-#include <fmt/format.h>
 
-#include <cmath>
+
+#include <algorithm>
+#include <map>
 
 #include "analysis/loss_curve.hpp"
 #include "analysis/series.hpp"

@@ -1,10 +1,7 @@
 #pragma once
 
 #include <algorithm>
-#include <map>
 #include <optional>
-#include <string>
-#include <vector>
 
 #include "model/profile.hpp"
 

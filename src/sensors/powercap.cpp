@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "sensors/sysfs.hpp"
+
 namespace layerwatt {
 namespace {
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "sensors/sysfs.hpp"
+#include "sensors/counter.hpp"
 
 namespace layerwatt {
 
