@@ -97,8 +97,8 @@ void add_absent(std::span<const Analysed> workers, Profile& job) {
   if (!missing.empty()) {
     job.warnings.push_back(fmt::format(
         "{} of {} {} missing, so the layers' calls are too low. The part of a counter that a "
-        "missing "
-        "rank shared went to the others, and its own are left out. Give the folders of all hosts.",
+        "missing rank shared went to the others, and its own are left out. Give the folders of "
+        "all hosts.",
         name_ranks(missing), size, missing.size() > 1 ? "are" : "is"));
   }
   if (!killed.empty()) {

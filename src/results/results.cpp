@@ -54,8 +54,7 @@ Results::Results(std::shared_ptr<const Run> run, const AnalysisOptions& options)
   if (process.member.world_size > 1U) {
     profile_.warnings.push_back(fmt::format(
         "This is {} alone, with the whole of any counter that it shares, so the ranks' reports "
-        "must "
-        "not be added up. For the job's, give every rank one path= and load that folder.",
+        "must not be added up. For the job's, give every rank one path= and load that folder.",
         process.label()));
   }
   conclude();

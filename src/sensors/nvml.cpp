@@ -170,8 +170,7 @@ std::vector<std::size_t> choose_gpus(const std::vector<Gpu>& gpus, const NvmlOpt
   if (!visible.by_index || order_known || visible.gpus.size() == all.size()) return visible.gpus;
   found.remarks.emplace_back(
       "CUDA_VISIBLE_DEVICES gives an index, but these GPUs differ and only CUDA knows its order, "
-      "so "
-      "all were read. Name them by UUID, or set CUDA_DEVICE_ORDER=PCI_BUS_ID.");
+      "so all were read. Name them by UUID, or set CUDA_DEVICE_ORDER=PCI_BUS_ID.");
   return all;
 }
 
