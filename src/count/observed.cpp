@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "analysis/layer_tree.hpp"
+#include "count/rates.hpp"
 
 namespace layerwatt::count {
 namespace {
@@ -50,10 +51,7 @@ void fill_observed_work(const ObservedWork& stored, const LayerTree& tree, Phase
              true,
              above.known && known};
     if (!known) continue;
-    if (work.macs > 0 && cost->total.seconds > 0 && !stored.launch_times) {
-      work.gflops_per_second = 2 * work.macs / 1e9 / cost->total.seconds;
-      if (cost->total.energy) work.joules_per_gmac = cost->total.energy->joules * 1e9 / work.macs;
-    }
+    if (!stored.launch_times) set_rates(work, cost->total);
     cost->work = work;
   }
 }

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "analysis/layer_tree.hpp"
+#include "count/rates.hpp"
 #include "count/stored.hpp"
 
 namespace layerwatt::count {
@@ -157,10 +158,7 @@ class WorkSheet {
     scaled_ = scaled_ || (partly_seen && own.varies);
     PhaseCost& cost = *layer.row->phases[phase];
     Work work{std::round(total.macs * seen), std::round(total.elementwise * seen)};
-    if (work.macs > 0 && cost.total.seconds > 0 && !launch_times(cost)) {
-      work.gflops_per_second = 2 * work.macs / 1e9 / cost.total.seconds;
-      if (cost.total.energy) work.joules_per_gmac = cost.total.energy->joules * 1e9 / work.macs;
-    }
+    if (!launch_times(cost)) set_rates(work, cost.total);
     cost.work = work;
   }
 
