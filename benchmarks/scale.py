@@ -15,8 +15,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-def resident_megabytes() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
+def allocated_megabytes() -> float:
+    """Without the pages of libraries, which the system takes back when it likes."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return sum(int(status[name].split()[0]) for name in ("RssAnon", "VmSwap")) * 1024 / 1e6
 
 
 def report(path: Path, form: str) -> tuple[str, float, float]:
@@ -48,9 +50,9 @@ def record_steps(path: Path, steps: int) -> None:
             loss(model(batch), batch).backward()
             optimizer.step()
             if step in (steps // 100, steps // 10, steps // 2, steps):
-                memory[step] = resident_megabytes()
+                memory[step] = allocated_megabytes()
     for step, megabytes in memory.items():
-        print(f"Recording: {megabytes:.0f} MB resident after {step:,} steps")
+        print(f"Recording: {megabytes:.1f} MB after {step:,} steps")
 
 
 def record_modules(path: Path, modules: int) -> None:

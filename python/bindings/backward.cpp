@@ -51,12 +51,18 @@ void BackwardPass::hook(const Graph& graph, bool every_node, Origins::Sequence s
 
   const bool in_layer = spans_->context().layer != kNoLayer;
   std::optional<CallRef> previous;
+  CallRef top_level;
+  std::uint64_t recorded_calls = 0;
   for (const Graph::Node& node : graph.nodes) {
     const bool is_loss = node.owner.id == Origins::kNoCall && !in_layer && last_layer &&
                          (node.sequence > *last_layer || !previous);
     const CallRef owner = is_loss ? CallRef{} : node.owner;
     if (owner != previous) {
+      const std::size_t start = steps_.size();
       add_path(owner, is_loss);
+      if (start < steps_.size() && steps_[start].site.is_layer()) {
+        if (std::exchange(top_level, steps_[start].call) != steps_[start].call) ++recorded_calls;
+      }
     } else if (!every_node) {
       continue;
     }
@@ -69,6 +75,7 @@ void BackwardPass::hook(const Graph& graph, bool every_node, Origins::Sequence s
       handles_.push_back(node.object.attr("register_prehook")(Hook{shared_from_this(), path}));
     }
   }
+  if (!in_layer) capture_->sampler.found_in_backward(recorded_calls);
 }
 
 void BackwardPass::add_path(CallRef owner, bool is_loss) {

@@ -37,10 +37,9 @@ const Binding* Capture::resolve(nb::handle module, Token token, bool nested) {
   return modules_.find(token_of(module));
 }
 
-void Capture::sample(Frame& frame) {
-  if (sampler.wants(frame.site.layer(), now())) return;
-  mark(EventKind::unsampled_call, frame.site.index());
-  frame.site = Activity::unsampled;
+bool Capture::is_sampled(Site site) {
+  return site.phase() == Phase::forward ? sampler.wants(site.layer(), now())
+                                        : sampler.wants_recompute(site.layer());
 }
 
 unsigned Capture::enter_module(nb::handle module, nb::handle arguments, nb::handle token) {
@@ -71,12 +70,16 @@ unsigned Capture::enter_module(nb::handle module, nb::handle arguments, nb::hand
     frame.recorded = false;
   }
   const bool outermost = frame.recorded && !in_backward && context.layer == kNoLayer;
-  if (outermost && frame.site.is_layer()) sample(frame);
+  const Site called = frame.site;
+  // A checkpoint after the last layer passes for the loss until it recomputes.
+  const bool is_free = in_backward ? context.layer == kNoLayer : !nested;
+  if (called.is_layer() && is_free && !is_sampled(called)) frame.site = Activity::unsampled;
   const Origins::Sequence next = next_sequence();
   if (ThreadSpans& caller = own(); !std::exchange(caller.ran_forward, true)) {
     caller.unhooked_from = next;
   }
   push(spans, frame, next, module, arguments);
+  if (frame.site != called && outermost) mark(EventKind::unsampled_call, called.index());
   if (frame.site == Activity::criterion) return kWantsOutput;
   const bool travels = outermost && !nested && &spans != home_ && !spans.ran_backward;
   return (travels ? kWantsOutput : 0) | (outermost && frame.site.is_layer() ? kTopLevel : 0);
@@ -87,7 +90,7 @@ void Capture::enter_activity(Activity activity, Token token) {
   ThreadSpans& spans = current();
   if (activity == Activity::compiled) {
     if (spans.context().busy) return;  // Inside a layer, it is that layer's work.
-    sampler.note_recorded();
+    sampler.await_backward();
   }
   push(spans, {.token = token, .site = activity}, next_sequence());
 }

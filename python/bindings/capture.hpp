@@ -69,7 +69,7 @@ class Capture {
  private:
   // What is rare stays out of line, so that the rest takes few lines of the processor's cache.
   [[gnu::noinline]] const Binding* resolve(nb::handle module, Token token, bool nested);
-  [[gnu::noinline]] void sample(Frame& frame);
+  [[gnu::noinline]] bool is_sampled(Site site);
   [[gnu::noinline]] void abandon(CallRef call);
   [[gnu::noinline]] Origins::Sequence ask_next_sequence();
   [[gnu::noinline]] void change_thread(const void* thread);

@@ -1,5 +1,7 @@
 #include "bindings/shared_hook.hpp"
 
+#include <vector>
+
 #include "bindings/graph.hpp"
 #include "bindings/quick_function.hpp"
 #include "record/stopwatch.hpp"

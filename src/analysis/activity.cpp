@@ -10,7 +10,6 @@ namespace {
 struct Survey final : TimelineObserver {
   std::vector<SiteUse> sites;
   StepFinder steps;
-  Sampling sampling;
   std::vector<std::size_t> open_layers = std::vector<std::size_t>(kMaxLanes);
   std::vector<std::vector<Nanos>> starts{kMaxLanes};
 
@@ -29,7 +28,8 @@ struct Survey final : TimelineObserver {
     if (site.is_layer()) {
       // A lane's spans can be lost without their exits.
       std::size_t& open = open_layers[event.lane] = std::min(open_layers[event.lane], depth);
-      if (open++ == 0 && site.phase() == Phase::forward) ++sampling.recorded_calls;
+      if (open++ == 0 && site.phase() == Phase::forward)
+        ++sites[site.index()].top_level.recorded_calls;
     }
     steps.entered(event, site, depth);
   }
@@ -47,7 +47,7 @@ struct Survey final : TimelineObserver {
     steps.exited(event, site, depth);
   }
   void marked(const Event& event) override {
-    if (event.kind == EventKind::unsampled_call) ++sampling.skipped_calls;
+    if (event.kind == EventKind::unsampled_call) ++sites[event.value].top_level.skipped_calls;
     steps.marked(event);
   }
 };
@@ -61,6 +61,7 @@ SiteUse& SiteUse::operator+=(const SiteUse& other) {
   wall_seconds += other.wall_seconds;
   squared_seconds += other.squared_seconds;
   log_lengths += other.log_lengths;
+  top_level += other.top_level;
   timed_calls += other.timed_calls;
   call_seconds += other.call_seconds;
   call_squares += other.call_squares;
@@ -71,7 +72,7 @@ RunActivity survey_activity(const Run& run, std::vector<std::string>& warnings) 
   Survey survey;
   survey.sites.resize(Site::count(run.info().layers.size()));
   Timeline::replay(run, survey);
-  return {std::move(survey.sites), survey.steps.finish(run.info(), warnings), survey.sampling};
+  return {std::move(survey.sites), survey.steps.finish(run.info(), warnings)};
 }
 
 }  // namespace layerwatt

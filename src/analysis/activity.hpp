@@ -22,6 +22,7 @@ struct SiteUse {
   double wall_seconds = 0;     ///< The same, with time shared among threads that ran at once.
   double squared_seconds = 0;  ///< Summed over visits.
   double log_lengths = 0;      ///< The visits' `log_length`, summed.
+  Sampling top_level;
   // Of whole calls, children included, less the first, which holds the set-up.
   double timed_calls = 0;
   double call_seconds = 0;
@@ -34,7 +35,6 @@ struct SiteUse {
 struct RunActivity {
   std::vector<SiteUse> sites;  ///< By site index.
   Steps steps;
-  Sampling sampling;
 };
 
 RunActivity survey_activity(const Run& run, std::vector<std::string>& warnings);

@@ -38,7 +38,7 @@ Domain describe(const Attribution& attribution, Source source) {
 }
 
 /// Says why, if the layers' joules are mostly a share by time.
-std::optional<std::string> vagueness_warning(const Attribution& attribution) {
+std::optional<std::string> vagueness_warning(const Attribution& attribution, Source source) {
   double joules = 0;
   double doubt = 0;
   for (std::size_t index = 0; index < attribution.sites.size(); ++index) {
@@ -48,6 +48,10 @@ std::optional<std::string> vagueness_warning(const Attribution& attribution) {
     doubt += standard_deviation(share.errors);
   }
   if (doubt <= kVague * joules) return std::nullopt;
+  if (source == Source::estimated) {
+    return "CPU time is read too seldom to tell the layers apart, so their estimates tend to a "
+           "share by time.";
+  }
   const std::string cause =
       attribution.equations < 4 * attribution.unknowns && !attribution.tariff.response.blind
           ? fmt::format("the run is too short, with {} readings for {} unknowns",
@@ -118,11 +122,10 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
   const Feeds feeds = choose_feeds(*run_, watts_per_core, profile_.warnings);
   profile_.seconds = to_seconds(info.range.length());
 
-  profile_.sampling = activity.sampling;
   if (const auto& own = info.own_time) {
     const double timed = activity.sites[Site{Activity::profiler}.index()].seconds;
-    profile_.overhead = {timed + to_seconds(own->in_job), to_seconds(own->background),
-                         profile_.seconds};
+    profile_.overhead = {timed + to_seconds(own->in_job), to_seconds(own->background)};
+    profile_.overhead->relate(profile_.seconds, profile_.seconds);
   }
 
   profile_.source = feeds.source;
@@ -151,7 +154,7 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
     pricing.joules += attribution.joules;
     pricing.doubt += attribution.doubt;
     profile_.domains.push_back(describe(attribution, feeds.source));
-    if (!vague) vague = vagueness_warning(attribution);
+    if (!vague) vague = vagueness_warning(attribution, feeds.source);
     tariffs_.push_back(std::move(attribution.tariff));
   }
   if (!feeds.live.empty()) settle_unseen(activity, missed, shares);
@@ -164,8 +167,8 @@ Analysis::Analysis(std::shared_ptr<const Run> run, const AnalysisOptions& option
     profile_.energy = pricing.total();
     profile_.mean_watts = pricing.joules / profile_.seconds;
   }
-  profile_.outside = outside_rows(activity.sites, shares, pricing);
   const std::vector<SiteUse> device_uses = sum_uses(on_devices);
+  profile_.outside = outside_rows({activity.sites, device_uses}, shares, pricing);
   profile_.layers =
       layer_rows(info, tree_, {activity.sites, device_uses}, std::move(shares), pricing);
   profile_.idle_watts = idle_watts(profile_);

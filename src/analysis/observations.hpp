@@ -14,8 +14,7 @@
 namespace layerwatt {
 
 /// The equations by column, with a model of their noise, of each block's gain and of what slowness
-/// saves. Energy is in
-/// units of the mean watts, so a column that draws the mean has the value 1.
+/// saves. Energy is in units of the mean watts, so a column that draws the mean has the value 1.
 class Observations {
  public:
   Observations(std::span<const Block> blocks, const Columns& columns, double mean_watts)

@@ -83,6 +83,7 @@ std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses u
     const LayerTree::Node& node = tree.nodes[*id];
     const LayerInfo& layer = info.layers[*id];
     Layer row{*id, node.name, node.short_name, layer.type, layer.region, node.depth, layer.params};
+    row.top_level = uses.host[Site{*id, Phase::forward}.index()].top_level;
     if (row.region == "fused" && below[Site{*id, Phase::forward}.index()].ran) row.region.clear();
     if (const auto peak = peaks.find(*id); peak != peaks.end()) {
       row.peak_device_bytes = peak->second;
@@ -113,7 +114,7 @@ std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses u
   return rows;
 }
 
-std::vector<Outside> outside_rows(std::span<const SiteUse> uses, std::span<const Share> shares,
+std::vector<Outside> outside_rows(Uses uses, std::span<const Share> shares,
                                   const Pricing& pricing) {
   std::vector<Outside> rows;
   for (const Activity activity :
@@ -126,7 +127,10 @@ std::vector<Outside> outside_rows(std::span<const SiteUse> uses, std::span<const
       if (kActivityNames[part] != name_of(activity)) continue;
       const std::size_t site = Site{static_cast<Activity>(part)}.index();
       share.add(shares[site]);
-      seconds += uses[site].wall_seconds;
+      // What stands for layers is timed as they are.
+      const bool on_device =
+          activity == Activity::unsampled && !uses.devices.empty() && uses.devices[site].calls > 0;
+      seconds += on_device ? uses.devices[site].seconds : uses.host[site].wall_seconds;
     }
     if (seconds > 0 || share.joules) rows.push_back({activity, pricing.cost(seconds, share)});
   }

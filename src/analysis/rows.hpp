@@ -27,7 +27,6 @@ struct Uses {
 std::vector<Layer> layer_rows(const RunInfo& info, const LayerTree& tree, Uses uses,
                               std::vector<Share> shares, const Pricing& pricing);
 
-std::vector<Outside> outside_rows(std::span<const SiteUse> uses, std::span<const Share> shares,
-                                  const Pricing& pricing);
+std::vector<Outside> outside_rows(Uses uses, std::span<const Share> shares, const Pricing& pricing);
 
 }  // namespace layerwatt

@@ -33,7 +33,8 @@ void StepFinder::segment(const Segment& segment) {
   clock_[part] += to_seconds(segment.range.length()) * segment.weight;
 }
 
-void StepFinder::entered(const Event& /*event*/, Site site, std::size_t depth) {
+void StepFinder::entered(const Event& event, Site site, std::size_t depth) {
+  last_depths_[event.lane] = depth;
   const bool is_call = site.is_layer() && site.phase() == Phase::forward;
   if (depth > 0 || !(is_call || site == Activity::compiled)) return;
   const auto known = std::ranges::find(by_calls_, site, &std::pair<Site, Series>::first);
@@ -52,7 +53,7 @@ void StepFinder::exited(const Event& /*event*/, Site site, std::size_t depth) {
 
 void StepFinder::marked(const Event& event) {
   if (event.kind == EventKind::unsampled_call) {
-    entered(event, Site::at(event.value), 0);
+    entered(event, Site::at(event.value), last_depths_[event.lane]);
     return;
   }
   if (event.kind == EventKind::user_step) {

@@ -61,6 +61,7 @@ class StepFinder final : public TimelineObserver {
   std::vector<std::pair<Site, Series>> by_calls_;  // For each site that is called at the top level.
   Series by_marks_;
   Seconds last_work_{};
+  std::array<std::size_t, kMaxLanes> last_depths_{};  // Of the span that was opened last.
   std::set<std::uint32_t> in_step_;
   std::set<std::uint32_t> in_last_step_;
 };

@@ -230,6 +230,7 @@ int run_command(Arguments arguments) {
 
 }  // namespace
 
-const Command kRunCommand{"run", "run [-o RUN] -- COMMAND...", kRunHelp, run_command};
+const Command kRunCommand{"run", "run [-o RUN] [--sample SHARE] -- COMMAND...", kRunHelp,
+                          run_command};
 
 }  // namespace layerwatt::cli

@@ -68,8 +68,7 @@ class ComparedSide {
   }
 
   [[nodiscard]] CostFigures layer(const Layer& layer) const {
-    const double scale =
-        profile_->sampling.scale() / (per_step_ ? static_cast<double>(profile_->steps.count) : 1);
+    const double scale = layer.scale / (per_step_ ? static_cast<double>(profile_->steps.count) : 1);
     Figure seconds{scale * layer.total.seconds, 0.0};
     for (const auto& phase : layer.phases) {
       if (!phase || !seconds.margin) continue;

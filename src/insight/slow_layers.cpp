@@ -73,7 +73,7 @@ struct Excess {
 std::vector<Advice> slow_layers(const Profile& profile) {
   double all_seconds = 0;
   for (const Layer& layer : profile.layers) {
-    all_seconds += layer.depth == 0 ? layer.total.seconds : 0;
+    all_seconds += layer.depth == 0 ? layer.scale * layer.total.seconds : 0;
   }
   std::vector<Excess> excesses(profile.layers.size());
   for (const Phase phase : kPhases) {
@@ -99,9 +99,10 @@ std::vector<Advice> slow_layers(const Profile& profile) {
   for (std::size_t i = 0; i < excesses.size(); ++i) {
     const auto& [seconds, explained, margin, joules, phases] = excesses[i];
     const double unexplained = seconds - explained;
-    if (seconds <= 0 || unexplained - margin < kLeastShareOfLayers * all_seconds) continue;
     const Layer& layer = profile.layers[i];
-    const double at_stake = unexplained * profile.sampling.scale();
+    const double least = kLeastShareOfLayers * all_seconds / layer.scale;
+    if (seconds <= 0 || unexplained - margin < least) continue;
+    const double at_stake = unexplained * layer.scale;
     advice.push_back(
         {"slow_layer",
          fmt::format("{} costs far more than its MACs explain",
@@ -109,7 +110,7 @@ std::vector<Advice> slow_layers(const Profile& profile) {
          fmt::format(
              "In {}, this {} takes {:.1f}% of all layers' time, without its children: "
              "{:.0f} times what its work would take at the pace of the model's fast layers.",
-             phases, layer.type, 100 * seconds / all_seconds, seconds / explained),
+             phases, layer.type, 100 * layer.scale * seconds / all_seconds, seconds / explained),
          "Look in it for Python loops, waits for the device such as .item(), copies, and shapes or "
          "memory layouts that miss the fast kernels.",
          at_stake, joules ? std::optional{*joules * at_stake / seconds} : std::nullopt});

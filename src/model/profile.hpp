@@ -49,6 +49,19 @@ struct PhaseCost {
   std::optional<double> call_stddev_seconds;
 };
 
+/// The calls of layers from outside any other, of which a sampled run records only some.
+struct Sampling {
+  std::uint64_t recorded_calls = 0;
+  std::uint64_t skipped_calls = 0;
+
+  [[nodiscard]] std::uint64_t calls() const { return recorded_calls + skipped_calls; }
+  Sampling& operator+=(const Sampling& other) {
+    recorded_calls += other.recorded_calls;
+    skipped_calls += other.skipped_calls;
+    return *this;
+  }
+};
+
 struct Layer {
   LayerId id = 0;
   std::string name;        ///< The whole dotted name.
@@ -61,6 +74,8 @@ struct Layer {
   Cost total;                                                   ///< Over all phases.
   Memory memory;
   std::optional<std::uint64_t> peak_device_bytes;
+  Sampling top_level;
+  double scale = 1;  ///< Turns what a sampled run recorded of it into an estimate for the whole.
 
   [[nodiscard]] const std::optional<PhaseCost>& in(Phase phase) const {
     return phases[static_cast<std::size_t>(phase)];
@@ -178,23 +193,12 @@ struct Carbon {
 struct Overhead {
   double seconds = 0;  ///< An estimate of its time on the job's threads.
   double background_cpu_seconds = 0;
-  double run_seconds = 0;  ///< Of the processes that ran the job.
+  double share = 0;  ///< Of the time for which they were watched.
+  double cores = 0;  ///< In the background, for each process of the job.
 
-  [[nodiscard]] double share_of(double own) const {
-    return run_seconds > 0 ? own / run_seconds : 0;
-  }
-};
-
-/// The top-level calls of layers, of which a sampled run records only some.
-struct Sampling {
-  std::uint64_t recorded_calls = 0;
-  std::uint64_t skipped_calls = 0;
-
-  [[nodiscard]] std::uint64_t calls() const { return recorded_calls + skipped_calls; }
-  /// What turns a layer's figure into an estimate for the whole run.
-  [[nodiscard]] double scale() const {
-    return recorded_calls > 0 ? static_cast<double>(calls()) / static_cast<double>(recorded_calls)
-                              : 1;
+  void relate(double watched_seconds, double process_seconds) {
+    share = watched_seconds > 0 ? seconds / watched_seconds : 0;
+    cores = process_seconds > 0 ? background_cpu_seconds / process_seconds : 0;
   }
 };
 

@@ -28,7 +28,7 @@ enum class EventKind : std::uint8_t {
   exit,            ///< Closes the lane's innermost span.
   optimizer_step,  ///< An optimizer finished a step; `value` tells optimizers apart.
   user_step,
-  unsampled_call,  ///< A top-level call of the site `value` begins, and is not recorded as such.
+  unsampled_call,  ///< The span just opened stands for a top-level call of the site `value`.
 };
 
 struct Event {

@@ -58,16 +58,17 @@ void set_shares(Profile& job) {
   }
 }
 
-void sum_overhead(std::span<const Analysed> all, Profile& job) {
+void sum_overhead(std::span<const Analysed> all, std::size_t workers, Profile& job) {
   Overhead sum;
+  double watched = 0;
   for (const Analysed& one : all) {
     const auto& own = one.profile->overhead;
     if (!own) return;
     sum.seconds += own->seconds;
     sum.background_cpu_seconds += own->background_cpu_seconds;
-    if (!one.process->member.launcher) sum.run_seconds += own->run_seconds;
+    if (!one.process->member.launcher) watched += one.profile->seconds;
   }
-  if (sum.run_seconds == 0) sum.run_seconds = job.seconds;
+  sum.relate(watched, job.seconds * static_cast<double>(std::max<std::size_t>(workers, 1)));
   job.overhead = sum;
 }
 
@@ -113,7 +114,7 @@ Profile merge(std::span<const Analysed> all) {
     }
   }
   set_shares(job);
-  sum_overhead(all, job);
+  sum_overhead(all, workers.size(), job);
   list_ranks(workers, job);
   price_job(all, job);
   merge_warnings(all, workers.size(), job);

@@ -46,6 +46,7 @@ void add_layer(Layer& sum, const Layer& part) {
       mine = theirs;
     }
   }
+  sum.top_level += part.top_level;
   sum.params = std::max(sum.params, part.params);
   sum.peak_device_bytes = std::max(sum.peak_device_bytes, part.peak_device_bytes);
   for (const auto bytes : {&Memory::parameters, &Memory::gradients, &Memory::optimizer,
@@ -205,8 +206,6 @@ void sum_rows(std::span<const Analysed> workers, Profile& job) {
     for (const Outside& row : worker.profile->outside) {
       accumulate(outside_cost(job, row.activity), row.cost);
     }
-    job.sampling.recorded_calls += worker.profile->sampling.recorded_calls;
-    job.sampling.skipped_calls += worker.profile->sampling.skipped_calls;
     add_by_name(job.regions, worker.profile->regions, add_region);
     add_operations(job.operations, worker.profile->operations);
   }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "model/error.hpp"
@@ -11,6 +12,8 @@ namespace {
 
 constexpr Nanos kLongestStretch = 2 * kSecond;
 constexpr double kStretchGrowth = 1.0 / 8;
+constexpr int kPassesAwaited = 64;  // A call may have no backward pass at all.
+constexpr int kPassesAfter = 2;     // Or several, if its graph is retained.
 
 }  // namespace
 
@@ -25,11 +28,20 @@ StepSampler::StepSampler(double share) : share_{share} { check(share); }
 
 bool StepSampler::wants(LayerId layer, Nanos time) {
   if (share_ == 1) return true;
-  if (last_round_.size() <= layer) last_round_.resize(layer + 1);
-  if (last_round_[layer] == round_) start_round(time);
-  last_round_[layer] = round_;
-  if (recording_) note_recorded();
-  return recording_;
+  if (by_layer_.size() <= layer) by_layer_.resize(layer + 1);
+  Calls& calls = by_layer_[layer];
+  if (calls.last_round == round_) start_round(time);
+  if (std::exchange(calls.last_round, round_) > 0 && !recording_) return false;
+  ++calls.not_recomputed;
+  await_backward();
+  return true;
+}
+
+bool StepSampler::wants_recompute(LayerId layer) {
+  if (share_ == 1) return true;
+  if (by_layer_.size() <= layer || by_layer_[layer].not_recomputed == 0) return false;
+  --by_layer_[layer].not_recomputed;
+  return true;
 }
 
 void StepSampler::start_round(Nanos time) {
@@ -49,11 +61,25 @@ void StepSampler::start_round(Nanos time) {
   }
 }
 
+void StepSampler::await_backward() {
+  ++awaited_;
+  passes_to_follow_ = kPassesAwaited;
+}
+
 bool StepSampler::follows_backward() {
   if (share_ == 1 || recording_) return true;
-  if (passes_to_follow_ == 0) return false;
+  if (passes_to_follow_ == 0) {
+    awaited_ = 0;
+    return false;
+  }
   --passes_to_follow_;
   return true;
+}
+
+void StepSampler::found_in_backward(std::uint64_t calls) {
+  if (calls == 0) return;
+  awaited_ -= std::min(awaited_, calls);
+  passes_to_follow_ = awaited_ > 0 ? kPassesAwaited : kPassesAfter;
 }
 
 }  // namespace layerwatt

@@ -13,7 +13,8 @@ namespace layerwatt {
 ///
 /// It decides for whole rounds, and a round ends when a layer is called again. Recorded rounds come
 /// in stretches, because a slow counter tells layers apart only while they are recorded without a
-/// break. The stretches grow with the run, so that a short one keeps to its share too.
+/// break. The stretches grow with the run, so that a short one keeps to its share too. A
+/// layer's first call is always recorded, so that none goes unseen.
 class StepSampler {
  public:
   /// Throws Error unless `share` is above 0 and at most 1.
@@ -23,22 +24,30 @@ class StepSampler {
 
   /// Whether to record this top-level call.
   bool wants(LayerId layer, Nanos time);
-  /// Something other than a layer was recorded that has a backward pass.
-  void note_recorded() { passes_to_follow_ = kPassesFollowed; }
+  /// Whether to record this top-level recompute: there is one for each recorded call at most.
+  bool wants_recompute(LayerId layer);
+  /// A call was recorded that may have a backward pass.
+  void await_backward();
   /// Whether the backward pass that begins may hold the nodes of a recorded call.
   bool follows_backward();
+  /// A pass held the nodes of so many recorded top-level calls.
+  void found_in_backward(std::uint64_t calls);
 
  private:
-  static constexpr int kPassesFollowed = 4;  // A GAN runs two or three after its generator's call.
+  struct Calls {
+    std::uint64_t last_round = 0;
+    std::uint64_t not_recomputed = 0;
+  };
 
   void start_round(Nanos time);
 
   double share_;
   bool recording_ = true;
   int passes_to_follow_ = 0;
+  std::uint64_t awaited_ = 0;
   std::uint64_t round_ = 1;
-  std::vector<std::uint64_t> last_round_;  // By layer.
-  double recorded_ = 0;                    // Rounds, as are the next two.
+  std::vector<Calls> by_layer_;
+  double recorded_ = 0;  // Rounds, as are the next two.
   double in_stretch_ = 0;
   double slack_ = 0;
   Nanos stretch_start_ = 0;

@@ -128,7 +128,7 @@ Json carbon_json(const Carbon& carbon) {
 Json overhead_json(const std::optional<Overhead>& own) {
   if (!own) return nullptr;
   return {{"estimated_seconds", own->seconds},
-          {"estimated_share", own->share_of(own->seconds)},
+          {"estimated_share", own->share},
           {"background_cpu_seconds", own->background_cpu_seconds}};
 }
 

@@ -265,9 +265,7 @@ std::string page_data(const Profile& profile, const Excerpt& excerpt, std::size_
   put_job_data(data, profile, most);
   data["steps"] = steps_data(profile.steps);
   if (const auto& own = profile.overhead) {
-    data["overhead"] = {{"seconds", own->seconds},
-                        {"share", own->share_of(own->seconds)},
-                        {"cores", own->share_of(own->background_cpu_seconds)}};
+    data["overhead"] = {{"seconds", own->seconds}, {"share", own->share}, {"cores", own->cores}};
   }
   data["allLayers"] = profile.layers.size();
   data["layers"] = layers_data(profile, most_layers);

@@ -46,10 +46,10 @@ std::string carbon_line(const Carbon& carbon, const TextStyle& style) {
 
 std::string overhead_line(const std::optional<Overhead>& own, const TextStyle& style) {
   if (!own) return "";
-  return wrap(fmt::format("Profiling took ~{} of the job's time ({}) and {} of a core beside it.",
-                          style.time(own->seconds), format_percent(own->share_of(own->seconds)),
-                          format_percent(own->share_of(own->background_cpu_seconds))),
-              "");
+  return wrap(
+      fmt::format("Profiling took ~{} of the job's time ({}) and {} of a core beside it.",
+                  style.time(own->seconds), format_percent(own->share), format_percent(own->cores)),
+      "");
 }
 
 std::string step_lines(const Steps& steps, const TextStyle& style) {
@@ -86,7 +86,8 @@ std::string device_lines(const Operations& operations, const TextStyle& style) {
   }
   for (const auto& [share, words] :
        {std::pair{operations.half_share, "of device compute is in 16 bits or fewer"},
-        {operations.device_share, "of operators' executions are on a device"},
+        {operations.devices.empty() ? std::nullopt : operations.device_share,
+         "of operators' executions are on a device"},
         {operations.eager_share, "of operators' time is eager"}}) {
     if (share) out += fmt::format("{} {}.\n", format_percent(*share), words);
   }

@@ -76,10 +76,9 @@ void Backlog::count(Unwritten& sum, const Chunk& chunk) const {
 
 std::optional<std::string> describe(const Unwritten& lost, const std::filesystem::path& path) {
   if (lost.error == 0) return std::nullopt;
-  const std::string remedy = fmt::format(
-      "{:.1f} s of the run, with {} spans, are missing or count as \"other\". Make room, or choose "
-      "another path, and record it again.",
-      to_seconds(lost.time), lost.spans);
+  const std::string remedy =
+      fmt::format("It lacks {:.1f} s of the run, with {} spans. Make room, or choose another path.",
+                  to_seconds(lost.time), lost.spans);
   return file_error("write", path, describe_errno(lost.error), remedy).what();
 }
 

@@ -141,7 +141,7 @@ class StoredRun final : public Run {
 
   [[nodiscard]] Error newer(std::string_view what) const {
     return refuse(fmt::format("it is from a newer layerwatt ({})", what),
-                  "Upgrade with `pip install --upgrade layerwatt`.");
+                  "Upgrade layerwatt to read it.");
   }
 
   void check_preamble() const {
@@ -294,8 +294,8 @@ class StoredRun final : public Run {
       info_.cut_short = true;
       info_.warnings.push_back(fmt::format(
           "{} is incomplete: the job is still running, was killed or filled its disk, or the file "
-          "was cut short. "
-          "This report covers the first {:.1f} s; for more, wait for the job or use a whole copy.",
+          "was cut short. This report covers the first {:.1f} s; for more, wait for the job or use "
+          "a whole copy.",
           name, to_seconds(info_.range.length())));
     }
   }

@@ -30,7 +30,7 @@ File create_nameless() {
 }  // namespace
 
 Writer::Writer(const std::optional<fs::path>& folder, const Membership& member, std::size_t backlog)
-    : backlog_{backlog} {
+    : is_named_{folder.has_value()}, backlog_{backlog} {
   if (!folder) {
     path_ = "(temporary run)";
     file_ = create_nameless();
@@ -45,7 +45,9 @@ void Writer::start(const RunInfo& info) {
   backlog_.append(file_,
                   {encode_preamble() +
                    encode_chunk(ChunkType::start, {host_.time, host_.time}, encode_start(info))});
-  if (!backlog_.flows()) throw cannot_create(path_, backlog_.missing().error);
+  if (backlog_.flows()) return;
+  if (is_named_) ::unlink(path_.c_str());  // It would stand in the way of a second try.
+  throw cannot_create(path_, backlog_.missing().error);
 }
 
 void Writer::layers(const std::map<LayerId, LayerInfo>& layers) {

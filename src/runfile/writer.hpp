@@ -57,6 +57,7 @@ class Writer {
 
   File file_;
   std::filesystem::path path_;
+  bool is_named_;
   Backlog backlog_;
   Notes last_notes_;
   Nanos begin_ = 0;

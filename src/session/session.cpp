@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "model/background.hpp"
+#include "model/environment.hpp"
 #include "model/error.hpp"
 #include "runfile/reader.hpp"
 #include "runfile/writer.hpp"
@@ -106,7 +107,7 @@ class Session::Active {
   }
 
   std::shared_ptr<const Run> snapshot() {
-    const std::scoped_lock control{control_mutex_};
+    std::unique_lock control{control_mutex_};
     runfile::Ongoing ongoing{.until = sampler_ ? wait_for_devices() : end_,
                              .earlier = last_snapshot_};
     if (sampler_) sampler_->settle();
@@ -115,8 +116,11 @@ class Session::Active {
       if (sampler_) flush();
       ongoing.unwritten = writer_.unwritten();
     }
-    last_snapshot_ = runfile::open_run(writer_.file().duplicate(), writer_.path(), ongoing);
-    return last_snapshot_;
+    // Reading shows progress, which may run a signal's handler, which may stop this session.
+    control.unlock();
+    auto run = runfile::open_run(writer_.file().duplicate(), writer_.path(), ongoing);
+    control.lock();
+    return last_snapshot_ = std::move(run);
   }
 
   std::optional<std::string> write_failure() {

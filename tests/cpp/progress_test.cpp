@@ -1,6 +1,7 @@
 #include "model/progress.hpp"
 
 #include <fcntl.h>
+#include <gtest/gtest.h>
 #include <unistd.h>
 
 #include <array>
@@ -8,7 +9,6 @@
 #include <thread>
 
 #include "model/file.hpp"
-#include "support.hpp"
 
 namespace layerwatt::test {
 namespace {

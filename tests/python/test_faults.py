@@ -21,7 +21,7 @@ from torch import nn
 
 import layerwatt
 from command_line import PROGRAM
-from support import calls_of, mlp, run_python, warned
+from support import Zone, calls_of, mlp, run_python, warned
 
 # Where no layer is needed, a job starts far sooner without torch.
 LIGHT = """
@@ -122,6 +122,31 @@ def test_a_disk_that_stays_full_ends_the_run_and_not_the_job(tmp_path, faults):
     report = load(tmp_path / "run")
     assert report["steps"]["count"] == 50
     assert about(report, "filled its disk")
+
+
+def test_a_disk_that_is_full_from_the_start_is_refused_and_can_be_tried_again(tmp_path, faults):
+    job = light("""
+        with layerwatt.profile(path=sys.argv[1]):
+            pass
+    """)
+    (tmp_path / "full").touch()
+    assert "no space left" in run_python(job, tmp_path / "run", **faults).stderr
+    (tmp_path / "full").unlink()
+    assert run_python(job, tmp_path / "run", **faults).returncode == 0
+
+
+def test_a_signals_handler_may_close_a_profile_whose_report_is_being_made(tmp_path):
+    job = light("""
+        import faulthandler
+        faulthandler.dump_traceback_later(30, exit=True)
+        with layerwatt.profile(path=sys.argv[1]) as run:
+            signal.signal(signal.SIGALRM, lambda *_: run.__exit__())
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            run.report()
+    """)
+    Zone(tmp_path / "sys", "intel-rapl:0", "package-0")  # A report waits for a still counter.
+    done = run_python(job, tmp_path / "run", LAYERWATT_SYSFS=str(tmp_path / "sys"))
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.fixture(scope="module")

@@ -109,26 +109,55 @@ def test_the_operators_window_is_recorded_whole():
     assert any(row["name"] == "aten::addmm" for row in report["operators"])
 
 
-def test_shares_and_comparisons_are_scaled_to_the_whole_run(tmp_path):
-    class Busy(nn.Module):
-        def forward(self):
-            end = time.thread_time() + 0.002
-            while time.thread_time() < end:
-                pass
+def test_calls_keep_their_backward_passes_however_late_those_come():
+    model = mlp()
+    with layerwatt.profile(model, sample=0.05, count=False) as run:
+        for _ in range(30):
+            for loss in [model(torch.ones(4)).sum() for _ in range(16)]:
+                loss.backward()
+    assert len(set(calls_of(run).values())) == 1
 
-    model = Busy()
-    with layerwatt.profile(model, tmp_path / "run", sample=0.2, count=False) as run:
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_checkpoint_around_a_top_level_module_is_recorded_no_more_than_it(reentrant):
+    model = nn.ModuleDict({"first": nn.Linear(4, 4), "second": nn.Linear(4, 4)})
+    with layerwatt.profile(model, sample=0.05, count=False) as run:
         for _ in range(100):
-            model()
-    row = rows_of(run)["", "forward"]
-    table = run.report().table()
-    share = float(next(one for one in table.splitlines() if "(model)" in one).split()[-1][:-1])
-    unsampled = next(one for one in run.report().to_dict()["outside"] if one["name"] == "unsampled")
-    whole = run.report().to_dict()["energy"]["joules"]
-    assert share == pytest.approx(100 * (row["joules"] + unsampled["joules"]) / whole, abs=0.06)
+            hidden = model.first(torch.ones(4))
+            checkpoint(model.second, hidden, use_reentrant=reentrant).sum().backward()
+    assert len({calls for (name, _), calls in calls_of(run).items() if name}) == 1
+
+
+class Busy(nn.Module):
+    def forward(self, seconds):
+        end = time.thread_time() + seconds
+        while time.thread_time() < end:
+            pass
+
+
+def test_shares_and_comparisons_are_scaled_by_each_modules_own_calls(tmp_path):
+    model = nn.ModuleDict({"often": Busy(), "once": Busy()})
+    with layerwatt.profile(model, tmp_path / "run", sample=0.1, count=False) as run:
+        for step in range(200):
+            model.often(0.002)
+            if step == 105:
+                model.once(0.1)
+    rows = rows_of(run)
+    joules = {row["name"]: row["joules"] for row in run.report().to_dict()["outside"]}
+    percent = 100 / run.report().to_dict()["energy"]["joules"]
+    lines = [line.split() for line in run.report().table(ascii=True).splitlines() if "Busy" in line]
+    often, once = (float(words[-1][:-1]) for words in lines)
+    recorded = rows["often", "forward"]
+    scaled = min(
+        recorded["joules"] * 200 / recorded["calls"], recorded["joules"] + joules["unsampled"]
+    )
+    assert often == pytest.approx(percent * scaled, abs=0.06)
+    assert once == pytest.approx(percent * rows["once", "forward"]["joules"], abs=0.06)
     compared = json.loads(cli("compare", *[tmp_path / "run"] * 2, "--format", "json").stdout)
-    per_step = compared["layers"][0]["seconds"]["before"]
-    assert per_step == pytest.approx(row["seconds"] / row["calls"])
+    per_step = {row["name"]: row["seconds"]["before"] for row in compared["layers"]}
+    assert per_step["often"] * 200 == pytest.approx(
+        recorded["seconds"] * scaled / recorded["joules"]
+    )
 
 
 def test_the_run_command_passes_the_share_on(tmp_path):
@@ -138,6 +167,8 @@ def test_the_run_command_passes_the_share_on(tmp_path):
     report = command_line.report_of(tmp_path / "run")
     assert report["sampling"] == {"recorded_calls": pytest.approx(20, abs=4), "calls": 200}
     assert report["overhead"]["background_cpu_seconds"] > 0
+    cores = report["overhead"]["background_cpu_seconds"] / report["seconds"]
+    assert f"{100 * cores:.1f}% of a core" in cli("report", tmp_path / "run").stdout
 
 
 @pytest.mark.parametrize("share", [0, -1, 1.5, float("nan"), "0.1", None])

@@ -87,8 +87,8 @@ def _before(
     listeners: tuple[Listener, ...], wishes: int, module: nn.Module, args: Any, kwargs: Any
 ) -> tuple[list[Listener], list[Function]]:
     """Gives those who want the call's output, and what is to be called once it has returned."""
-    curious = []
-    pending = []
+    curious: list[Listener] = []
+    pending: list[Function] = []
     for listener in listeners:
         if wishes & WANTS_OUTPUT:
             curious.append(listener)
@@ -143,6 +143,7 @@ class Calls:
             try:
                 # `kwargs` is new in each call, so it names the span wherever Ctrl-C lands.
                 wishes = enter(module, args, kwargs)
+                inner: Any
                 if not stands_in:
                     inner = MethodType(original, module)
                 elif (inner := module._compiled_call_impl) is None:

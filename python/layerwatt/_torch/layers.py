@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torch import nn
 
 from layerwatt._core import Capture, Role, Session
-from layerwatt._text import plain_text as plain_text
+from layerwatt._text import plain_text
 from layerwatt._torch import private
 
 

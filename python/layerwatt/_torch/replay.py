@@ -17,9 +17,9 @@ from torch import nn
 
 from layerwatt import _progress
 from layerwatt._core import Counts, Outcome, Session, StoredCounts, Tally
+from layerwatt._text import plain_text
 from layerwatt._torch import private
 from layerwatt._torch.copier import Copier, Outline
-from layerwatt._torch.layers import plain_text
 from layerwatt._torch.shapes import ShapeMemory
 from layerwatt._torch.tracer import Part, Tracer, stage, tensors_in
 from layerwatt._torch.user_rules import UserRules

@@ -30,7 +30,7 @@ class _Result(NamedTuple):
 
 def _key_of(value: Any) -> Hashable:
     """Raises LookupError for what may decide a result by more than its shape."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN:
         return kind, value
     if kind is tuple or kind is list:

@@ -77,7 +77,7 @@ class Model(nn.Module):
         """One pass, or with `augment_func` the stacked passes of `layerwatt.tta.run`."""
         if augment_func is not None:
             return tta.run(self.forward_once, x, augment_func, n_augment)
-        if hasattr(x, "__array__") and not isinstance(x, Tensor):
+        if not isinstance(x, Tensor) and hasattr(x, "__array__"):
             raise TypeError(
                 f"x cannot be a {type(x).__name__}. Give a tensor, or an augment_func that "
                 "makes one."
