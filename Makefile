@@ -26,7 +26,7 @@ test: build
 # may not suit it.
 test-old-torch: build
 	@[ -d "$(CACHE)/torch-$(OLD_TORCH)/torch" ] || $(RUN) python -m pip install --quiet --no-compile \
-	  --target "$(CACHE)/torch-$(OLD_TORCH)" torch==$(OLD_TORCH) torchvision "transformers[torch]<5"
+	  --target "$(CACHE)/torch-$(OLD_TORCH)" torch==$(OLD_TORCH) torchvision "transformers[torch,kernels]==5.2.0"
 	@$(RUN) env OMP_NUM_THREADS=1 PYTHONPATH="$(SITE):$(CACHE)/torch-$(OLD_TORCH)" \
 	  python -m pytest --disable-plugin-autoload -p xdist -n $(JOBS) --dist worksteal
 

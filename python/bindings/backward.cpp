@@ -60,8 +60,10 @@ void BackwardPass::hook(const Graph& graph, bool every_node, Origins::Sequence s
     if (owner != previous) {
       const std::size_t start = steps_.size();
       add_path(owner, is_loss);
-      if (start < steps_.size() && steps_[start].site.is_layer()) {
-        if (std::exchange(top_level, steps_[start].call) != steps_[start].call) ++recorded_calls;
+      if (start < steps_.size() && steps_[start].site.is_layer() &&
+          steps_[start].call != top_level) {
+        top_level = steps_[start].call;
+        ++recorded_calls;
       }
     } else if (!every_node) {
       continue;

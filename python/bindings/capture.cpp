@@ -42,19 +42,23 @@ bool Capture::is_sampled(Site site) {
                                         : sampler.wants_recompute(site.layer());
 }
 
+const Binding* Capture::binding_of(nb::handle module, Token token, const Context& context) {
+  const Binding* const binding = modules_.find(token_of(module));
+  if (context.unsampled) {  // Only losses are kept in every step.
+    return binding != nullptr && binding->role == Role::criterion ? binding : nullptr;
+  }
+  const bool is_known = binding != nullptr && (binding->role != Role::guest || context.nested());
+  return is_known ? binding : resolve(module, token, context.nested());
+}
+
 unsigned Capture::enter_module(nb::handle module, nb::handle arguments, nb::handle token) {
   if (!resolve_) return 0;
   ThreadSpans& spans = current();
   const Context context = spans.context();
-  const bool nested = context.layer != kNoLayer || context.sealed;
-  const Binding* binding = modules_.find(token_of(module));
-  if (context.unsampled) {  // Only losses are kept in every step.
-    if (binding == nullptr || binding->role != Role::criterion) return 0;
-  } else if (binding == nullptr || (binding->role == Role::guest && !nested)) {
-    binding = resolve(module, token_of(token), nested);
-    if (binding == nullptr) return 0;
-  }
+  const Binding* const binding = binding_of(module, token_of(token), context);
+  if (binding == nullptr) return 0;
 
+  const bool nested = context.nested();
   const Role role = binding->role;
   const LayerId layer = binding->layer;
   const bool in_backward = context.backward != 0;

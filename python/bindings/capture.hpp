@@ -67,6 +67,8 @@ class Capture {
   StepSampler sampler;
 
  private:
+  /// Null if the module is to be passed over.
+  const Binding* binding_of(nb::handle module, Token token, const Context& context);
   // What is rare stays out of line, so that the rest takes few lines of the processor's cache.
   [[gnu::noinline]] const Binding* resolve(nb::handle module, Token token, bool nested);
   [[gnu::noinline]] bool is_sampled(Site site);

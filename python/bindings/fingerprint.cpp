@@ -48,7 +48,9 @@ class Fingerprint {
     const nb::object state = nb::steal(PyObject_GenericGetDict(module.ptr(), nullptr));
     if (!state) throw nb::python_error{};
     const nb::handle mode = find(state, training);
-    mix((mode ? mode.is(Py_True) : nb::getattr(module, training, nb::none()).is(Py_True)) ? 1 : 2);
+    const nb::object is_training =
+        mode ? nb::borrow(mode) : nb::getattr(module, training, nb::none());
+    mix(is_training.is(Py_True) ? 1 : 2);
     for_each_in(find(state, parameters), [&](const nb::object& parameter) {
       mix(nb::getattr(parameter, requires_grad).is(Py_True) ? 3 : 4);
       try {

@@ -68,8 +68,9 @@ class Walker {
     if (node.is_none() || node.type().is(unnumbered_type_)) return kUnnumbered;
     const Origins::Sequence sequence = sequence_of(node);
     if (sequence == kUnnumbered) {
-      if (!unnumbered_type_ && nb::hasattr(node, "variable"))
+      if (!unnumbered_type_ && nb::hasattr(node, "variable")) {
         unnumbered_type_ = nb::borrow(node.type());
+      }
       return sequence;
     }
     graph_.in_order = graph_.in_order && sequence < newer;

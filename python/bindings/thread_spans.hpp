@@ -27,6 +27,8 @@ struct Context {
   bool busy = false;         ///< Some span is being recorded.
   bool sealed = false;       ///< In input or loss, whose modules are no part of a model.
   bool unsampled = false;
+
+  [[nodiscard]] bool nested() const { return layer != kNoLayer || sealed; }
 };
 
 struct Frame {

@@ -28,8 +28,9 @@ struct Survey final : TimelineObserver {
     if (site.is_layer()) {
       // A lane's spans can be lost without their exits.
       std::size_t& open = open_layers[event.lane] = std::min(open_layers[event.lane], depth);
-      if (open++ == 0 && site.phase() == Phase::forward)
+      if (open++ == 0 && site.phase() == Phase::forward) {
         ++sites[site.index()].top_level.recorded_calls;
+      }
     }
     steps.entered(event, site, depth);
   }

@@ -23,8 +23,7 @@ bool owns_terminal() {
          (foreground <= 0 || foreground == ::getpgrp());
 }
 
-bool draw(std::string_view text) {
-  const std::string line = fmt::format("\r{}\x1b[K", text);
+bool draw(std::string_view line) {
   return owns_terminal() && ::write(STDERR_FILENO, line.data(), line.size()) > 0;
 }
 
@@ -42,7 +41,7 @@ ProgressLine::~ProgressLine() {
 }
 
 void ProgressLine::wipe() {
-  if (std::exchange(drawn_, false)) draw("");
+  if (std::exchange(drawn_, false)) draw("\r\x1b[K");
   quiet_until_ = now() + kSecond;
 }
 
@@ -62,9 +61,9 @@ void note_progress(std::string_view task, std::uint64_t done, std::uint64_t tota
   if (line->poll_) line->poll_();
   if (time < line->quiet_until_) return;
   const std::uint64_t percent = std::min(done, total) * 100 / total;
-  line->drawn_ |= draw(
-      fmt::format("[{:<{}}] {:3}% {}{}", std::string(percent * kBarWidth / 100, '#'), kBarWidth,
-                  percent, task, line->pass_ > 1 ? fmt::format(", pass {}", line->pass_) : ""));
+  line->drawn_ |= draw(fmt::format(
+      "\r[{:<{}}] {:3}% {}{}\x1b[K", std::string(percent * kBarWidth / 100, '#'), kBarWidth,
+      percent, task, line->pass_ > 1 ? fmt::format(", pass {}", line->pass_) : ""));
 }
 
 }  // namespace layerwatt

@@ -27,8 +27,8 @@ class Origins {
   explicit Origins(std::size_t capacity = std::size_t{1} << 18U) : capacity_{capacity} {}
 
   CallId open(Site site, CallId parent, Sequence next) {
-    if (first_ < end_ && next < at(end_ - 1).begin)
-      first_ = end_;  // A new thread took an old one's place.
+    // Numbers fall when a new thread has taken an old one's place.
+    if (first_ < end_ && next < at(end_ - 1).begin) first_ = end_;
     if (end_ - first_ == capacity_) ++first_;
     const std::size_t place = place_of(end_);
     if (place == calls_.size()) calls_.emplace_back();

@@ -110,8 +110,9 @@ TEST(FullBuffer, EverySpanIsInTheReportOrCountedThere) {
       track.enter({0, Phase::forward});
       track.exit();
     }
-    for (std::size_t depth = 0; depth < kMaxDepth + 10; ++depth, ++spans)
+    for (std::size_t depth = 0; depth < kMaxDepth + 10; ++depth, ++spans) {
       track.enter({0, Phase::forward});
+    }
   }
   session.stop();
   const Profile profile = Analysis{runfile::open_run(folder.path() / "run")}.profile();

@@ -80,6 +80,8 @@ class _Call:
         """To know whether to go on, the loop has itself waited for the step's work on a GPU."""
         if self._split is not None and not self._split_is_final:
             self._split, self._split_is_final = _core.now(), True
+            if self._tokens is not None:
+                self._tokens.end_first_step()
 
     def finish(self, result: Any) -> None:
         self._end = _core.now()

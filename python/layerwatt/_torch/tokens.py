@@ -18,6 +18,7 @@ class Tokens:
         self._config: Any = None
         self._start: int | None = None  # The length of the sequences before the first new token.
         self._first = 0  # The tokens that each sequence gains from the first step.
+        self._gained = 0
         self._stops: list[torch.Tensor] = []
         self._shape: torch.Size | None = None  # Of a prompt that is made of tokens.
         self._cached: Count = 0
@@ -56,9 +57,14 @@ class Tokens:
     def note_step(self, sequences: torch.Tensor, stops: torch.Tensor) -> None:
         if self._start is None:
             return
-        self._first = self._first or sequences.shape[1] - self._start
+        self._gained = sequences.shape[1] - self._start
+        self._first = self._first or self._gained
         if len(sequences) > 1 and not self._has_beams():
             self._stops.append(stops)
+
+    def end_first_step(self) -> None:
+        """Some releases show an assistant's drafts as a step, before the model has checked them."""
+        self._first = self._gained
 
     def new(self, result: Any) -> tuple[Count, Count]:
         """The new tokens that are returned, and those of them that came after the first step."""
