@@ -1,19 +1,23 @@
 """Times training steps bare, and under layerwatt, torch.profiler and GATorch.
 
 Each round times a few bare steps and, straight after them, as many under one tool; the tools take
-turns. The figure is the median of those ratios, so a machine whose pace drifts does no harm. Only
-steps are timed, and not a tool's start or its report. It needs an otherwise idle machine.
+turns. The figure is the median of those ratios, so a machine whose pace drifts does no harm. Each
+tool has a process of its own, since what one leaves in the heap changes the next one's pace by
+several percent. Only steps are timed, on one thread, and not a tool's start or its report. It needs
+an otherwise idle machine.
 """
 
 import argparse
 import contextlib
-import copy
+import functools
 import math
+import multiprocessing
 import statistics
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -26,38 +30,35 @@ import layerwatt
 class Job(NamedTuple):
     model: nn.Module
     loss: Callable[[nn.Module], torch.Tensor]
-    threads: int
     warmup: int  # Steps in each round.
     timed: int
     rounds: int
-
-
-CORES = torch.get_num_threads()
+    others_every: int = 1  # The other tools take part in one round in so many.
 
 
 def tiny() -> Job:
     layers = [layer for _ in range(50) for layer in (nn.Linear(32, 32), nn.Tanh())]
     batch = torch.randn(8, 32)
-    return Job(nn.Sequential(*layers), lambda model: model(batch).sum(), 1, 5, 10, 100)
+    return Job(nn.Sequential(*layers), lambda model: model(batch).sum(), 5, 10, 100)
 
 
 def resnet18() -> Job:
     import torchvision
 
-    images, labels = torch.randn(4, 3, 128, 128), torch.arange(4)
+    images, labels = torch.randn(2, 3, 64, 64), torch.arange(2)
 
     def loss(model: nn.Module) -> torch.Tensor:
         return nn.functional.cross_entropy(model(images), labels)
 
-    return Job(torchvision.models.resnet18(), loss, CORES, 1, 2, 80)
+    return Job(torchvision.models.resnet18(), loss, 1, 1, 160, 8)
 
 
 def gpt2() -> Job:
     import transformers
 
-    tokens = torch.randint(50_000, (1, 64))
+    tokens = torch.randint(50_000, (1, 32))
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config())
-    return Job(model, lambda model: model(tokens, labels=tokens).loss, CORES, 1, 1, 40)
+    return Job(model, lambda model: model(tokens, labels=tokens).loss, 1, 1, 40, 8)
 
 
 class FreeMeter:
@@ -119,42 +120,66 @@ def describe(values: list[float]) -> str:
     return f"{statistics.median(values):.3f} ({values[rank]:.3f} to {values[-1 - rank]:.3f})"
 
 
-def compare(name: str, tools: list[str], rounds: int | None) -> None:
+@functools.cache
+def job_named(name: str) -> Job:
     torch.manual_seed(0)
-    job = JOBS[name]()
-    torch.set_num_threads(job.threads)
-    # GATorch's hooks leave marks on a model.
-    models = {tool: copy.deepcopy(job.model) if tool == "GATorch" else job.model for tool in tools}
+    return JOBS[name]()
+
+
+def time_round(name: str, tool: str) -> tuple[float, float]:
+    """The seconds of a bare step, and of one under the tool."""
+    job = job_named(name)
+    bare = time_steps(job, job.model, job.warmup)
+    with TOOLS[tool](job.model):
+        return bare, time_steps(job, job.model, job.warmup)
+
+
+def compare(name: str, tools: list[str], rounds: int | None) -> None:
+    job = job_named(name)
+    fork = multiprocessing.get_context("fork")
+    workers = {
+        tool: ProcessPoolExecutor(1, fork)
+        for tool in tools
+        if name == "tiny" or tool != "unsampled"
+    }
     bare = []
     ratios = defaultdict(list)
-    for _ in range(rounds or job.rounds):
-        for tool, model in list(models.items()):
-            bare.append(time_steps(job, model, job.warmup))
+    for turn in range(rounds or job.rounds):
+        for tool, worker in list(workers.items()):
+            if tool != "layerwatt" and turn % job.others_every > 0:
+                continue
             try:
-                with TOOLS[tool](model):
-                    ratios[tool].append(time_steps(job, model, job.warmup) / bare[-1])
+                before, under = worker.submit(time_round, name, tool).result()
             except RuntimeError as error:
                 if tool != "GATorch":
                     raise
                 print(f"GATorch fails on {name}: {error!s:.80}")
-                del models[tool]
+                workers.pop(tool).shutdown()
+                continue
+            bare.append(before)
+            ratios[tool].append(under / before)
     print(f"{name}: a bare step takes {1e3 * statistics.median(bare):.3g} ms. Times as long under")
-    for tool in models:
+    for tool in workers:
         print(f"  {tool:15} {describe(ratios[tool])}")
-    added = {tool: statistics.median(ratios[tool]) - 1 for tool in models}
+    added = {tool: statistics.median(ratios[tool]) - 1 for tool in workers}
     for tool in ("layerwatt", "unsampled"):
         if name == "tiny" and {tool, "torch.profiler"} <= added.keys():
             print(f"  {tool} adds {added[tool] / added['torch.profiler']:.2f} of torch.profiler's")
+    if "layerwatt" in workers:
+        workers["layerwatt"].submit(show_stated_cost, name).result()
+    for worker in workers.values():
+        worker.shutdown()
 
 
-def show_stated_cost() -> None:
-    """What a report says of the same work, to set against the measured figure."""
-    job = tiny()
-    torch.set_num_threads(job.threads)
+def show_stated_cost(name: str) -> None:
+    """What a report says of five seconds of the same work, to set against the measured figure."""
+    job = job_named(name)
     with layerwatt.profile(job.model) as run:
-        time_steps(job, job.model, 2000)
+        end = time.monotonic() + 5
+        while time.monotonic() < end:
+            time_steps(job, job.model, job.warmup)
     share = run.report().to_dict()["overhead"]["estimated_share"]
-    print(f"  layerwatt's own report gives {1 / (1 - share):.3f}")
+    print(f"  layerwatt's own report gives {1 / (1 - share):.3f}", flush=True)
 
 
 def main() -> None:
@@ -163,10 +188,10 @@ def main() -> None:
     parser.add_argument("--tools", nargs="+", choices=TOOLS, default=list(TOOLS))
     parser.add_argument("--rounds", type=int)
     options = parser.parse_args()
+    torch.set_num_threads(1)
+    sys.stdout.reconfigure(line_buffering=True)
     for name in options.models:
         compare(name, options.tools, options.rounds)
-        if name == "tiny":
-            show_stated_cost()
 
 
 if __name__ == "__main__":

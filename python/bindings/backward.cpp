@@ -49,6 +49,9 @@ void BackwardPass::hook(const Graph& graph, bool every_node, Origins::Sequence s
     if (graph.in_order) break;
   }
 
+  steps_.reserve(2 * graph.nodes.size());
+  path_starts_.reserve(graph.nodes.size() + 1);
+  sharers_.reserve(graph.nodes.size());
   const bool in_layer = spans_->context().layer != kNoLayer;
   std::optional<CallRef> previous;
   CallRef top_level;

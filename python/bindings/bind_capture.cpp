@@ -19,6 +19,10 @@ nb::object leave_module(Capture& capture, PyObject* const* arguments) {
   return nb::none();
 }
 
+nb::object new_pass(const BackwardPass& unused, PyObject* const* /*arguments*/) {
+  return nb::cast(std::make_shared<BackwardPass>(unused));
+}
+
 }  // namespace
 
 void bind_capture(nb::module_& module) {
@@ -55,15 +59,18 @@ void bind_capture(nb::module_& module) {
              self.devices.watch(self.session().devices(), std::move(probe));
            })
       .def("add_cuda_device", [](Capture& self, int ordinal) { self.devices.add(ordinal); })
+      .def(
+          "backward_passes",
+          [](std::shared_ptr<Capture> self, std::shared_ptr<SharedHook> shared) {
+            return quick_function<new_pass, 0>(
+                std::make_shared<BackwardPass>(std::move(self), std::move(shared)));
+          },
+          "shared"_a.none())
       .def("close", &Capture::close);
   module.def("check_sample", &StepSampler::check);
   nb::class_<SharedHook>(module, "SharedHook")
       .def(nb::init<std::shared_ptr<Capture>, nb::object, nb::dict, nb::callable>());
   nb::class_<BackwardPass>(module, "BackwardPass")
-      .def(nb::new_([](std::shared_ptr<Capture> capture, std::shared_ptr<SharedHook> shared) {
-             return std::make_shared<BackwardPass>(std::move(capture), std::move(shared));
-           }),
-           "capture"_a, "shared"_a.none())
       .def("begin", &BackwardPass::begin)
       .def("end", &BackwardPass::end);
   nb::class_<BackwardPass::Hook>(module, "_Hook")

@@ -29,11 +29,31 @@ class Fingerprint {
   /// A scripted module's tables are no dicts, and count as empty.
   template <typename Visitor>
   static void for_each_in(nb::handle found, const Visitor& visit) {
-    if (!found || !nb::isinstance<nb::dict>(found)) return;
+    if (!found || !nb::isinstance<nb::dict>(found) || PyDict_GET_SIZE(found.ptr()) == 0) return;
     const nb::object table = nb::borrow(found);
     PyObject* value = nullptr;
     for (Py_ssize_t place = 0; PyDict_Next(table.ptr(), &place, nullptr, &value) != 0;) {
       if (value != Py_None) visit(nb::borrow(value));
+    }
+  }
+
+  /// Its class is asked once for the two members, which spares a search of each parameter's dict.
+  void add_parameter(const nb::object& parameter) {
+    if (!parameter.type().is(kind_)) {
+      kind_ = nb::borrow(parameter.type());
+      requires_grad_ = kind_.attr("requires_grad");
+      numel_ = kind_.attr("numel");
+    }
+    const descrgetfunc get = Py_TYPE(requires_grad_.ptr())->tp_descr_get;
+    const nb::object trained =
+        get == nullptr ? requires_grad_
+                       : nb::steal(get(requires_grad_.ptr(), parameter.ptr(), kind_.ptr()));
+    if (!trained) throw nb::python_error{};
+    mix(trained.is(Py_True) ? 3 : 4);
+    try {
+      mix(nb::cast<std::uint64_t>(numel_(parameter)));
+    } catch (const nb::python_error& error) {  // A lazy parameter has no size yet.
+      if (!error.matches(PyExc_ValueError)) throw;
     }
   }
 
@@ -42,8 +62,6 @@ class Fingerprint {
     static const nb::handle training = PyUnicode_InternFromString("training");
     static const nb::handle modules = PyUnicode_InternFromString("_modules");
     static const nb::handle parameters = PyUnicode_InternFromString("_parameters");
-    static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
-    static const nb::handle numel = PyUnicode_InternFromString("numel");
 
     const nb::object state = nb::steal(PyObject_GenericGetDict(module.ptr(), nullptr));
     if (!state) throw nb::python_error{};
@@ -51,14 +69,7 @@ class Fingerprint {
     const nb::object is_training =
         mode ? nb::borrow(mode) : nb::getattr(module, training, nb::none());
     mix(is_training.is(Py_True) ? 1 : 2);
-    for_each_in(find(state, parameters), [&](const nb::object& parameter) {
-      mix(nb::getattr(parameter, requires_grad).is(Py_True) ? 3 : 4);
-      try {
-        mix(nb::cast<std::uint64_t>(parameter.attr(numel)()));
-      } catch (const nb::python_error& error) {  // A lazy parameter has no size yet.
-        if (!error.matches(PyExc_ValueError)) throw;
-      }
-    });
+    for_each_in(find(state, parameters), [&](const nb::object& one) { add_parameter(one); });
     path_.push_back(module.ptr());
     for_each_in(find(state, modules), [&](const nb::object& child) {
       mix(reinterpret_cast<std::uintptr_t>(child.ptr()));
@@ -68,6 +79,9 @@ class Fingerprint {
   }
 
   std::uint64_t hash_ = 0;
+  nb::object kind_;
+  nb::object requires_grad_;
+  nb::object numel_;
   std::vector<PyObject*> path_;
 };
 

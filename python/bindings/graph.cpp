@@ -1,7 +1,7 @@
 #include "bindings/graph.hpp"
 
 #include <algorithm>
-#include <memory_resource>
+#include <array>
 #include <string>
 #include <unordered_set>
 
@@ -32,7 +32,6 @@ class Walker {
   Walker(Capture& capture, const ThreadSpans& maker)
       : key_{capture.has_tags ? nb::object{tag_key(capture)} : nb::object{}},
         local_{&maker.origins} {
-    seen_.reserve(kLargeGraph / 2);
     graph_.nodes.reserve(kLargeGraph / 2);
   }
 
@@ -74,7 +73,7 @@ class Walker {
       return sequence;
     }
     graph_.in_order = graph_.in_order && sequence < newer;
-    if (!seen_.insert(node.ptr()).second) return sequence;
+    if (!is_new(node, sequence)) return sequence;
     if (table != local_ && (sequence >= newer || table->owner(sequence) == Origins::kNoCall)) {
       table = local_;
     }
@@ -87,12 +86,21 @@ class Walker {
     return sequence;
   }
 
+  /// Numbers seldom collide, so few nodes need the set.
+  bool is_new(nb::handle node, Origins::Sequence sequence) {
+    PyObject*& slot = by_number_[sequence % by_number_.size()];
+    if (slot != nullptr) return slot != node.ptr() && others_.insert(node.ptr()).second;
+    slot = node.ptr();
+    return true;
+  }
+
   nb::object key_;
   const Origins* local_;
   nb::object unnumbered_type_;
   Graph graph_;
-  std::pmr::monotonic_buffer_resource memory_;
-  std::pmr::unordered_set<PyObject*> seen_{&memory_};  // Safe, since the graph keeps them alive.
+  // The nodes seen, which the graph keeps alive.
+  std::array<PyObject*, 512> by_number_{};
+  std::unordered_set<PyObject*> others_;
 };
 
 }  // namespace

@@ -6,6 +6,8 @@ namespace layerwatt {
 namespace {
 
 constexpr Nanos kCpuTimePoll = 8 * kMillisecond;
+// A busy process has no idle time to find, and each wake-up may hold up one of its threads.
+constexpr Nanos kBusyCpuTimePoll = 32 * kMillisecond;
 constexpr Nanos kProcessTreePoll = 50 * kMillisecond;
 constexpr Nanos kLagAllowance = 5 * kMillisecond;
 constexpr Nanos kSlowestPeriod = 130 * kMillisecond;
@@ -31,6 +33,10 @@ Channel::Poll Channel::poll(bool keep) {
   keep = keep || !is_sensor() || failing_ == reading.value.has_value() ||
          reading.time - last_kept_ > kHeartbeat;
   failing_ = !reading.value;
+  if (!is_sensor() && reading.value && value_) {
+    const auto used = static_cast<Nanos>(*reading.value - *value_);
+    busy_polls_ = 10 * used >= 8 * (began - last_poll_) ? std::min(busy_polls_ + 1, 3) : 0;
+  }
   if (reading.value) value_ = reading.value;
   last_poll_ = began;
   due_ = reading.time + wait(reading.time);
@@ -40,7 +46,8 @@ Channel::Poll Channel::poll(bool keep) {
 
 Nanos Channel::wait(Nanos time) {
   if (counter_->cost() == ReadCost::slight) {
-    return is_sensor() ? schedule_.wait(time) : schedule_.jitter(kCpuTimePoll);
+    return is_sensor() ? schedule_.wait(time)
+                       : schedule_.jitter(busy_polls_ >= 3 ? kBusyCpuTimePoll : kCpuTimePoll);
   }
   if (!is_sensor()) return schedule_.jitter(std::max(kProcessTreePoll, 100 * gentle_.cost()));
   // The moment at which a long average moves hardly matters.

@@ -47,6 +47,7 @@ class Channel {
   Nanos last_kept_ = 0;
   Nanos changed_after_ = 0;  ///< The latest change is known to have come after this.
   std::optional<std::uint64_t> value_;
+  int busy_polls_ = 0;  ///< Of CPU time, in a row, that found most of a core in use.
   bool failing_ = false;
 };
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import nn
 
-from layerwatt._core import TOP_LEVEL, WANTS_OUTPUT, Activity, Capture, Session, SharedHook
+from layerwatt._core import TOP_LEVEL, WANTS_OUTPUT, Activity, BackwardPass, Capture, Session
 from layerwatt._torch import private
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Any]
 
+_PROFILER = Activity.PROFILER  # Looking up an enum's member is slow.
 _FLAG_BITS = (TOP_LEVEL | WANTS_OUTPUT).bit_length()
 
 
@@ -27,7 +28,7 @@ class Listener(NamedTuple):
 
     capture: Capture
     session: Session
-    shared_hook: SharedHook | None
+    backward_pass: Callable[[], BackwardPass]
     loss: int  # The id of the loss module.
     on_loss: Callable[[object], None]
     census: Census | None
@@ -41,8 +42,11 @@ _Route = tuple[Callable[[nn.Module, Any, Any], int], Callable[[Any], None], tupl
 def nodes_in(value: object, depth: int = 4) -> Iterator[Any]:
     """The autograd nodes behind the tensors in an argument or a result."""
     if isinstance(value, torch.Tensor):
-        if value.grad_fn is not None:
-            yield value.grad_fn
+        if (node := value.grad_fn) is not None:
+            yield node
+    elif type(value) is tuple and depth > 0:
+        for part in value:
+            yield from nodes_in(part, depth - 1)
     elif isinstance(value, torch.autograd.graph.GradientEdge):
         yield value.node
     elif depth > 0 and dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -93,7 +97,7 @@ def _before(
         if wishes & WANTS_OUTPUT:
             curious.append(listener)
         if wishes & TOP_LEVEL and listener.census is not None:
-            listener.capture.enter(Activity.PROFILER, id(pending))
+            listener.capture.enter(_PROFILER, id(pending))
             if later := listener.census.note(module, args, kwargs):
                 pending.append(later)
             listener.capture.leave(id(pending))
@@ -147,6 +151,8 @@ class Calls:
                 if not stands_in:
                     inner = MethodType(original, module)
                 elif (inner := module._compiled_call_impl) is None:
+                    if not wishes and len(args) == 1 and not kwargs:
+                        return module._call_impl(args[0])  # The usual call, by Python's quick way.
                     inner = module._call_impl
                 if not wishes:
                     return inner(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,7 +14,14 @@ from layerwatt._torch import private
 
 
 def has_cuda() -> bool:
-    return torch.version.cuda is not None
+    """Loading the driver's library starts nothing, unlike asking torch whether there is a GPU."""
+    if torch.version.cuda is None:
+        return False
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def device_of(tensor: torch.Tensor) -> int | None:

@@ -140,7 +140,7 @@ class Hooks:
             if private.compiled_autograd_is_on():
                 session.warn('Compiled autograd hides layers: backward is counted as "other".')
                 continue
-            passes.append(BackwardPass(listener.capture, listener.shared_hook))
+            passes.append(listener.backward_pass())
             try:
                 # Given inputs, the engine skips nodes; given a device, it uses more threads.
                 passes[-1].begin(list(nodes_in(outputs)), not inputs, not uses_accelerator())
@@ -269,9 +269,14 @@ def is_initialized(backend: str) -> bool:
     return bool(getattr(getattr(torch, backend, None), "is_initialized", bool)())
 
 
+_HAS_DISTRIBUTED = torch.distributed.is_available()
+_xpu_is_initialized = getattr(getattr(torch, "xpu", None), "is_initialized", bool)
+_mtia_is_initialized = getattr(getattr(torch, "mtia", None), "is_initialized", bool)
+
+
 def is_distributed() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
+    return _HAS_DISTRIBUTED and torch.distributed.is_initialized()
 
 
 def uses_accelerator() -> bool:
-    return is_initialized("cuda") or is_initialized("xpu") or is_initialized("mtia")
+    return bool(torch.cuda.is_initialized() or _xpu_is_initialized() or _mtia_is_initialized())

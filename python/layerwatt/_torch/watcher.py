@@ -109,7 +109,8 @@ class Watcher:
             sample()
         carrier = private.hook_carrier()
         shared = None if carrier is None else SharedHook(capture, *carrier)
-        self._listener = Listener(capture, session, shared, id(self._loss), on_loss, census, window)
+        passes = capture.backward_passes(shared)
+        self._listener = Listener(capture, session, passes, id(self._loss), on_loss, census, window)
         if census is not None:
             StoredCounts(False).attach_to(session)  # It says that counts are to come.
         if self._loss is not None:
