@@ -56,9 +56,11 @@ def resnet18() -> Job:
 def gpt2() -> Job:
     import transformers
 
-    tokens = torch.randint(50_000, (1, 32))
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config())
-    return Job(model, lambda model: model(tokens, labels=tokens).loss, 1, 1, 40, 8)
+    tokens = torch.randint(4096, (1, 128))
+    # All of its layers, but narrower, so that enough rounds can be run. That raises the overhead.
+    config = transformers.GPT2Config(n_embd=256, n_head=4, vocab_size=4096)
+    model = transformers.GPT2LMHeadModel(config)
+    return Job(model, lambda model: model(tokens, labels=tokens).loss, 1, 1, 80, 8)
 
 
 class FreeMeter:
