@@ -116,7 +116,7 @@ class Session::Active {
       if (sampler_) flush();
       ongoing.unwritten = writer_.unwritten();
     }
-    // Reading shows progress, which may run a signal's handler, which may stop this session.
+    // Reading shows progress, which may run a signal's handler, which may call stop().
     control.unlock();
     auto run = runfile::open_run(writer_.file().duplicate(), writer_.path(), ongoing);
     control.lock();
