@@ -44,9 +44,6 @@ def nodes_in(value: object, depth: int = 4) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
         if (node := value.grad_fn) is not None:
             yield node
-    elif type(value) is tuple and depth > 0:
-        for part in value:
-            yield from nodes_in(part, depth - 1)
     elif isinstance(value, torch.autograd.graph.GradientEdge):
         yield value.node
     elif depth > 0 and dataclasses.is_dataclass(value) and not isinstance(value, type):

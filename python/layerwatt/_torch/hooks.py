@@ -265,13 +265,17 @@ class Hooks:
         return switch
 
 
+def _initialized_check(backend: str) -> Callable[[], bool]:
+    return getattr(getattr(torch, backend, None), "is_initialized", bool)
+
+
 def is_initialized(backend: str) -> bool:
-    return bool(getattr(getattr(torch, backend, None), "is_initialized", bool)())
+    return bool(_initialized_check(backend)())
 
 
 _HAS_DISTRIBUTED = torch.distributed.is_available()
-_xpu_is_initialized = getattr(getattr(torch, "xpu", None), "is_initialized", bool)
-_mtia_is_initialized = getattr(getattr(torch, "mtia", None), "is_initialized", bool)
+_xpu_is_initialized = _initialized_check("xpu")
+_mtia_is_initialized = _initialized_check("mtia")
 
 
 def is_distributed() -> bool:

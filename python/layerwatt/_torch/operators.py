@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from layerwatt._core import Activity, Capture, Session, now
+from layerwatt._torch.hooks import is_initialized
 
 _FEWEST_WARMUP = 3
 _MOST_WARMUP = 10
@@ -120,7 +121,7 @@ class OperatorWindow:
             return
         activities = [torch.profiler.ProfilerActivity.CPU]
         for device in ("cuda", "xpu"):
-            if getattr(getattr(torch, device, None), "is_initialized", bool)():
+            if is_initialized(device):
                 activities.append(getattr(torch.profiler.ProfilerActivity, device.upper()))
         profiler = torch.profiler.profile(activities=activities)
         profiler.start()
