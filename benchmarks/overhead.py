@@ -1,23 +1,19 @@
-"""Times training steps bare, and under layerwatt, torch.profiler and GATorch.
+"""Times steps bare, and under layerwatt, torch.profiler and GATorch, all in one process.
 
 Each round times a few bare steps and, straight after them, as many under one tool; the tools take
-turns. The figure is the median of those ratios, so a machine whose pace drifts does no harm. Each
-tool has a process of its own, since what one leaves in the heap changes the next one's pace by
-several percent. Only steps are timed, on one thread, and not a tool's start or its report. It needs
+turns. The figure is the median of those ratios, so a machine whose pace drifts does no harm. Only
+steps are timed, on one thread, with counting on. Leaving layerwatt's block is timed apart. It needs
 an otherwise idle machine.
 """
 
 import argparse
 import contextlib
-import functools
 import math
-import multiprocessing
 import statistics
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -29,28 +25,55 @@ import layerwatt
 
 class Job(NamedTuple):
     model: nn.Module
-    loss: Callable[[nn.Module], torch.Tensor]
+    step: Callable[[], object]
     warmup: int  # Steps in each round.
     timed: int
     rounds: int
     others_every: int = 1  # The other tools take part in one round in so many.
 
 
+def training(model: nn.Module, loss: Callable[[], torch.Tensor], *counts: int) -> Job:
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+
+    return Job(model, step, *counts)
+
+
 def tiny() -> Job:
     layers = [layer for _ in range(50) for layer in (nn.Linear(32, 32), nn.Tanh())]
     batch = torch.randn(8, 32)
-    return Job(nn.Sequential(*layers), lambda model: model(batch).sum(), 5, 10, 100)
+    model = nn.Sequential(*layers)
+    return training(model, lambda: model(batch).sum(), 5, 10, 100)
+
+
+def decode() -> Job:
+    """A step is one `generate()` of 16 tokens, so that every call has new shapes."""
+    import transformers
+
+    config = transformers.LlamaConfig(
+        vocab_size=1024,
+        hidden_size=128,
+        intermediate_size=344,
+        num_hidden_layers=8,
+        num_attention_heads=4,
+        pad_token_id=0,
+    )
+    model, prompt = transformers.LlamaForCausalLM(config).eval(), torch.arange(3, 11)[None]
+    return Job(
+        model, lambda: model.generate(prompt, min_new_tokens=16, max_new_tokens=16), 1, 1, 100
+    )
 
 
 def resnet18() -> Job:
     import torchvision
 
     images, labels = torch.randn(2, 3, 64, 64), torch.arange(2)
-
-    def loss(model: nn.Module) -> torch.Tensor:
-        return nn.functional.cross_entropy(model(images), labels)
-
-    return Job(torchvision.models.resnet18(), loss, 1, 1, 160, 8)
+    model = torchvision.models.resnet18()
+    return training(model, lambda: nn.functional.cross_entropy(model(images), labels), 1, 1, 160, 8)
 
 
 def gpt2() -> Job:
@@ -60,7 +83,7 @@ def gpt2() -> Job:
     # All of its layers, but narrower, so that enough rounds can be run. That raises the overhead.
     config = transformers.GPT2Config(n_embd=256, n_head=4, vocab_size=4096)
     model = transformers.GPT2LMHeadModel(config)
-    return Job(model, lambda model: model(tokens, labels=tokens).loss, 1, 1, 80, 8)
+    return training(model, lambda: model(tokens, labels=tokens).loss, 1, 1, 80, 8)
 
 
 class FreeMeter:
@@ -94,24 +117,24 @@ def gatorch(model: nn.Module) -> Iterator[None]:
 
 TOOLS: dict[str, Callable[[nn.Module], contextlib.AbstractContextManager[Any]]] = {
     "layerwatt": layerwatt.profile,
+    "count=False": lambda model: layerwatt.profile(model, count=False),
     # So few steps are timed that none of them is recorded.
     "unsampled": lambda model: layerwatt.profile(model, sample=0.01),
     "torch.profiler": lambda _: torch.profiler.profile(),
     "GATorch": gatorch,
     "nothing": lambda _: contextlib.nullcontext(),  # Shows what the method can resolve.
 }
-JOBS = {"tiny": tiny, "resnet18": resnet18, "gpt2": gpt2}
+# GATorch fails on in-place activations, and a decoding step holds many top-level calls.
+ONLY_FOR = {"GATorch": {"tiny"}, "unsampled": {"tiny"}}
+JOBS = {"tiny": tiny, "decode": decode, "resnet18": resnet18, "gpt2": gpt2}
 
 
-def time_steps(job: Job, model: nn.Module, warmup: int) -> float:
+def time_steps(job: Job) -> float:
     """The mean seconds of a step."""
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
-    for step in range(warmup + job.timed):
-        if step == warmup:
+    for step in range(job.warmup + job.timed):
+        if step == job.warmup:
             began = time.perf_counter()
-        optimizer.zero_grad()
-        job.loss(model).backward()
-        optimizer.step()
+        job.step()
     return (time.perf_counter() - began) / job.timed
 
 
@@ -122,66 +145,45 @@ def describe(values: list[float]) -> str:
     return f"{statistics.median(values):.3f} ({values[rank]:.3f} to {values[-1 - rank]:.3f})"
 
 
-@functools.cache
-def job_named(name: str) -> Job:
-    torch.manual_seed(0)
-    return JOBS[name]()
-
-
-def time_round(name: str, tool: str) -> tuple[float, float]:
-    """The seconds of a bare step, and of one under the tool."""
-    job = job_named(name)
-    bare = time_steps(job, job.model, job.warmup)
-    with TOOLS[tool](job.model):
-        return bare, time_steps(job, job.model, job.warmup)
-
-
 def compare(name: str, tools: list[str], rounds: int | None) -> None:
-    job = job_named(name)
-    fork = multiprocessing.get_context("fork")
-    workers = {
-        tool: ProcessPoolExecutor(1, fork)
-        for tool in tools
-        if name == "tiny" or tool != "unsampled"
-    }
-    bare = []
+    torch.manual_seed(0)
+    job = JOBS[name]()
+    tools = [tool for tool in tools if tool not in ONLY_FOR or name in ONLY_FOR[tool]]
+    bare, exits = [], []
     ratios = defaultdict(list)
     for turn in range(rounds or job.rounds):
-        for tool, worker in list(workers.items()):
+        for tool in tools:
             if tool != "layerwatt" and turn % job.others_every > 0:
                 continue
-            try:
-                before, under = worker.submit(time_round, name, tool).result()
-            except RuntimeError as error:
-                if tool != "GATorch":
-                    raise
-                print(f"GATorch fails on {name}: {error!s:.80}")
-                workers.pop(tool).shutdown()
-                continue
-            bare.append(before)
-            ratios[tool].append(under / before)
+            bare.append(time_steps(job))
+            with TOOLS[tool](job.model):
+                ratios[tool].append(time_steps(job) / bare[-1])
+                left = time.perf_counter()
+            if tool == "layerwatt":
+                exits.append(time.perf_counter() - left)
     print(f"{name}: a bare step takes {1e3 * statistics.median(bare):.3g} ms. Times as long under")
-    for tool in workers:
+    for tool in tools:
         print(f"  {tool:15} {describe(ratios[tool])}")
-    added = {tool: statistics.median(ratios[tool]) - 1 for tool in workers}
-    for tool in ("layerwatt", "unsampled"):
-        if name == "tiny" and {tool, "torch.profiler"} <= added.keys():
-            print(f"  {tool} adds {added[tool] / added['torch.profiler']:.2f} of torch.profiler's")
-    if "layerwatt" in workers:
-        workers["layerwatt"].submit(show_stated_cost, name).result()
-    for worker in workers.values():
-        worker.shutdown()
+    added = {tool: statistics.median(ratios[tool]) - 1 for tool in tools}
+    if job.others_every == 1 and {"layerwatt", "torch.profiler"} <= added.keys():
+        print(
+            f"  layerwatt adds {added['layerwatt'] / added['torch.profiler']:.2f} of torch.profiler's"
+        )
+    if exits:
+        print(
+            f"  leaving the block takes {statistics.median(exits):.3f} s, {max(exits):.3f} at most"
+        )
+        show_stated_cost(job)
 
 
-def show_stated_cost(name: str) -> None:
+def show_stated_cost(job: Job) -> None:
     """What a report says of five seconds of the same work, to set against the measured figure."""
-    job = job_named(name)
     with layerwatt.profile(job.model) as run:
         end = time.monotonic() + 5
         while time.monotonic() < end:
-            time_steps(job, job.model, job.warmup)
+            time_steps(job)
     share = run.report().to_dict()["overhead"]["estimated_share"]
-    print(f"  layerwatt's own report gives {1 / (1 - share):.3f}", flush=True)
+    print(f"  layerwatt's own report gives {1 / (1 - share):.3f}")
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ target_compile_definitions(layerwatt_library PRIVATE LAYERWATT_INTERNAL)
 target_compile_features(layerwatt_library INTERFACE cxx_std_17)
 target_include_directories(layerwatt_library PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                                     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(layerwatt_library PRIVATE layerwatt_count layerwatt_report layerwatt_results
+target_link_libraries(layerwatt_library PRIVATE layerwatt_capture layerwatt_report layerwatt_results
                                                 layerwatt_session)
 # The standard library's templates would be exported otherwise, and could meet the user's own.
 target_link_options(layerwatt_library PRIVATE

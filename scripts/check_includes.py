@@ -45,7 +45,9 @@ def faults(root: Path) -> Iterator[str]:
                 if mark == '"':
                     is_fine = ".." not in header and header.split("/")[0] in allowed.get(folder, ())
                 elif header.startswith("layerwatt/"):
-                    is_fine = folder in ("src/api", "include/layerwatt")
+                    is_fine = folder in ("src/api", "include/layerwatt") or (
+                        folder == "src/capture" and header == "layerwatt/detail/engine.hpp"
+                    )
                 else:
                     is_fine = top != "src" or not FRAMEWORKS.match(header)
                 if not is_fine:

@@ -1,31 +1,60 @@
-#include "bindings/backward.hpp"
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/tuple.h>
+
 #include "bindings/bind.hpp"
 #include "bindings/capture.hpp"
+#include "bindings/node_hooks.hpp"
 #include "bindings/quick_function.hpp"
-#include "record/stopwatch.hpp"
+#include "capture/self_test.hpp"
+#include "count/holdings.hpp"
 
 namespace layerwatt::python {
-
 namespace {
 
-nb::object enter_module(Capture& capture, PyObject* const* arguments) {
-  const Stopwatch stopwatch{capture.session().recorder()};
+using capture::Engine;
+
+nb::object enter_module(PythonCapture& capture, PyObject* const* arguments) {
+  const Stopwatch stopwatch{capture.core()->own_time()};
   return nb::steal(PyLong_FromLong(capture.enter_module(arguments[0], arguments[1], arguments[2])));
 }
 
-nb::object leave_module(Capture& capture, PyObject* const* arguments) {
-  const Stopwatch stopwatch{capture.session().recorder()};
-  capture.leave(token_of(arguments[0]));
+/// The keywords stand in for the output of a call that has none, since None is an output.
+nb::object leave_module(PythonCapture& capture, PyObject* const* arguments) {
+  const Stopwatch stopwatch{capture.core()->own_time()};
+  capture.leave_module(arguments[0], arguments[1] == arguments[0] ? nullptr : arguments[1]);
   return nb::none();
 }
 
-nb::object new_pass(const BackwardPass& unused, PyObject* const* /*arguments*/) {
-  return nb::cast(std::make_shared<BackwardPass>(unused));
+Engine& engine_at(std::uintptr_t address) {
+  return *reinterpret_cast<Engine*>(address);  // NOLINT(performance-no-int-to-ptr): from ctypes.
 }
 
-}  // namespace
+/// Gives the parameters of the layers, with their children's, and stores their bytes if asked to.
+std::vector<std::uint64_t> weigh(PythonCapture& self, const nb::list& weights, const std::vector<LayerId>& layers, bool stores, bool has_optimizer) {
+  using Weight = std::tuple<LayerId, std::uint64_t, std::array<std::uint64_t, 4>>;
+  std::array<std::vector<count::Held>, 4> held;
+  for (const nb::handle one : weights) {
+    const auto [layer, tensor, sizes] = nb::cast<Weight>(one);
+    for (std::size_t kind = 0; kind < held.size(); ++kind) {
+      held[kind].push_back({tensor, layer, sizes[kind]});
+    }
+  }
+  std::array<std::vector<std::uint64_t>, 4> sums;
+  for (std::size_t kind = 0; kind < held.size(); ++kind) {
+    sums[kind] = count::sum_held(std::move(held[kind]), self.core()->parents());
+  }
+  std::vector<std::uint64_t> parameters;
+  for (const LayerId layer : layers) {
+    parameters.push_back(sums[0].at(layer));
+    if (!stores || !self.core()->is_open()) continue;
+    self.session().work().add_bytes(
+        layer, {sums[1][layer], sums[2][layer],
+                has_optimizer ? std::optional{sums[3][layer]} : std::nullopt});
+  }
+  return parameters;
+}
 
-void bind_capture(nb::module_& module) {
+void bind_enums(nb::module_& module) {
   nb::enum_<Role>(module, "Role")
       .value("LAYER", Role::layer)
       .value("WRAPPER", Role::wrapper)
@@ -33,6 +62,11 @@ void bind_capture(nb::module_& module) {
       .value("CRITERION", Role::criterion)
       .value("FOREIGN", Role::foreign)
       .value("GUEST", Role::guest);
+  nb::enum_<Stock>(module, "Stock")
+      .value("NO", Stock::no)
+      .value("FUNCTION", Stock::function)
+      .value("WEIGHTED", Stock::weighted)
+      .value("CONTAINER", Stock::container);
   nb::enum_<Activity>(module, "Activity")
       .value("INPUT", Activity::input)
       .value("OPTIMIZER", Activity::optimizer)
@@ -40,43 +74,95 @@ void bind_capture(nb::module_& module) {
       .value("COLLECTIVE", Activity::collective)
       .value("COMPILED", Activity::compiled)
       .value("PROFILER", Activity::profiler);
-  module.attr("WANTS_OUTPUT") = Capture::kWantsOutput;
-  module.attr("TOP_LEVEL") = Capture::kTopLevel;
-  nb::class_<Capture>(module, "Capture")
-      .def(nb::init<std::shared_ptr<Session>, nb::callable, nb::object>())
-      .def("bind", &Capture::bind)
-      .def("unbind", &Capture::unbind)
-      .def_prop_ro("enter_module", &quick_function<enter_module, 3, Capture>)
-      .def_prop_ro("leave_module", &quick_function<leave_module, 1, Capture>)
-      .def("enter", &Capture::enter_activity)
-      .def("leave", &Capture::leave)
-      .def("sample", [](Capture& self, double share) { self.sampler = StepSampler{share}; })
-      .def("optimizer_stepped",
-           [](Capture& self, std::uint32_t id) { self.mark(EventKind::optimizer_step, id); })
-      .def("tag_outputs", &tag_outputs)
-      .def("watch_cuda",
-           [](Capture& self, nb::object probe) {
-             self.devices.watch(self.session().devices(), std::move(probe));
-           })
-      .def("add_cuda_device", [](Capture& self, int ordinal) { self.devices.add(ordinal); })
-      .def(
-          "backward_passes",
-          [](std::shared_ptr<Capture> self, std::shared_ptr<SharedHook> shared) {
-            return quick_function<new_pass, 0>(
-                std::make_shared<BackwardPass>(std::move(self), std::move(shared)));
-          },
-          "shared"_a.none())
-      .def("close", &Capture::close);
+  module.attr("WANTS_OUTPUT") = PythonCapture::kWantsOutput;
+  module.attr("TOP_LEVEL") = PythonCapture::kTopLevel;
+}
+
+}  // namespace
+
+void bind_capture(nb::module_& module) {
+  using Self = PythonCapture;
+  bind_enums(module);
   module.def("check_sample", &StepSampler::check);
-  nb::class_<SharedHook>(module, "SharedHook")
-      .def(nb::init<std::shared_ptr<Capture>, nb::object, nb::dict, nb::callable>());
-  nb::class_<BackwardPass>(module, "BackwardPass")
-      .def("begin", &BackwardPass::begin)
-      .def("end", &BackwardPass::end);
-  nb::class_<BackwardPass::Hook>(module, "_Hook")
-      .def("__call__", [](const BackwardPass::Hook& self, nb::handle gradients) {
-        self.pass->arrive(self.path, gradients);
+  module.def("unobserved_engine", [](nb::callable next_node) {
+    return reinterpret_cast<std::uintptr_t>(
+        static_cast<Engine*>(&UnobservedEngine::with(std::move(next_node))));
+  });
+  module.def("adopt_engine", [](std::uintptr_t address, const nb::callable& work) {
+    const Amount amount = capture::count_alone(engine_at(address), [&] { work(); });
+    engine_at(address).listen(capture::Capture::listener());
+    return std::pair{amount.macs, amount.elementwise};
+  });
+  nb::class_<Self::Counting>(module, "Counting")
+      .def("__init__", [](Self::Counting* self, nb::type_object tensor, nb::type_object parameter,
+                          nb::type_object kind, std::size_t offset, nb::tuple hooks,
+                          const std::vector<std::string>& user_rules, nb::callable run_rule) {
+        new (self) Self::Counting{
+            {std::move(tensor), std::move(parameter), std::move(kind), offset, std::move(hooks)},
+            {user_rules.begin(), user_rules.end()},
+            std::move(run_rule)};
       });
+  nb::class_<Self>(module, "Capture")
+      .def(
+          "__init__",
+          [](Self* self, std::shared_ptr<Session> session, std::uintptr_t engine,
+             nb::callable resolve, std::optional<Self::Counting> counting) {
+            new (self)
+                Self{std::move(session), engine_at(engine), std::move(resolve), std::move(counting)};
+          },
+          "session"_a, "engine"_a, "resolve"_a, "counting"_a.none())
+      .def("bind",
+           [](Self& self, nb::handle bound, Role role, LayerId layer, Stock stock, bool has_rule) {
+             self.bind({token_of(bound), Py_TYPE(bound.ptr()), layer, role, stock, has_rule});
+           })
+      .def("unbind", &Self::unbind)
+      .def(
+          "set_parent",
+          [](Self& self, LayerId layer, std::optional<LayerId> parent) {
+            self.core()->set_parent(layer, parent.value_or(kNoLayer));
+          },
+          "layer"_a, "parent"_a.none())
+      .def("weigh", &weigh)
+      .def_prop_ro("enter_module", &quick_function<enter_module, 3, Self>)
+      .def_prop_ro("leave_module", &quick_function<leave_module, 2, Self>)
+      .def("enter", [](Self& self, Activity activity,
+                       Token token) { self.core()->enter_activity(activity, token); })
+      .def("leave", [](Self& self, Token token) { self.core()->leave(token); })
+      .def(
+          "apply_rule",
+          [](Self& self, Token token, std::optional<std::uint64_t> forward,
+             std::optional<std::uint64_t> backward) {
+            self.core()->apply_rule(token, forward, backward);
+          },
+          "token"_a, "forward"_a.none(), "backward"_a.none())
+      .def("note_unseen",
+           [](Self& self, std::string_view warning) { self.core()->note_unseen(warning); })
+      .def("sample", [](Self& self, double share) { self.core()->sample(share); })
+      .def("optimizer_stepped",
+           [](Self& self, std::uint32_t id) { self.core()->mark(EventKind::optimizer_step, id); })
+      .def("watch_cuda", &Self::watch_cuda)
+      .def("add_cuda_device", [](Self& self, int ordinal) { self.core()->devices().add(ordinal); })
+      .def_prop_ro("wants_saved_bytes", [](Self& self) { return self.core()->wants_saved_bytes(); })
+      .def(
+          "begin_backward",
+          [](Self& self, Token token, bool whole, bool accumulates, bool one_thread,
+             const std::optional<nb::list>& not_saved) {
+            const Stopwatch stopwatch{self.core()->own_time()};
+            return self.core()->begin_backward(
+                {token, whole, accumulates, one_thread,
+ not_saved ? std::optional{self.storages_of(*not_saved)} : std::nullopt});
+          },
+          "token"_a, "whole"_a, "accumulates"_a, "one_thread"_a, "not_saved"_a.none())
+      .def("end_backward",
+           [](Self& self, Token token) {
+             self.core()->end_backward(token);
+             self.run_rules();
+           })
+      .def("hook_nodes", [](Self& self, const nb::list& roots,
+                            nb::list handles) { hook_nodes(self.core(), roots, std::move(handles)); })
+      .def("close", &Self::close);
+  nb::class_<NodeHook>(module, "_Hook")
+      .def("__call__", [](const NodeHook& self, nb::handle /*gradients*/) { self(); });
 }
 
 }  // namespace layerwatt::python

@@ -1,41 +1,13 @@
-#include <nanobind/stl/set.h>
 #include <nanobind/stl/tuple.h>
 
 #include "bindings/bind.hpp"
-#include "bindings/fingerprint.hpp"
+#include "bindings/values.hpp"
 #include "count/rules.hpp"
-#include "count/stored.hpp"
+#include "count/tally.hpp"
 #include "report/count_report.hpp"
-#include "session/session.hpp"
 
 namespace layerwatt::python {
 namespace {
-
-using count::Value;
-
-std::vector<Value> to_values(const nb::list& described);
-
-/// See `Described` in count.pyi.
-Value to_value(nb::handle described) {
-  Value value;
-  if (nb::isinstance<nb::list>(described)) {
-    value = {.kind = Value::Kind::list, .items = to_values(nb::borrow<nb::list>(described))};
-  } else if (nb::isinstance<nb::tuple>(described)) {
-    value.needs_gradient = nb::cast<bool>(described[1]);
-    value.kind =
-        nb::try_cast(described[2], value.number) ? Value::Kind::sparse : Value::Kind::dense;
-    if (!nb::try_cast(described[0], value.shape)) value.kind = Value::Kind::ragged;
-  } else if (nb::try_cast(described, value.number)) {
-    value.kind = Value::Kind::number;
-  }
-  return value;
-}
-
-std::vector<Value> to_values(const nb::list& described) {
-  std::vector<Value> values;
-  for (const nb::handle one : described) values.push_back(to_value(one));
-  return values;
-}
 
 void bind_tally(nb::module_& module) {
   using count::Holding;
@@ -53,8 +25,8 @@ void bind_tally(nb::module_& module) {
       .value("OUTPUTS", Holding::outputs)
       .value("SAVED", Holding::saved);
   nb::class_<Moment>(module, "Moment")
-      .def(nb::init<std::uint64_t, std::optional<std::uint64_t>, bool>(), "next_node"_a,
-           "running_node"_a.none(), "recording"_a);
+      .def(nb::init<std::uint64_t, std::optional<std::uint64_t>, bool, bool>(), "next_node"_a,
+           "running_node"_a.none(), "recording"_a, "in_function"_a);
   nb::class_<Tally>(module, "Tally")
       .def("__init__",
            [](Tally* self, const std::vector<std::optional<LayerId>>& parents) {
@@ -72,19 +44,17 @@ void bind_tally(nb::module_& module) {
             self.add({name, to_values(arguments), to_values(results), hint}, macs, moment);
           },
           "name"_a, "hint"_a, "arguments"_a, "results"_a, "macs"_a.none(), "moment"_a)
-      .def("hold", &Tally::hold)
-      .def("uncounted", &Tally::uncounted);
+      .def("add_uncounted", &Tally::add_uncounted)
+      .def("settle", &Tally::settle)
+      .def("hold", &Tally::hold);
   module.def("has_formula", &count::has_formula);
 }
 
 }  // namespace
 
 void bind_count(nb::module_& module) {
-  using count::Outcome;
-  using count::StoredCounts;
   using Place = std::tuple<std::optional<LayerId>, std::string, std::string>;
   bind_tally(module);
-  module.def("fingerprint", &fingerprint);
   nb::class_<Counts>(module, "Counts")
       .def(
           "__init__",
@@ -106,24 +76,6 @@ void bind_count(nb::module_& module) {
             return to_table(self, depth, ascii);
           },
           "depth"_a.none(), "ascii"_a);
-  nb::enum_<Outcome>(module, "Outcome")
-      .value("COUNTED", Outcome::counted)
-      .value("FORWARD_ONLY", Outcome::forward_only)
-      .value("SKIPPED", Outcome::skipped)
-      .value("WEIGHTS", Outcome::weights);
-  nb::class_<StoredCounts>(module, "StoredCounts")
-      .def(nb::init<bool>())
-      .def(
-          "add",
-          [](StoredCounts& self, LayerId entry, std::uint64_t group, std::uint64_t size,
-             std::uint64_t calls, Outcome outcome, const count::Tally* tally) {
-            self.cases.push_back({entry, group, size, calls, outcome,
-                                  tally != nullptr ? tally->layers() : count::LayerTallies{}});
-          },
-          "entry"_a, "group"_a, "size"_a, "calls"_a, "outcome"_a, "tally"_a.none())
-      .def("attach_to", [](const StoredCounts& self, Session& session) {
-        session.attach(std::string{count::kAttachment}, encode(self));
-      });
 }
 
 }  // namespace layerwatt::python

@@ -27,6 +27,12 @@ void bind_session(nb::module_& module) {
           [](Budget& self, std::optional<double> joules, std::optional<double> per_loss,
              std::uint64_t window) { return self.exceeded({joules, per_loss, window}); },
           "joules"_a.none(), "joules_per_loss"_a.none(), "window"_a);
+  nb::class_<Track>(module, "OwnWork")
+      .def(
+          "__init__", [](Track* self, Session& session) { new (self) Track{session.recorder()}; },
+          nb::keep_alive<1, 2>())
+      .def("begin", [](Track& self) { self.enter(Activity::profiler); })
+      .def("end", [](Track& self) { self.exit(); });
   nb::class_<Session>(module, "Session")
       .def(
           "__init__",

@@ -1,162 +1,175 @@
 #include "bindings/capture.hpp"
 
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+
+#include <atomic>
+
 #include "bindings/gil.hpp"
+#include "bindings/values.hpp"
 
 namespace layerwatt::python {
 
-Capture::Capture(std::shared_ptr<Session> session, nb::callable resolve, nb::object next_sequence)
+std::uint64_t UnobservedEngine::thread() noexcept {
+  static std::atomic<std::uint64_t> threads = 0;
+  thread_local const std::uint64_t number = ++threads;
+  return number;
+}
+
+std::uint64_t UnobservedEngine::next_node() noexcept {
+  const nb::object number = nb::steal(PyObject_CallNoArgs(next_node_.ptr()));
+  if (!number) PyErr_Clear();
+  return number ? PyLong_AsUnsignedLongLongMask(number.ptr()) : 0;
+}
+
+UnobservedEngine& UnobservedEngine::with(nb::callable next_node) {
+  static UnobservedEngine engine;
+  engine.next_node_ = next_node.release();
+  return engine;
+}
+
+/// Autograd's workers ask for the allocator's figures too, and do not have the GIL.
+class PythonCapture::CudaProbe final : public capture::DeviceProbe {
+ public:
+  explicit CudaProbe(nb::object probe) : probe_{std::move(probe)} {}
+
+  void close() { probe_.reset(); }
+  bool active() override { return ask<bool>("active").value_or(false); }
+  std::optional<DevicePlace> locate(capture::Caller caller) override {
+    const auto or_none = [](void* object) {
+      return nb::handle{object != nullptr ? static_cast<PyObject*>(object) : Py_None};
+    };
+    const auto place = ask<std::pair<int, DeviceClock::Stream>>("locate", or_none(caller.module),
+                                                                or_none(caller.arguments));
+    return place ? std::optional<DevicePlace>{{place->first, place->second}} : std::nullopt;
+  }
+  std::optional<capture::DeviceMemory> memory(int device) override {
+    std::optional<std::pair<std::uint64_t, std::uint64_t>> figures;
+    outlive_python([&] {
+      const nb::gil_scoped_acquire gil;
+      try {
+        figures = ask<std::pair<std::uint64_t, std::uint64_t>>("memory", device);
+      } catch (const nb::python_error& error) {
+        if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();  // It is raised later.
+      }
+    });
+    if (!figures) return std::nullopt;
+    return capture::DeviceMemory{device, figures->first, figures->second};
+  }
+
+ private:
+  template <typename Answer, typename... Arguments>
+  std::optional<Answer> ask(const char* method, Arguments... arguments) {
+    const nb::object probe = probe_;  // Python may let another thread close the capture.
+    if (!probe) return std::nullopt;
+    return nb::cast<std::optional<Answer>>(probe.attr(method)(arguments...));
+  }
+
+  nb::object probe_;
+};
+
+PythonCapture::PythonCapture(std::shared_ptr<Session> session, capture::Engine& engine,
+                             nb::callable resolve, std::optional<Counting> counting)
     : session_{std::move(session)},
-      resolve_{std::move(resolve)},
-      next_sequence_{std::move(next_sequence)},
-      home_{&own()} {
-  if (nb::isinstance<nb::int_>(next_sequence_)) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it comes from ctypes.
-    peek_ = reinterpret_cast<NextSequence>(nb::cast<std::uintptr_t>(next_sequence_));
-  }
+      core_{capture::Capture::open(*session_, engine,
+                                   counting ? std::optional{counting->user_rules} : std::nullopt)},
+      resolve_{std::move(resolve)} {
+  if (!counting) return;
+  run_rule_ = counting->run_rule;
+  tensors_.emplace(std::move(counting->torch), engine);
 }
 
-void Capture::change_thread(const void* thread) {
-  last_spans_ = &threads_.try_emplace(thread, session_->recorder()).first->second;
-  last_thread_ = thread;
-}
-
-ThreadSpans& Capture::current() {
-  ThreadSpans& spans = own();
-  return spans.serves != nullptr && spans.serves->context().backward != 0 ? *spans.serves : spans;
-}
-
-Origins::Sequence Capture::ask_next_sequence() {
-  return next_sequence_ ? nb::cast<Origins::Sequence>(next_sequence_()) : 0;
-}
-
-const Binding* Capture::resolve(nb::handle module, Token token, bool nested) {
+Binding PythonCapture::resolve(nb::handle module, Token token, const Binding* known) {
+  const capture::Context context = core_->context();
+  if (context.unsampled || (known != nullptr && context.nested())) return {.role = Role::guest};
   const nb::object bind = resolve_;  // Another thread may close the capture meanwhile.
-  push(current(), {.token = token, .site = Activity::profiler}, next_sequence());
-  outlive_python([&] { bind(module, nested); });
-  leave(token);
-  return modules_.find(token_of(module));
+  core_->enter_activity(Activity::profiler, token);
+  outlive_python([&] { bind(module, context.nested()); });
+  core_->leave(token);
+  const Binding* const found = modules_.find(token_of(module));
+  return found != nullptr ? *found : Binding{.role = Role::guest};
 }
 
-bool Capture::is_sampled(Site site) {
-  return site.phase() == Phase::forward ? sampler.wants(site.layer(), now())
-                                        : sampler.wants_recompute(site.layer());
+unsigned PythonCapture::enter_module(nb::handle module, nb::handle arguments, nb::handle keywords) {
+  if (!resolve_ || !core_->is_open()) return 0;
+  const Binding* const found = modules_.find(token_of(module));
+  const Binding binding = found != nullptr && found->role != Role::guest
+                              ? *found
+                              : resolve(module, token_of(keywords), found);
+  const bool may_be_known = binding.stock != Stock::no && tensors_;
+  const auto [site, top_level] = core_->enter_module(
+      {token_of(keywords),
+       binding.role,
+       binding.layer,
+       binding.has_rule,
+       may_be_known ? tensors_->key_of(binding, module.ptr(), arguments.ptr(), keywords.ptr()) : 0,
+       {module.ptr(), arguments.ptr()}});
+  const bool wants_output = site == Activity::criterion || (binding.has_rule && site.is_layer());
+  return (wants_output ? kWantsOutput : 0) | (top_level ? kTopLevel : 0);
 }
 
-const Binding* Capture::binding_of(nb::handle module, Token token, const Context& context) {
-  const Binding* const binding = modules_.find(token_of(module));
-  if (context.unsampled) {  // Only losses are kept in every step.
-    return binding != nullptr && binding->role == Role::criterion ? binding : nullptr;
-  }
-  const bool is_known = binding != nullptr && (binding->role != Role::guest || context.nested());
-  return is_known ? binding : resolve(module, token, context.nested());
-}
-
-unsigned Capture::enter_module(nb::handle module, nb::handle arguments, nb::handle token) {
-  if (!resolve_) return 0;
-  ThreadSpans& spans = current();
-  const Context context = spans.context();
-  const Binding* const binding = binding_of(module, token_of(token), context);
-  if (binding == nullptr) return 0;
-
-  const bool nested = context.nested();
-  const Role role = binding->role;
-  const LayerId layer = binding->layer;
-  const bool in_backward = context.backward != 0;
-  Frame frame{.token = token_of(token), .wrapper = role == Role::wrapper};
-  if (role == Role::layer || role == Role::wrapper) {
-    frame.site = {layer, in_backward ? Phase::recompute : Phase::forward};
-    if (context.layer == layer && spans.frames.back().wrapper) return 0;
-  } else if (role == Role::loss || role == Role::criterion) {
-    frame.site = role == Role::loss || in_backward ? Activity::loss : Activity::criterion;
-  } else if (nested) {
-    return 0;
+void PythonCapture::leave_module(nb::handle keywords, nb::handle output) {
+  if (!output || !tensors_) {
+    core_->leave(token_of(keywords));
+  } else if (void* const tensor = tensors_->as_tensor(output.ptr())) {
+    core_->leave(token_of(keywords), std::span{&tensor, 1});
   } else {
-    frame.recorded = false;
+    // Holding the tensors keeps another thread from freeing them while Python is called.
+    std::vector<nb::object> held;
+    tensors_->collect(output.ptr(), held);
+    std::vector<void*> tensors;
+    tensors.reserve(held.size());
+    for (const nb::object& one : held) tensors.push_back(tensors_->as_tensor(one.ptr()));
+    core_->leave(token_of(keywords), tensors);
   }
-  const bool outermost = frame.recorded && !in_backward && context.layer == kNoLayer;
-  const Site called = frame.site;
-  // A checkpoint after the last layer passes for the loss until it recomputes.
-  const bool is_free = in_backward ? context.layer == kNoLayer : !nested;
-  if (called.is_layer() && is_free && !is_sampled(called)) frame.site = Activity::unsampled;
-  const Origins::Sequence next = next_sequence();
-  if (ThreadSpans& caller = own(); !std::exchange(caller.ran_forward, true)) {
-    caller.unhooked_from = next;
-  }
-  push(spans, frame, next, module, arguments);
-  if (frame.site != called && outermost) mark(EventKind::unsampled_call, called.index());
-  if (frame.site == Activity::criterion) return kWantsOutput;
-  const bool travels = outermost && !nested && &spans != home_ && !spans.ran_backward;
-  return (travels ? kWantsOutput : 0) | (outermost && frame.site.is_layer() ? kTopLevel : 0);
+  if (core_->has_rule_calls()) run_rules();
 }
 
-void Capture::enter_activity(Activity activity, Token token) {
-  if (!resolve_) return;
-  ThreadSpans& spans = current();
-  if (activity == Activity::compiled) {
-    if (spans.context().busy) return;  // Inside a layer, it is that layer's work.
-    sampler.await_backward();
-  }
-  push(spans, {.token = token, .site = activity}, next_sequence());
-}
-
-void Capture::leave(Token token) {
-  ThreadSpans& spans = current();
-  for (std::size_t depth = spans.frames.size(); depth-- > 0;) {
-    if (spans.frames[depth].token != token) continue;
-    pop_to(spans, depth, next_sequence());
-    return;
-  }
-}
-
-void Capture::push(ThreadSpans& spans, const Frame& opened, Origins::Sequence next,
-                   nb::handle module, nb::handle arguments) {
-  const Site site = opened.site;
-  const Context outer = spans.context();
-  const DeviceSpan on_device =
-      opened.recorded ? devices.enter(site, &spans, !outer.busy, module, arguments) : DeviceSpan{};
-  Origins& origins = own().origins;
-  const CallRef parent = spans.frames.empty() ? CallRef{} : spans.frames.back().call;
-  Frame& frame = spans.frames.emplace_back(opened);
-  frame.on_device = on_device;
-  frame.call = {&origins,
-                origins.open(site, parent.table == &origins ? parent.id : Origins::kNoCall, next)};
-  frame.context = {
-      .layer = site.is_layer() ? site.layer() : outer.layer,
-      .backward = opened.context.backward != 0 ? opened.context.backward : outer.backward,
-      .busy = outer.busy || opened.recorded,
-      .sealed = outer.sealed || site == Activity::input || site == Activity::loss ||
-                site == Activity::criterion,
-      .unsampled = outer.unsampled || site == Activity::unsampled};
-  if (opened.recorded) spans.track.enter(site);
-}
-
-void Capture::pop_to(ThreadSpans& spans, std::size_t depth, Origins::Sequence next) {
-  Origins& origins = own().origins;
-  while (spans.frames.size() > depth) {
-    const Frame frame = spans.frames.back();
-    spans.frames.pop_back();
-    if (frame.recorded) spans.track.exit();
-    if (frame.on_device.recorder != nullptr) devices.exit(frame.site, frame.on_device);
-    if (frame.call.table == &origins) {
-      origins.close(frame.call.id, next);
-    } else {
-      abandon(frame.call);
+std::vector<std::uintptr_t> PythonCapture::storages_of(const nb::list& tensors) const {
+  std::vector<std::uintptr_t> storages;
+  for (const nb::handle one : tensors) {
+    if (const void* const storage = tensors_ ? tensors_->storage_of(one.ptr()) : nullptr) {
+      storages.push_back(reinterpret_cast<std::uintptr_t>(storage));
     }
   }
+  return storages;
 }
 
-/// It was opened by one of autograd's workers, whose numbers this thread cannot read.
-void Capture::abandon(CallRef call) {
-  for (auto& [thread, other] : threads_) {
-    if (&other.origins == call.table) other.origins.abandon(call.id);
+void PythonCapture::run_rules() {
+  if (!run_rule_ || !core_->is_open() || !core_->has_rule_calls()) return;
+  const nb::object run_rule = run_rule_;
+  const std::vector<capture::RuleCall> calls = core_->take_rule_calls();
+  const auto token = reinterpret_cast<Token>(&calls);
+  core_->enter_activity(Activity::profiler, token);
+  try {
+    for (const auto& [site, name, arguments, results] : calls) {
+      nb::object macs;
+      outlive_python([&] { macs = run_rule(name, to_python(arguments), to_python(results)); });
+      if (macs.is_none()) {
+        session_->work().mark_incomplete(site);
+      } else {
+        session_->work().add(site, {nb::cast<std::uint64_t>(macs)});
+      }
+    }
+  } catch (const nb::python_error&) {  // Ctrl-C.
+    core_->leave(token);
+    throw;
   }
+  core_->leave(token);
 }
 
-void Capture::close() {
+void PythonCapture::watch_cuda(nb::object probe) {
+  cuda_ = std::make_shared<CudaProbe>(std::move(probe));
+  core_->devices().watch(session_->devices(), cuda_);
+}
+
+void PythonCapture::close() {
+  core_->close();
   resolve_.reset();
-  next_sequence_.reset();
+  run_rule_.reset();
   modules_.clear();
-  devices.close();
+  if (cuda_) cuda_->close();
 }
 
 }  // namespace layerwatt::python

@@ -1,89 +1,89 @@
+// A capture as Python drives it: it knows modules by their addresses, and calls back for new ones.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 #include <memory>
-#include <unordered_map>
+#include <optional>
 
 #include "bindings/module_table.hpp"
-#include "record/step_sampler.hpp"
-#include "session/session.hpp"
+#include "bindings/tensors.hpp"
+#include "capture/capture.hpp"
 
 namespace layerwatt::python {
 
-namespace nb = nanobind;
-
-/// Turns the calls that Python reports into spans. Every method needs the GIL.
-class Capture {
+/// The engine of a torch that cannot be observed. It reports nothing, and only numbers things.
+class UnobservedEngine final : public capture::Engine {
  public:
-  /// Gives the number of this thread's next autograd node.
-  using NextSequence = Origins::Sequence (*)();
+  void listen(const Listener& /*listener*/) noexcept override {}
+  void watch(bool /*operators*/, bool /*nodes*/) noexcept override {}
+  std::uint64_t thread() noexcept override;
+  std::uint64_t next_node() noexcept override;
+  Mode mode() noexcept override { return {}; }
+  std::uint64_t signature(void* /*tensor*/) noexcept override { return 0; }
+  v1::detail::Storage reserve(void* /*tensor*/) noexcept override { return {}; }
+  void release(const void* /*storage*/) noexcept override {}
 
-  /// `resolve(module, nested)` binds a module that is not bound yet. `next_sequence` is a callable,
-  /// or the address of a NextSequence.
-  Capture(std::shared_ptr<Session> session, nb::callable resolve, nb::object next_sequence);
-  Capture(const Capture&) = delete;
-  Capture& operator=(const Capture&) = delete;
-  ~Capture() = default;
+  /// `next_node()` is a built-in function, which keeps the GIL. It is never let go.
+  static UnobservedEngine& with(nb::callable next_node);
 
-  void bind(Token module, Role role, LayerId layer) { modules_.bind({module, role, layer}); }
+ private:
+  nb::handle next_node_;
+};
+
+/// Every method needs the GIL.
+class PythonCapture {
+ public:
+  /// What counting needs.
+  struct Counting {
+    TorchObjects torch;
+    capture::OperatorNames user_rules;
+    /// Takes an operator's name, arguments and results, and gives its MACs or None.
+    nb::callable run_rule;
+  };
+
+  /// `resolve(module, nested)` binds a module that is not bound yet.
+  PythonCapture(std::shared_ptr<Session> session, capture::Engine& engine, nb::callable resolve,
+                std::optional<Counting> counting);
+  PythonCapture(const PythonCapture&) = delete;
+  PythonCapture& operator=(const PythonCapture&) = delete;
+  ~PythonCapture() { close(); }
+
+  void bind(const Binding& binding) { modules_.bind(binding); }
   void unbind(Token module) { modules_.unbind(module); }
 
-  /// The call's output is wanted: as a loss, or for `tag_outputs`.
+  /// The call's output is wanted: as a loss, or for the user's rule.
   static constexpr unsigned kWantsOutput = 1;
   /// It is a forward call of a layer, inside no other.
   static constexpr unsigned kTopLevel = 2;
 
-  /// Gives those of the flags above that hold.
-  [[gnu::flatten]] unsigned enter_module(nb::handle module, nb::handle arguments, nb::handle token);
-  void enter_activity(Activity activity, Token token);
-  /// Closes the span and whatever was left open in it. An unknown token is ignored.
-  [[gnu::flatten]] void leave(Token token);
-  void mark(EventKind kind, std::uint32_t value) {
-    current().track.mark(kind, value);
-    devices.mark(kind, value);
-  }
+  /// Gives those of the flags above that hold. `keywords` names the span.
+  unsigned enter_module(nb::handle module, nb::handle arguments, nb::handle keywords);
+  /// `output` is null if the call has raised an exception.
+  void leave_module(nb::handle keywords, nb::handle output);
+  [[nodiscard]] std::vector<std::uintptr_t> storages_of(const nb::list& tensors) const;
+  /// Runs the user's rules for the operators that have been seen since the last call.
+  void run_rules();
+  /// `probe` has `active()`, `locate(module, arguments)` and `memory(device)`, none of which
+  /// raises.
+  void watch_cuda(nb::object probe);
   /// Lets go of Python's objects. Later calls are ignored.
   void close();
 
-  [[nodiscard]] Session& session() { return *session_; }
-  ThreadSpans& own() {
-    if (const void* const thread = __builtin_thread_pointer(); thread != last_thread_)
-      change_thread(thread);
-    return *last_spans_;
-  }
-  /// The spans that this thread's work belongs to.
-  ThreadSpans& current();
-  [[nodiscard]] ThreadSpans& home() { return *home_; }
-  Origins::Sequence next_sequence() { return peek_ != nullptr ? peek_() : ask_next_sequence(); }
-  /// `module` and `arguments`, if given, tell on which device the work is.
-  void push(ThreadSpans& spans, const Frame& opened, Origins::Sequence next, nb::handle module = {},
-            nb::handle arguments = {});
-  void pop_to(ThreadSpans& spans, std::size_t depth, Origins::Sequence next);
-
-  /// Set once a node carries the table of the thread that made it.
-  bool has_tags = false;
-  DeviceMarks devices;
-  StepSampler sampler;
+  [[nodiscard]] const std::shared_ptr<capture::Capture>& core() const { return core_; }
+  [[nodiscard]] Session& session() const { return *session_; }
 
  private:
-  /// Null if the module is to be passed over.
-  const Binding* binding_of(nb::handle module, Token token, const Context& context);
-  // What is rare stays out of line, so that the rest takes few lines of the processor's cache.
-  [[gnu::noinline]] const Binding* resolve(nb::handle module, Token token, bool nested);
-  [[gnu::noinline]] bool is_sampled(Site site);
-  [[gnu::noinline]] void abandon(CallRef call);
-  [[gnu::noinline]] Origins::Sequence ask_next_sequence();
-  [[gnu::noinline]] void change_thread(const void* thread);
+  class CudaProbe;
+
+  [[gnu::noinline]] Binding resolve(nb::handle module, Token token, const Binding* known);
 
   std::shared_ptr<Session> session_;
+  std::shared_ptr<capture::Capture> core_;
   nb::object resolve_;
-  nb::object next_sequence_;
-  NextSequence peek_ = nullptr;
-  std::unordered_map<const void*, ThreadSpans> threads_;
-  const void* last_thread_ = nullptr;
-  ThreadSpans* last_spans_ = nullptr;
-  ThreadSpans* home_;
+  nb::object run_rule_;
+  std::optional<Tensors> tensors_;
+  std::shared_ptr<CudaProbe> cuda_;
   ModuleTable modules_;
 };
 

@@ -1,27 +1,34 @@
+// What each Python module is to a capture.
 #pragma once
+
+#include <Python.h>
 
 #include <array>
 #include <cstdint>
 #include <unordered_map>
 
-#include "bindings/thread_spans.hpp"
+#include "capture/capture.hpp"
 
 namespace layerwatt::python {
 
-/// What a call of a module means.
-enum class Role : std::uint8_t {
-  layer,
-  wrapper,  ///< The same as the layer that it wraps.
-  loss,
-  criterion,  ///< The loss module that the user named, whose results are kept.
-  foreign,    ///< No part of the model. Inside a layer it is that layer's work.
-  guest,      ///< Seen only inside other work so far; to be looked at again if called on its own.
+using capture::Role;
+using capture::Token;
+
+/// How much of a module's own work follows from its class.
+enum class Stock : std::uint8_t {
+  no,
+  function,   ///< The work follows from the shape of its input.
+  weighted,   ///< And from those of its weight and bias.
+  container,  ///< It only calls its children.
 };
 
 struct Binding {
   Token module = 0;
-  Role role = Role::foreign;
+  const PyTypeObject* type = nullptr;  ///< `stock` holds only while the module has this class.
   LayerId layer = 0;
+  Role role = Role::foreign;
+  Stock stock = Stock::no;
+  bool has_rule = false;
 };
 
 /// Modules by address. The map's nodes lie far apart, so a compact cache stands in front of it.

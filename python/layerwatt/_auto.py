@@ -120,16 +120,6 @@ class _StandardModules:
             sys.modules.pop(name, None)
 
 
-class _Unasked(Recording):
-    """The script has no `count=False` to give, so counting must leave no mark on its output."""
-
-    def _count(self) -> None:
-        from layerwatt._torch.muffling import muffled
-
-        with muffled():
-            super()._count()
-
-
 def _is_being_spawned() -> bool:
     """A spawned child runs the script's top level before it is told what it is for."""
     return bool(getattr(multiprocessing.current_process(), "_inheriting", False))
@@ -165,8 +155,9 @@ class _Automatic:
                 with _Gate(self._lock).closed(), _StandardModules():  # The imports take seconds.
                     importlib.import_module("torch._dynamo")
                     sample = float(os.environ.get("LAYERWATT_SAMPLE", "1"))
-                    watcher = watch(None, None, count=True, sample=sample)
-                self._recording = _Unasked(watcher, to_core(None), self._folder)
+                    count = "LAYERWATT_NO_COUNT" not in os.environ
+                    watcher = watch(None, None, count=count, sample=sample)
+                self._recording = Recording(watcher, to_core(None), self._folder)
                 # Now, so that it comes after the handler that takes the parent's hooks away.
                 os.register_at_fork(after_in_child=self._after_fork)
             except Exception as error:  # noqa: BLE001 - the job goes on
@@ -208,13 +199,7 @@ class _Automatic:
         def leave(status: int) -> NoReturn:
             with contextlib.suppress(BaseException):
                 if self._recording is not None:
-                    # That is how multiprocessing ends a child in the ordinary way. Anyone else is
-                    # in a hurry.
-                    caller = sys._getframe(1).f_globals.get("__name__", "")
-                    if caller.startswith("multiprocessing."):
-                        self._recording.stop()
-                    else:
-                        self._recording.stop_without_counting()
+                    self._recording.stop()
             original(status)
 
         return leave

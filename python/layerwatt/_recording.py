@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import logging
 import os
-import sys
 from collections.abc import Collection
 from typing import TYPE_CHECKING, ClassVar, SupportsFloat, SupportsIndex
 
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from torch import nn
 
     from layerwatt._count import Rules
-    from layerwatt._torch.replay import Replay
     from layerwatt._torch.watcher import Watcher
 
 
@@ -62,10 +60,8 @@ class Recording:
         self.losses = LossLog(self.session, self.budget)
         self.stopped = False
         self._watcher = watcher
-        self._is_stored = path is not None
-        self._replay: Replay | None = None
         try:
-            atexit.register(self._stop_at_exit)
+            atexit.register(self.stop)
             Recording.open.append(self)
             if watcher is not None:
                 watcher.attach(self.session, self.losses.add)
@@ -77,7 +73,6 @@ class Recording:
         if self._watcher is not None:
             self._watcher.refresh()
         self.losses.flush()
-        self._count()
         return self.session.analyze()
 
     def should_stop(self, joules: float | None, joules_per_loss: float | None, window: int) -> bool:
@@ -105,30 +100,6 @@ class Recording:
                 Recording.open.remove(self)
             self.session.stop()
             self.stopped = True
-            atexit.unregister(self._stop_at_exit)
-        if watcher is not None:
-            self._replay, watcher.replay = watcher.replay, None
-        if self._is_stored:
-            self._count()
+            atexit.unregister(self.stop)
         if is_first_stop and (failure := self.session.write_failure()):
             logging.getLogger("layerwatt").warning("layerwatt: %s", failure)
-
-    def stop_without_counting(self) -> None:
-        self._is_stored = False
-        self.stop()
-
-    def _stop_at_exit(self) -> None:
-        # The imports that counting sets off would make Python forget that it is exiting by SIGINT.
-        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-            self._is_stored = False
-        self.stop()
-
-    def _count(self) -> None:
-        """Only after the end, so that it is in no step and in none of the run's energy."""
-        replay, self._replay = self._replay, None
-        if replay is None or self.losses.forked:
-            return
-        try:
-            replay.store(self.session)
-        except Exception as error:  # noqa: BLE001 - the rest of the report stands
-            self.session.warn(f"MACs and memory are unknown: {type(error).__name__}.")

@@ -21,7 +21,7 @@ _LAYER_COLUMNS = (
     "name type phase calls seconds self_seconds joules joules_low joules_high self_joules "
     "params macs region elementwise gflops_per_second joules_per_gmac parameter_bytes "
     "gradient_bytes optimizer_bytes output_bytes saved_bytes peak_device_bytes host_seconds "
-    "device_seconds"
+    "device_seconds macs_basis"
 )
 
 

@@ -113,7 +113,7 @@ def profile(
         grid: The electricity's carbon intensity and price.
         watts_per_core: The power of one busy core, for the estimate that is made where there is
             no energy counter.
-        count: Whether to count each layer's MACs and memory, once the block has ended.
+        count: Whether to count each layer's MACs and memory.
         rules: Your own counts of layers and operators, as for `count()`.
         operators: How many steps to record with `torch.profiler`, after the warm-up, to see the
             operators and kernels inside each layer.

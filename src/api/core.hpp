@@ -26,6 +26,7 @@ struct LayerRecord {
     std::atomic<bool> known = false;
     std::atomic<double> macs = 0;
     std::atomic<double> elementwise = 0;
+    std::atomic<bool> incomplete = false;
   };
 
   Core* core = nullptr;

@@ -76,34 +76,13 @@ LayerRecord* ModelMap::namesake(std::string_view name, const LayerRecord* last,
   return nullptr;
 }
 
-count::Value& Operands::add() {
-  std::vector<count::Value>* list = &values;
-  for (std::size_t depth = 0; depth < open_lists_; ++depth) list = &list->back().items;
-  return list->emplace_back();
-}
-
-void Operands::tensor(const std::int64_t* sizes, std::size_t rank, bool needs_gradient,
-                      const void* tensor, const void* storage) {
-  add() = {count::Value::Kind::dense, {sizes, sizes + rank}, needs_gradient};
+void Operands::tensor(const TensorInfo& tensor) {
+  ValueReader::tensor(tensor);
   if (owner != nullptr) return;
-  owner = model_->weight(tensor);
-  weight = owner ? tensor : nullptr;
-  if (owner == nullptr) owner = model_->weight(storage);
+  owner = model_->weight(tensor.address);
+  weight = owner ? tensor.address : nullptr;
+  if (owner == nullptr) owner = model_->weight(tensor.storage.address);
   weight_leads = owner != nullptr && values.size() == 1;
-}
-
-void Operands::irregular() {
-  add();
-  regular = false;
-}
-
-void Operands::number(std::int64_t value) {
-  add() = {.kind = count::Value::Kind::number, .number = value};
-}
-
-void Operands::open_list() {
-  add().kind = count::Value::Kind::list;
-  ++open_lists_;
 }
 
 }  // namespace layerwatt::v1::detail

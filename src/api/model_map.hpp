@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "api/core.hpp"
-#include "count/operator_call.hpp"
+#include "capture/value_reader.hpp"
 
 namespace layerwatt::v1::detail {
 
@@ -59,29 +59,18 @@ class ModelMap {
 };
 
 /// An operator's values, and the first weight among them.
-class Operands final : public Values {
+class Operands final : public capture::ValueReader {
  public:
   explicit Operands(const ModelMap& model) : model_{&model} {}
 
-  void tensor(const std::int64_t* sizes, std::size_t rank, bool needs_gradient, const void* tensor,
-              const void* storage) override;
-  void irregular() override;
-  void number(std::int64_t value) override;
-  void other() override { add(); }
-  void open_list() override;
-  void close_list() override { --open_lists_; }
+  void tensor(const TensorInfo& tensor) override;
 
-  std::vector<count::Value> values;
-  bool regular = true;
   LayerRecord* owner = nullptr;
   const void* weight = nullptr;  ///< Set if it is the weight itself, and not a view of it.
   bool weight_leads = false;     ///< It is in the first argument.
 
  private:
-  count::Value& add();
-
   const ModelMap* model_;
-  std::size_t open_lists_ = 0;
 };
 
 }  // namespace layerwatt::v1::detail

@@ -4,7 +4,7 @@
 
 #include "api/observed_thread.hpp"
 #include "api/placer.hpp"
-#include "count/rules.hpp"
+#include "capture/operator_counter.hpp"
 #include "model/text.hpp"
 #include "record/stopwatch.hpp"
 
@@ -23,16 +23,14 @@ struct OpenOperator {
   Overload* overload = nullptr;
   Nanos begin = 0;
   Nanos inside = 0;  ///< Its children's time, and the observer's.
-  int exceptions = 0;
   Site site;
   LayerRecord* layer = nullptr;
-  bool covered = false;             ///< It, or an operator around it, is being counted.
-  std::optional<Operands> counted;  ///< Its arguments, if it is the one.
 };
 
 /// What one thread is in the middle of.
 struct Running {
   std::vector<OpenOperator> operators;  ///< Without notes.
+  capture::OperatorCounter counter;
   std::size_t tasks = 0;
   std::shared_ptr<Observer::State> served;  ///< Set on a worker of autograd's, during a task.
 };
@@ -64,19 +62,18 @@ struct Observer::State {
     const auto known = overloads.find(call.name());
     if (known != overloads.end() && known->second.name == call.name()) return &known->second;
     const Nature nature = call.nature();
-    if (nature == Nature::note) return nullptr;
+    if (nature == Nature::note || nature == Nature::function) return nullptr;
     return &(overloads[call.name()] = {call.name(), nature});
   }
 
   void begin(const Call& call) {
     const Nanos arrived = now();
-    OpenOperator open{.overload = overload_of(call), .exceptions = std::uncaught_exceptions()};
+    OpenOperator open{.overload = overload_of(call)};
     if (open.overload == nullptr) return;
     const std::string& name = open.overload->name;
     std::vector<OpenOperator>& stack = running.operators;
-    Operands operands{model};
-    const bool outermost = stack.empty() && running.tasks == 0;
-    if (outermost) {
+    if (stack.empty() && running.tasks == 0) {
+      Operands operands{model};
       call.arguments(operands);
       placer.place(name, operands, call.makes_graph(), next());
     }
@@ -84,24 +81,17 @@ struct Observer::State {
       open.site = frames.back().site;
       open.layer = frames.back().layer;
     }
-    open.covered = !stack.empty() && stack.back().covered;
-    if (open.layer != nullptr && !open.covered && open.overload->nature != Nature::composite) {
-      open.covered = true;
-      if (open.overload->nature != Nature::view) {
-        if (!outermost) call.arguments(operands);
-        open.counted.emplace(std::move(operands));
-      }
-    }
+    if (open.layer != nullptr && !running.counter.is_covered()) running.counter.begin(call);
     open.begin = now();
     if (!stack.empty()) stack.back().inside -= arrived;
-    stack.push_back(std::move(open));
+    stack.push_back(open);
   }
 
   void end(const Call& call) {
     const Nanos ended = now();
     std::vector<OpenOperator>& stack = running.operators;
     if (stack.empty() || stack.back().overload->name != call.name()) return;
-    OpenOperator open = std::move(stack.back());
+    const OpenOperator open = stack.back();
     stack.pop_back();
     if (stack.empty() && running.tasks == 0) placer.nest().pause();
     const LayerId layer = open.site.is_layer() ? open.site.layer() : kNoLayer;
@@ -109,27 +99,23 @@ struct Observer::State {
     if (total == nullptr) total = &core->operator_total(layer, open.overload->name);
     total->calls.fetch_add(1, std::memory_order_relaxed);
     total->self_time.fetch_add(ended - open.begin - open.inside, std::memory_order_relaxed);
-    if (open.counted && std::uncaught_exceptions() == open.exceptions) tally(open, call);
+    if (running.counter.is_innermost(call)) {
+      if (const auto counted = running.counter.end(call)) tally(open, *counted);
+    }
     if (!stack.empty()) stack.back().inside += now();
   }
 
-  void tally(OpenOperator& open, const Call& call) {
+  void tally(const OpenOperator& open, const capture::CountedOperator& counted) {
     const std::string& name = open.overload->name;
-    Operands results{model};
-    call.results(results);
-    std::optional<Amount> amount;
-    if (open.counted->regular || !count::has_formula(name)) {
-      const bool pointwise = open.overload->nature == Nature::pointwise;
-      amount =
-          count::count_operator({name, std::move(open.counted->values), std::move(results.values),
-                                 pointwise ? count::Hint::pointwise : count::Hint::none});
-    }
-    if (amount) {
-      LayerRecord::Tally& sum = open.layer->tallies[static_cast<std::size_t>(open.site.phase())];
-      sum.macs.fetch_add(static_cast<double>(amount->macs), std::memory_order_relaxed);
-      sum.elementwise.fetch_add(static_cast<double>(amount->elementwise),
+    LayerRecord::Tally& sum = open.layer->tallies[static_cast<std::size_t>(open.site.phase())];
+    if (counted.amount && !counted.amount->estimated) {
+      sum.macs.fetch_add(static_cast<double>(counted.amount->macs), std::memory_order_relaxed);
+      sum.elementwise.fetch_add(static_cast<double>(counted.amount->elementwise),
                                 std::memory_order_relaxed);
-    } else if (uncounted.insert(name).second) {
+      return;
+    }
+    sum.incomplete = true;
+    if (uncounted.insert(name).second) {
       core->session().warn("MACs leave out " + printable(name) +
                            ", which has no rule for such arguments.");
     }
@@ -138,7 +124,7 @@ struct Observer::State {
   /// Does `work` under the lock. A failure ends the observing, and never reaches the engine.
   bool attempt(auto work) noexcept {
     if (!core->recording()) return false;
-    const Stopwatch stopwatch{core->session().recorder()};
+    const Stopwatch stopwatch{*core->session().recorder().own_time_estimate()};
     try {
       const std::scoped_lock lock{mutex};
       if (!active) return false;

@@ -63,7 +63,7 @@ inline void Scope::enter(detail::Core& core, std::uint32_t site,
                          detail::LayerRecord* layer) noexcept {
   observed_ = detail::thread_observer != nullptr && enter_observed(core, Site::at(site), layer);
   if (observed_) return;
-  const Stopwatch stopwatch{core.session().recorder()};
+  const Stopwatch stopwatch{*core.session().recorder().own_time_estimate()};
   track_ = detail::track_into(core);
   if (track_ == nullptr) return;
   ++track_->open;
@@ -72,7 +72,7 @@ inline void Scope::enter(detail::Core& core, std::uint32_t site,
 
 Scope::~Scope() {
   if (track_ != nullptr) {
-    const Stopwatch stopwatch{track_->core->session().recorder()};
+    const Stopwatch stopwatch{*track_->core->session().recorder().own_time_estimate()};
     track_->track().exit();
     if (--track_->open == 0) track_->core = nullptr;
   } else if (observed_) {

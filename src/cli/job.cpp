@@ -9,6 +9,9 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include <sstream>
+
+#include "model/environment.hpp"
 #include "model/error.hpp"
 #include "sensors/platform.hpp"
 
@@ -123,6 +126,17 @@ void Job::pass_on(const siginfo_t& signal) const {
   const bool has_it = from_terminal ? ::getpgid(child_) == ::getpgrp() : signal.si_pid == child_;
   if (!has_it) ::kill(child_, number);
   if (number == SIGTSTP) raise_unblocked(SIGTSTP);
+}
+
+std::optional<std::filesystem::path> find_program(const std::string& name) {
+  if (name.find('/') != std::string::npos) return name;
+  std::istringstream folders{environment_value("PATH").value_or("/bin:/usr/bin")};
+  std::error_code ignored;
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    std::filesystem::path file = std::filesystem::path{folder} / name;
+    if (std::filesystem::is_regular_file(file, ignored)) return file;
+  }
+  return std::nullopt;
 }
 
 int exit_like(int wait_status) {

@@ -3,7 +3,9 @@
 #include <sys/types.h>
 
 #include <csignal>
+#include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -38,6 +40,9 @@ class Job {
   File failure_;
   pid_t child_ = 0;
 };
+
+/// The file that a shell would run for the name.
+std::optional<std::filesystem::path> find_program(const std::string& name);
 
 /// Ends this process by the signal that ended a command, or else gives the command's exit status.
 int exit_like(int wait_status);

@@ -31,13 +31,14 @@ bool Launch::fits_pythonpath() const {
   return !run_.empty() && python_.native().find(':') == std::string::npos;
 }
 
-Environment Launch::environment(double sample) const {
+Environment Launch::environment(const CaptureOptions& options) const {
   if (!fits_pythonpath()) return {};
   const std::string rest = environment_value("PYTHONPATH").value_or("");
   Environment added{{kRunVariable, run_},
                     {kLaunchVariable, id_},
                     {"PYTHONPATH", python_.native() + (rest.empty() ? "" : ":" + rest)}};
-  if (sample < 1) added["LAYERWATT_SAMPLE"] = fmt::format("{}", sample);
+  if (options.sample < 1) added["LAYERWATT_SAMPLE"] = fmt::format("{}", options.sample);
+  if (!options.count) added["LAYERWATT_NO_COUNT"] = "1";
   return added;
 }
 

@@ -8,6 +8,12 @@
 
 namespace layerwatt::cli {
 
+/// The arguments of `layerwatt.profile()` that the command line can set.
+struct CaptureOptions {
+  double sample = 1;
+  bool count = true;
+};
+
 /// What makes the Python processes of a command record into its run.
 class Launch {
  public:
@@ -18,7 +24,7 @@ class Launch {
   ~Launch();
 
   [[nodiscard]] const std::string& id() const { return id_; }
-  [[nodiscard]] Environment environment(double sample) const;
+  [[nodiscard]] Environment environment(const CaptureOptions& options) const;
   /// Writes the sitecustomize, once the run's folder exists. Gives a warning if it cannot.
   [[nodiscard]] std::optional<std::string> prepare_python() const;
 

@@ -9,13 +9,12 @@
 #include <cstdio>
 #include <cstring>
 #include <ctime>
-#include <sstream>
 
+#include "cli/adapter.hpp"
 #include "cli/command.hpp"
 #include "cli/job.hpp"
 #include "cli/launch.hpp"
 #include "cli/privilege.hpp"
-#include "model/environment.hpp"
 #include "model/progress.hpp"
 #include "record/step_sampler.hpp"
 #include "report/layout.hpp"
@@ -38,12 +37,13 @@ COMMAND as you.
 
   -o, --output RUN          A new folder for the run (default: layerwatt-DATE-TIME.lw).
   --sample SHARE            Record layers in this share of the steps, such as 0.1, and totals in all.
+  --no-count                Leave out MACs and memory.
 )";
 
 struct RunRequest {
   std::optional<fs::path> output;
   std::vector<std::string> command;
-  double sample = 1;
+  CaptureOptions capture;
   bool help = false;
 };
 
@@ -84,8 +84,10 @@ RunRequest parse_run(Arguments& arguments) {
       request.output = arguments.value();
       if (request.output->empty()) throw usage_error("The run's path is empty.");
     } else if (word == "--sample") {
-      request.sample = arguments.number<double>();
-      StepSampler::check(request.sample);
+      request.capture.sample = arguments.number<double>();
+      StepSampler::check(request.capture.sample);
+    } else if (word == "--no-count") {
+      request.capture.count = false;
     } else {
       throw arguments.unknown();
     }
@@ -129,8 +131,9 @@ fs::path create_default_folder() {
 }
 
 Outcome record(const RunRequest& request, const fs::path& path) {
+  build_adapter(request.command.front());
   const Launch launch{path};
-  Job job{request.command, launch.environment(request.sample)};
+  Job job{request.command, launch.environment(request.capture)};
   Session session{{.path = path, .sensors = {.descendants = true}, .launch = launch.id()}};
   Outcome outcome{.said = session.problems()};
   if (const auto problem = launch.prepare_python()) {
@@ -150,20 +153,11 @@ Outcome record(const RunRequest& request, const fs::path& path) {
   return outcome;
 }
 
-bool is_on_path(const std::string& program) {
-  std::istringstream folders{environment_value("PATH").value_or("/bin:/usr/bin")};
-  std::error_code ignored;
-  for (std::string folder; std::getline(folders, folder, ':');) {
-    if (fs::is_regular_file(fs::path{folder} / program, ignored)) return true;
-  }
-  return false;
-}
-
 /// As a shell words it, and with its status.
 int explain_failure(const std::string& program, int error, bool sudo) {
   const bool searched = program.find('/') == std::string::npos;
   // A folder on the PATH that cannot be searched makes any name look forbidden.
-  if (searched && error == EACCES && !is_on_path(program)) error = ENOENT;
+  if (searched && error == EACCES && !find_program(program)) error = ENOENT;
   if (std::error_code ignored; !searched && fs::is_directory(program, ignored)) error = EISDIR;
   const bool unknown = searched && error == ENOENT;
   say(fmt::format("layerwatt: {}: {}\n", printable(program),
@@ -230,7 +224,7 @@ int run_command(Arguments arguments) {
 
 }  // namespace
 
-const Command kRunCommand{"run", "run [-o RUN] [--sample SHARE] -- COMMAND...", kRunHelp,
+const Command kRunCommand{"run", "run [-o RUN] [--sample SHARE] [--no-count] -- COMMAND...", kRunHelp,
                           run_command};
 
 }  // namespace layerwatt::cli

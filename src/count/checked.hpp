@@ -23,7 +23,8 @@ inline std::uint64_t times(std::uint64_t a, std::uint64_t b) {
 }
 
 inline void add_to(Amount& sum, const Amount& part) {
-  sum = {plus(sum.macs, part.macs), plus(sum.elementwise, part.elementwise)};
+  sum = {plus(sum.macs, part.macs), plus(sum.elementwise, part.elementwise),
+         sum.estimated || part.estimated};
 }
 
 }  // namespace layerwatt::count

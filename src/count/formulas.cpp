@@ -29,12 +29,11 @@ std::uint64_t extent(const Value& tensor, std::int64_t axis) {
 }
 
 std::uint64_t elements(const Value& tensor) {
-  if (tensor.kind != Kind::dense) {
-    const bool stores = tensor.kind == Kind::sparse || tensor.kind == Kind::ragged;
-    return stores ? static_cast<std::uint64_t>(tensor.number) : 0;
-  }
-  std::uint64_t count = 1;
+  if (tensor.kind == Kind::sparse) return static_cast<std::uint64_t>(tensor.number);
+  std::uint64_t count = tensor.kind == Kind::dense ? 1 : 0;
   for (const std::uint64_t size : tensor.shape) count = times(count, size);
+  if (tensor.kind != Kind::ragged) return count;
+  for (const Value& member : tensor.items) count = plus(count, elements(member));
   return count;
 }
 
@@ -62,24 +61,71 @@ Amount slide(const Value& image, const Value& weight, std::int64_t channels = 1)
   return {times(apart_from(image, channels), elements(weight))};
 }
 
+/// The pairs of a query and a key that attend to each other, over a batch of sequences.
+struct Pairs {
+  std::uint64_t count = 0;
+  bool estimated = false;
+};
+
+std::uint64_t length_at(const Value& offsets, std::size_t sequence) {
+  const std::int64_t length = offsets.items[sequence + 1].number - offsets.items[sequence].number;
+  if (length < 0) throw Unfit{};
+  return static_cast<std::uint64_t>(length);
+}
+
+/// For sequences that lie end to end. Their offsets, and then the longest lengths, are the four
+/// arguments from `place` on.
+Pairs packed_pairs(const OperatorCall& call, std::size_t place, std::uint64_t queries,
+                   std::uint64_t keys) {
+  const Value& query_offsets = dense(call.arguments, place);
+  const Value& key_offsets = dense(call.arguments, place + 1);
+  if (elements(query_offsets) < 2 || query_offsets.shape != key_offsets.shape) throw Unfit{};
+  const std::uint64_t sequences = elements(query_offsets) - 1;
+  Pairs pairs;
+  if (query_offsets.items.size() == sequences + 1 && key_offsets.items.size() == sequences + 1) {
+    for (std::size_t one = 0; one < sequences; ++one) {
+      pairs.count =
+          plus(pairs.count, times(length_at(query_offsets, one), length_at(key_offsets, one)));
+    }
+    return pairs;
+  }
+  if (sequences == 1) return {times(queries, keys)};
+  // Reading the offsets would make the job wait for its device. So one sequence is taken to have
+  // the longest length, and the others to share the rest equally.
+  const auto longest = [&](std::size_t index, std::uint64_t total) {
+    const auto given = static_cast<std::uint64_t>(item(call.arguments, index).number);
+    return std::clamp(given, total / sequences, total);
+  };
+  const std::uint64_t most_queries = longest(place + 2, queries);
+  const std::uint64_t most_keys = longest(place + 3, keys);
+  const bool all_longest =
+      times(most_queries, sequences) == queries && times(most_keys, sequences) == keys;
+  return {plus(times(most_queries, most_keys),
+               times(queries - most_queries, keys - most_keys) / (sequences - 1)),
+          !all_longest};
+}
+
 struct Scores {
   std::uint64_t count;
   std::uint64_t key_macs;
   std::uint64_t value_macs;
+  bool estimated;
 };
 
-Scores scores_of(const OperatorCall& call, std::size_t first, Layout layout) {
-  const Value& query = dense(call.arguments, first);
-  const Value& key = dense(call.arguments, first + 1);
-  const Value& value = dense(call.arguments, first + 2);
-  // Sequences that are packed end to end have their lengths in a tensor, and not in a shape.
-  const bool packed = query.shape.size() != 4 || extent(query, 0) != extent(key, 0) ||
-                      (call.name.find("_efficient_attention_") == sizeof "aten::" - 1 &&
-                       item(call.arguments, first == 0 ? 4 : 6).kind == Kind::dense);
-  if (layout == Layout::tokens_first && packed) throw Unfit{};
-  const std::uint64_t keys = extent(key, layout == Layout::heads_first ? -2 : 1);
-  const std::uint64_t count = times(apart_from(query, -1), keys);
-  return {count, times(count, extent(query, -1)), times(count, extent(value, -1))};
+Scores scores_of(const OperatorCall& call, const AttentionSchema& schema) {
+  const Value& query = dense(call.arguments, schema.query);
+  const Value& key = dense(call.arguments, schema.query + 1);
+  const Value& value = dense(call.arguments, schema.query + 2);
+  Pairs pairs;
+  if (schema.offsets && item(call.arguments, *schema.offsets).kind == Kind::dense) {
+    pairs = packed_pairs(call, *schema.offsets, extent(query, -3), extent(key, -3));
+    pairs.count = times(pairs.count, extent(query, -2));
+  } else {
+    const std::int64_t tokens = schema.layout == Layout::heads_first ? -2 : -3;
+    pairs.count = times(apart_from(query, -1), extent(key, tokens));
+  }
+  return {pairs.count, times(pairs.count, extent(query, -1)), times(pairs.count, extent(value, -1)),
+          pairs.estimated};
 }
 
 Amount projected_attention(const Value& query, const Value& key, const Value& heads) {
@@ -127,6 +173,24 @@ std::uint64_t largest_tensor(const OperatorCall& call) {
   return std::max(largest_among(call.arguments), largest_among(call.results));
 }
 
+Amount for_each_member(const Formula& formula, const OperatorCall& call) {
+  const auto ragged = std::ranges::find(call.arguments, Kind::ragged, &Value::kind);
+  if (ragged == call.arguments.end()) return formula(call);
+  const auto members = [](const std::vector<Value>& values, std::size_t index) {
+    std::vector<Value> chosen;
+    chosen.reserve(values.size());
+    for (const Value& value : values) {
+      chosen.push_back(value.kind == Kind::ragged ? item(value.items, index) : value);
+    }
+    return chosen;
+  };
+  Amount sum;
+  for (std::size_t index = 0; index < ragged->items.size(); ++index) {
+    add_to(sum, formula({call.name, members(call.arguments, index), members(call.results, index)}));
+  }
+  return sum;
+}
+
 Formula product(std::size_t left) {
   return [left](const OperatorCall& call) -> Amount {
     const Value& result = dense(call.results, 0);
@@ -138,6 +202,12 @@ Formula product(std::size_t left) {
     if (second.kind == Kind::sparse) return {times(elements(second), extent(result, -2))};
     return {times(elements(result), extent(first, -1))};
   };
+}
+
+Amount sampled_product(const OperatorCall& call) {
+  const Value& pattern = item(call.arguments, 0);
+  if (pattern.kind != Kind::sparse) throw Unfit{};
+  return {times(elements(pattern), extent(dense(call.arguments, 1), -1))};
 }
 
 Amount summed_batch_product(const OperatorCall& call) {
@@ -212,25 +282,32 @@ Formula convolution_backward(std::size_t transposed, std::size_t mask) {
   };
 }
 
-Formula attention(std::size_t query, Layout layout) {
+Amount deformable_convolution_backward(const OperatorCall& call) {
+  const auto needs = [&](std::size_t index) { return item(call.arguments, index).needs_gradient; };
+  // The input, the offsets and the mask all get their gradients from that of the sampled columns.
+  const unsigned products = (needs(1) || needs(3) || needs(4) ? 1U : 0U) + (needs(2) ? 1U : 0U);
+  return {times(slide(dense(call.arguments, 0), dense(call.arguments, 2)).macs, products)};
+}
+
+Formula attention(const AttentionSchema& schema) {
   return [=](const OperatorCall& call) -> Amount {
-    const Scores scores = scores_of(call, query, layout);
-    return {plus(scores.key_macs, scores.value_macs), scores.count};
+    const Scores scores = scores_of(call, schema);
+    return {plus(scores.key_macs, scores.value_macs), scores.count, scores.estimated};
   };
 }
 
-Formula attention_backward(Layout layout) {
-  return [layout](const OperatorCall& call) -> Amount {
-    const Scores scores = scores_of(call, 1, layout);
-    const auto needs = [&](std::size_t index) {
-      return call.arguments[index].needs_gradient ? 1U : 0U;
+Formula attention_backward(const AttentionSchema& schema) {
+  return [=](const OperatorCall& call) -> Amount {
+    const Scores scores = scores_of(call, schema);
+    const auto needs = [&](std::size_t operand) {
+      return call.arguments[schema.query + operand].needs_gradient ? 1U : 0U;
     };
-    const unsigned sides = needs(1) + needs(2);
+    const unsigned sides = needs(0) + needs(1);
     // With neither of those nor the value in need of a gradient, it is the mask that is.
-    const unsigned through_scores = sides > 0 || needs(3) == 0 ? 1U : 0U;
+    const unsigned through_scores = sides > 0 || needs(2) == 0 ? 1U : 0U;
     return {
-        plus(times(scores.key_macs, sides), times(scores.value_macs, through_scores + needs(3))),
-        scores.count};
+        plus(times(scores.key_macs, sides), times(scores.value_macs, through_scores + needs(2))),
+        scores.count, scores.estimated};
   };
 }
 

@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <functional>
+#include <optional>
 
 #include "count/operator_call.hpp"
 #include "model/counts.hpp"
@@ -18,8 +19,13 @@ struct Unfit : std::exception {};
 /// The size of the largest tensor that the operator reads or writes.
 std::uint64_t largest_tensor(const OperatorCall& call);
 
+/// The formula's count, or with ragged arguments the sum of its counts for their members.
+Amount for_each_member(const Formula& formula, const OperatorCall& call);
+
 /// Each result is a sum over the last axis of the argument `left`.
 Formula product(std::size_t left);
+/// A product that is worked out only where the first argument, a sparse matrix, has elements.
+Amount sampled_product(const OperatorCall& call);
 Amount summed_batch_product(const OperatorCall& call);
 Amount outer_product(const OperatorCall& call);
 Amount trilinear(const OperatorCall& call);
@@ -34,12 +40,19 @@ Amount either_convolution(const OperatorCall& call);
 Amount time_first_convolution(const OperatorCall& call);
 /// For `(grad_output, input, weight, ...)`, with the places of `transposed` and `output_mask`.
 Formula convolution_backward(std::size_t transposed, std::size_t mask);
+Amount deformable_convolution_backward(const OperatorCall& call);
 
 enum class Layout : std::uint8_t { heads_first, tokens_first };
 
-/// Key and value follow the argument `query`.
-Formula attention(std::size_t query, Layout layout);
-Formula attention_backward(Layout layout);
+struct AttentionSchema {
+  std::size_t query;  ///< Key and value follow it.
+  Layout layout;
+  /// Where the offsets of packed sequences are, if it can take those.
+  std::optional<std::size_t> offsets;
+};
+
+Formula attention(const AttentionSchema& schema);
+Formula attention_backward(const AttentionSchema& schema);
 Amount multi_head_attention(const OperatorCall& call);
 Amount encoder_layer(const OperatorCall& call);
 

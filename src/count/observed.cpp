@@ -15,7 +15,10 @@ std::optional<ObservedWork> decode_observed(const std::string& text) try {
   const auto stored = nlohmann::json::parse(text);
   if (stored.at("version") != kObservedVersion) return std::nullopt;
   ObservedWork work{.launch_times = stored.at("launch_times")};
-  for (const auto& row : stored.at("sites")) work.sites[row.at(0)] = {row.at(1), row.at(2)};
+  for (const auto& row : stored.at("sites")) {
+    Work& site = work.sites[row.at(0)] = {row.at(1), row.at(2)};
+    if (row.size() > 3) site.complete = row.at(3).get<bool>();
+  }
   for (const auto& row : stored.at("operators")) {
     const auto name = row.at(1).get<std::string>();
     work.operators[{row.at(0).get<LayerId>(), name}] = {name, row.at(2), row.at(3)};
@@ -42,14 +45,14 @@ void fill_observed_work(const ObservedWork& stored, const LayerTree& tree, Phase
     auto [work, ran, known] = sums[row.id];
     if (const auto own = stored.sites.find(Site{row.id, phase}.index());
         own != stored.sites.end()) {
-      work = {work.macs + own->second.macs, work.elementwise + own->second.elementwise};
+      work.add(own->second);
     } else if (!ran) {
       known = false;
     }
     FromChildren& above = sums[tree.nodes[row.id].parent];
-    above = {{above.work.macs + work.macs, above.work.elementwise + work.elementwise},
-             true,
-             above.known && known};
+    above.work.add(work);
+    above.ran = true;
+    above.known = above.known && known;
     if (!known) continue;
     if (!stored.launch_times) set_rates(work, cost->total);
     cost->work = work;
@@ -87,7 +90,7 @@ std::string encode(const ObservedWork& work) {
               {"sites", json::array()},
               {"operators", json::array()}};
   for (const auto& [site, one] : work.sites) {
-    stored["sites"].push_back({site, one.macs, one.elementwise});
+    stored["sites"].push_back({site, one.macs, one.elementwise, one.complete != false});
   }
   for (const auto& [key, one] : work.operators) {
     stored["operators"].push_back({key.first, key.second, one.calls, one.self_seconds});

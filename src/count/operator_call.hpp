@@ -13,10 +13,11 @@ struct Value {
   enum class Kind : std::uint8_t {
     other,
     number,
+    real,
     list,
-    dense,
+    dense,   ///< `items` has its values if they are the offsets of packed sequences, and were read.
     sparse,  ///< `number` is how many elements it stores.
-    ragged,  ///< Likewise, and it has no shape.
+    ragged,  ///< It has no shape. `items` has the dense tensors that it is a batch of.
   };
 
   Kind kind = Kind::other;
@@ -24,7 +25,27 @@ struct Value {
   bool needs_gradient = false;
   std::int64_t number = 0;
   std::vector<Value> items;
+  double real = 0;
+  int type = 0;                ///< The engine's number for the type of a tensor's elements.
+  std::uintptr_t storage = 0;  ///< Equal for views of one tensor, and 0 if it has no memory.
+  std::uint64_t storage_bytes = 0;
 };
+
+/// Visits the tensors that have memory, also those in lists.
+template <typename Visitor>
+void for_each_stored(const std::vector<Value>& values, const Visitor& visit) {
+  for (const Value& value : values) {
+    if (value.storage != 0) visit(value);
+    if (value.kind == Value::Kind::list) for_each_stored(value.items, visit);
+  }
+}
+
+/// Whether one of the values is a view of that storage.
+inline bool uses(const std::vector<Value>& values, std::uintptr_t storage) {
+  bool found = false;
+  for_each_stored(values, [&](const Value& value) { found = found || value.storage == storage; });
+  return found;
+}
 
 /// What the framework itself says of an operator.
 enum class Hint : std::uint8_t { none, view, pointwise };

@@ -1,3 +1,4 @@
+// Puts the counts that are stored with a run into its profile.
 #pragma once
 
 #include "model/profile.hpp"
@@ -5,7 +6,7 @@
 
 namespace layerwatt {
 
-/// Fills in the layers' work and memory from the counts that are stored with the run.
+/// Fills in the layers' work and memory.
 void add_work(const Run& run, Profile& profile);
 
 }  // namespace layerwatt

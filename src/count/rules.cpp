@@ -1,47 +1,15 @@
 #include "count/rules.hpp"
 
-#include <algorithm>
-#include <map>
 #include <string>
 
-#include "count/formulas.hpp"
+#include "count/rule_table.hpp"
 
 namespace layerwatt::count {
 namespace {
 
-/// Operators by name. A name without a namespace is ATen's, and a final `*` stands for any ending.
-class RuleTable {
- public:
-  void add(std::string_view names, const Formula& formula) {
-    while (!names.empty()) {
-      std::string name{names.substr(0, names.find(' '))};
-      names.remove_prefix(std::min(names.size(), name.size() + 1));
-      if (name.find("::") == std::string::npos) name.insert(0, "aten::");
-      if (name.ends_with('*')) {
-        families_.emplace_back(name.substr(0, name.size() - 1), formula);
-      } else {
-        exact_.emplace(std::move(name), formula);
-      }
-    }
-  }
-
-  [[nodiscard]] const Formula* find(std::string_view name) const {
-    if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);  // In place.
-    if (const auto found = exact_.find(name); found != exact_.end()) return &found->second;
-    for (const auto& [start, formula] : families_) {
-      if (name.starts_with(start)) return &formula;
-    }
-    return nullptr;
-  }
-
- private:
-  std::map<std::string, Formula, std::less<>> exact_;
-  std::vector<std::pair<std::string, Formula>> families_;
-};
-
 void add_products(RuleTable& table) {
   table.add(
-      "mm bmm mv dot vdot _int_mm _scaled_mm _scaled_mm_v2 mkldnn_linear _mixed_dtypes_linear "
+      "mm bmm mv dot vdot _sparse_mm_reduce_impl _int_mm _scaled_mm _scaled_mm_v2 mkldnn_linear _mixed_dtypes_linear "
       "_weight_int4pack_mm* _weight_int8pack_mm _dyn_quant_matmul_4bit _euclidean_dist "
       "_cdist_forward mkl::_mkl_linear mkldnn::_linear_pointwise onednn::qlinear_pointwise "
       "onednn::linear_dynamic_fp16 onednn::linear_relu_dynamic_fp16 quantized::linear "
@@ -51,6 +19,7 @@ void add_products(RuleTable& table) {
       "_quantized::wrapped_quantized_linear* _quantized::wrapped_fbgemm_linear_fp16_weight",
       product(0));
   table.add("addmm baddbmm addmv _addmm_activation _scaled_addmm _sparse_addmm", product(1));
+  table.add("sparse_sampled_addmm", sampled_product);
   table.add("addbmm", summed_batch_product);
   table.add("addr", outer_product);
   table.add("_trilinear", trilinear);
@@ -68,7 +37,7 @@ void add_convolutions(RuleTable& table) {
       "conv_depthwise3d _slow_conv2d_forward slow_conv3d_forward slow_conv_dilated* "
       "quantized::conv1d quantized::conv1d_relu quantized::conv1d_dynamic quantized::conv2d "
       "quantized::conv2d_relu quantized::conv2d_dynamic quantized::conv3d quantized::conv3d_relu "
-      "quantized::conv3d_dynamic",
+      "quantized::conv3d_dynamic torchvision::deform_conv2d",
       convolution(1));
   table.add("quantized::conv2d_add quantized::conv2d_add_relu", convolution(2));
   table.add(
@@ -89,23 +58,33 @@ void add_convolutions(RuleTable& table) {
   table.add("conv_tbc", time_first_convolution);
   table.add("convolution_backward", convolution_backward(7, 10));
   table.add("convolution_backward_overrideable", convolution_backward(6, 9));
+  table.add("torchvision::_deform_conv2d_backward", deformable_convolution_backward);
 }
 
 void add_attention(RuleTable& table) {
+  constexpr Layout kHeads = Layout::heads_first;
+  constexpr Layout kTokens = Layout::tokens_first;
   for (const std::string kernel : {"flash_attention", "flash_attention_for_cpu", "cudnn_attention",
                                    "efficient_attention", "fused_attention_overrideable"}) {
-    table.add("_scaled_dot_product_" + kernel, attention(0, Layout::heads_first));
-    table.add("_scaled_dot_product_" + kernel + "_backward",
-              attention_backward(Layout::heads_first));
+    table.add("_scaled_dot_product_" + kernel, attention({0, kHeads}));
+    table.add("_scaled_dot_product_" + kernel + "_backward", attention_backward({1, kHeads}));
   }
   table.add(
       "_scaled_dot_product_attention_math_for_mps _triton_scaled_dot_attention "
       "higher_order::flex_attention",
-      attention(0, Layout::heads_first));
-  table.add("_flash_attention_forward _efficient_attention_forward",
-            attention(0, Layout::tokens_first));
-  table.add("_flash_attention_backward _efficient_attention_backward",
-            attention_backward(Layout::tokens_first));
+      attention({0, kHeads}));
+  table.add("higher_order::flex_attention_backward", attention_backward({0, kHeads}));
+  table.add(
+      "_flash_attention_forward torch_attn::_varlen_attn flash_attn::_flash_attn_varlen_forward",
+      attention({0, kTokens, 3}));
+  table.add("_flash_attention_backward _efficient_attention_backward torch_attn::_varlen_attn_backward",
+            attention_backward({1, kTokens, 6}));
+  table.add("_efficient_attention_forward", attention({0, kTokens, 4}));
+  table.add("_cudnn_attention_forward", attention({0, kHeads, 4}));
+  table.add("_cudnn_attention_backward", attention_backward({1, kHeads, 9}));
+  table.add("flash_attn::_flash_attn_forward", attention({0, kTokens}));
+  table.add("flash_attn::_flash_attn_backward", attention_backward({1, kTokens}));
+  table.add("flash_attn::_flash_attn_varlen_backward", attention_backward({1, kTokens, 9}));
   table.add("_native_multi_head_attention _triton_multi_head_attention", multi_head_attention);
   table.add("_transformer_encoder_layer_fwd", encoder_layer);
 }
@@ -193,35 +172,39 @@ constexpr std::string_view kFree =
     "_to_dense _to_sparse* _sparse_coo_tensor* _sparse_compressed_tensor* sparse_mask to_mkldnn "
     "_mkldnn_* mkldnn_reorder_* _nested_* to_padded_tensor _cudnn_init_dropout_state "
     "_cudnn_rnn_flatten_weight quantized::cat* quantized::embedding_* prim::* profiler::* c10d::* "
-    "_c10d_functional::*";
-
-const RuleTable& other_rules() {
-  static const RuleTable rules = [] {
-    RuleTable table;
-    table.add(kElementwise,
-              [](const OperatorCall& call) { return Amount{0, largest_tensor(call)}; });
-    table.add(kFree, [](const OperatorCall& /*call*/) { return Amount{}; });
-    return table;
-  }();
-  return rules;
-}
+    "_c10d_functional::* _c10d_functional_autograd::* _dtensor::* fsdp::* _foreach_copy "
+    "_foreach_zero _jagged_to_padded_dense_forward _padded_dense_to_jagged_forward";
 
 }  // namespace
 
+Rule find_rule(std::string_view name, Hint hint) {
+  // Torch breaks these up for dense tensors, except on MPS.
+  static const RuleTable whole{"linear matmul", product(0)};
+  static const RuleTable elementwise{kElementwise};
+  static const RuleTable free{kFree};
+  if (const Formula* formula = mac_rules().find(name)) return {Rule::Kind::product, formula};
+  if (const Formula* formula = whole.find(name)) return {Rule::Kind::product, formula};
+  if (hint == Hint::view) return {Rule::Kind::free};
+  if (elementwise.find(name) != nullptr) return {Rule::Kind::elementwise};
+  if (free.find(name) != nullptr) return {Rule::Kind::free};
+  return {hint == Hint::pointwise ? Rule::Kind::elementwise : Rule::Kind::none};
+}
+
 bool has_formula(std::string_view name) { return mac_rules().find(name) != nullptr; }
 
-std::optional<Amount> count_operator(const OperatorCall& call) {
-  const Formula* formula = mac_rules().find(call.name);
-  if (formula == nullptr) formula = other_rules().find(call.name);
-  if (formula == nullptr) {
-    if (call.hint == Hint::none) return std::nullopt;
-    return Amount{0, call.hint == Hint::pointwise ? largest_tensor(call) : 0};
-  }
+std::optional<Amount> apply(const Rule& rule, const OperatorCall& call) {
+  if (rule.kind == Rule::Kind::none) return std::nullopt;
+  if (rule.kind == Rule::Kind::free) return Amount{};
+  if (rule.kind == Rule::Kind::elementwise) return Amount{0, largest_tensor(call)};
   try {
-    return (*formula)(call);
+    return for_each_member(*rule.formula, call);
   } catch (const Unfit&) {
     return std::nullopt;
   }
+}
+
+std::optional<Amount> count_operator(const OperatorCall& call) {
+  return apply(find_rule(call.name, call.hint), call);
 }
 
 }  // namespace layerwatt::count

@@ -4,15 +4,29 @@
 #include <optional>
 #include <string_view>
 
-#include "count/operator_call.hpp"
-#include "model/counts.hpp"
+#include "count/formulas.hpp"
 
 namespace layerwatt::count {
 
-/// Empty if there is no rule for the operator, or none for such arguments.
+struct Rule {
+  enum class Kind : std::uint8_t {
+    none,
+    free,
+    elementwise,  ///< It costs the elements of its largest tensor.
+    product,
+  };
+
+  Kind kind = Kind::none;
+  const Formula* formula = nullptr;  ///< Of a product.
+};
+
+Rule find_rule(std::string_view name, Hint hint);
+/// Empty if there is no rule, or none for such arguments.
+std::optional<Amount> apply(const Rule& rule, const OperatorCall& call);
+/// Finds the operator's rule, and applies it.
 std::optional<Amount> count_operator(const OperatorCall& call);
 
-/// Whether the table has a rule for the operator's MACs.
+/// Whether the operator's MACs are counted as a whole, also where torch could break it up.
 bool has_formula(std::string_view name);
 
 }  // namespace layerwatt::count

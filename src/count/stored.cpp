@@ -37,27 +37,6 @@ class NumberReader {
 
 }  // namespace
 
-std::string encode(const StoredCounts& counts) {
-  std::string text;
-  const auto put = [&](std::uint64_t number) { text += std::to_string(number) + ' '; };
-  put(kStoredVersion);
-  put(counts.saw_optimizer ? 1 : 0);
-  put(counts.cases.size());
-  for (const Case& one : counts.cases) {
-    put(one.entry);
-    put(one.group);
-    put(one.size);
-    put(one.calls);
-    put(static_cast<std::uint64_t>(one.outcome));
-    put(one.layers.size());
-    for (const auto& [layer, row] : one.layers) {
-      put(layer);
-      each_figure(row, put);
-    }
-  }
-  return text;
-}
-
 std::optional<StoredCounts> decode(std::string_view text, std::size_t layers) {
   NumberReader reader{text};
   if (reader.next() != kStoredVersion || layers == 0) return std::nullopt;

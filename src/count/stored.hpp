@@ -1,4 +1,4 @@
-// The counts that are stored with a run. docs/counting.md describes the format.
+// The attachment `counts` of the first release's runs. docs/run-format.md describes it.
 #pragma once
 
 #include <optional>
@@ -35,7 +35,6 @@ struct StoredCounts {
   std::vector<Case> cases;
 };
 
-std::string encode(const StoredCounts& counts);
 /// Empty if the text is damaged, is newer, or names a layer past `layers`.
 std::optional<StoredCounts> decode(std::string_view text, std::size_t layers);
 

@@ -1,7 +1,6 @@
 #include "count/tally.hpp"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "analysis/layer_tree.hpp"
@@ -15,6 +14,10 @@ constexpr std::size_t slot(auto value) { return static_cast<std::size_t>(value);
 
 // The node that adds to a parameter's gradient has no number. It follows the node that fed it.
 constexpr std::uint64_t kUnnumbered = UINT64_MAX;
+
+UnseenWork::Owner owner_of(std::size_t call, Phase phase) {
+  return (call * kPhases.size()) + slot(phase);
+}
 
 }  // namespace
 
@@ -51,6 +54,9 @@ void Tally::leave(const Moment& moment, std::optional<std::uint64_t> forward_mac
                   std::optional<std::uint64_t> backward_macs) {
   if (open_.empty()) return;
   Call& call = calls_[open_.back()];
+  if (unseen_.settle(owner_of(open_.back(), call.phase))) {
+    call.uncounted.emplace(call.phase, kUnseenKernel);
+  }
   open_.pop_back();
   for (const auto& [phase, macs] :
        {std::pair{call.phase, forward_macs}, std::pair{Phase::backward, backward_macs}}) {
@@ -71,7 +77,8 @@ void Tally::add(const OperatorCall& call, std::optional<std::uint64_t> macs, con
     if (moment.recording && moment.next_node > 0) mark(moment.next_node - 1, index);
   }
   std::optional<Amount> amount = macs ? Amount{*macs} : count_operator(call);
-  if (!amount) {
+  unseen_.note(call, owner_of(index, phase), moment.in_function);
+  if (!amount || amount->estimated) {
     owner.uncounted.emplace(phase, call.name);
     return;
   }
@@ -79,8 +86,21 @@ void Tally::add(const OperatorCall& call, std::optional<std::uint64_t> macs, con
   add_to(owner.self[slot(phase)], *amount);
 }
 
+void Tally::add_uncounted(const std::string& name) {
+  if (calls_.empty()) return;
+  Call& call = calls_[open_.empty() ? 0 : open_.back()];
+  call.uncounted.emplace(call.phase, name);
+}
+
+void Tally::settle() {
+  for (const UnseenWork::Owner owner : unseen_.settle_all()) {
+    calls_[owner / kPhases.size()].uncounted.emplace(kPhases[owner % kPhases.size()],
+                                                     kUnseenKernel);
+  }
+}
+
 void Tally::hold(LayerId layer, Holding kind, std::uint64_t tensor, std::uint64_t size) {
-  held_.push_back({kind, tensor, layer, size});
+  held_[slot(kind)].push_back({tensor, layer, size});
 }
 
 std::vector<std::array<bool, kPhases.size()>> Tally::covered() const {
@@ -125,18 +145,9 @@ LayerTallies Tally::layers() const {
     }
   }
 
-  // Of the views of one tensor, each layer takes the largest that it or a child holds.
-  std::vector<Held> held = held_;
-  std::ranges::sort(held, {},
-                    [](const Held& one) { return std::tuple{one.kind, one.tensor, ~one.size}; });
-  std::vector<const Held*> taken(parents_.size());
-  for (const Held& one : held) {
-    for (LayerId layer = one.layer; layer < parents_.size(); layer = parents_[layer]) {
-      const Held* const last = std::exchange(taken[layer], &one);
-      if (last != nullptr && last->kind == one.kind && last->tensor == one.tensor) break;
-      std::uint64_t& sum = rows[layer].held[slot(one.kind)];
-      sum = plus(sum, one.size);
-    }
+  for (std::size_t kind = 0; kind < kHoldings; ++kind) {
+    const std::vector<std::uint64_t> sums = sum_held(held_[kind], parents_);
+    for (LayerId layer = 0; layer < sums.size(); ++layer) rows[layer].held[kind] = sums[layer];
   }
   return rows;
 }

@@ -7,7 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "count/holdings.hpp"
 #include "count/operator_call.hpp"
+#include "count/unseen_work.hpp"
 #include "model/counts.hpp"
 #include "model/run.hpp"
 
@@ -31,6 +33,7 @@ struct Moment {
   std::uint64_t next_node = 0;                ///< The number that its next node will get.
   std::optional<std::uint64_t> running_node;  ///< Set in a backward pass.
   bool recording = false;                     ///< Whether it is making nodes.
+  bool in_function = false;  ///< In the forward pass of a user's own autograd function.
 };
 
 class Tally {
@@ -44,6 +47,10 @@ class Tally {
              std::optional<std::uint64_t> backward_macs);
   /// `macs` is the user's own count of it.
   void add(const OperatorCall& call, std::optional<std::uint64_t> macs, const Moment& moment);
+  /// The innermost call has work that cannot be counted.
+  void add_uncounted(const std::string& name);
+  /// Comes last.
+  void settle();
   /// `tensor` is equal for what must be counted once.
   void hold(LayerId layer, Holding kind, std::uint64_t tensor, std::uint64_t size);
 
@@ -62,12 +69,6 @@ class Tally {
     std::set<std::pair<Phase, std::string>> uncounted;
     bool reached = false;  ///< By the backward pass.
   };
-  struct Held {
-    Holding kind;
-    std::uint64_t tensor;
-    LayerId layer;
-    std::uint64_t size;
-  };
 
   /// The call whose work is being done.
   std::size_t locate(const Moment& moment);
@@ -80,7 +81,8 @@ class Tally {
   std::vector<std::size_t> open_;
   std::vector<std::pair<std::uint64_t, std::size_t>> owners_;  // From each node on, by number.
   std::size_t last_owner_ = 0;
-  std::vector<Held> held_;
+  std::array<std::vector<Held>, kHoldings> held_;
+  UnseenWork unseen_;
 };
 
 /// What a report of counts cannot know unless it was looked for.

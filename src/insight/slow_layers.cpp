@@ -48,7 +48,7 @@ std::vector<OwnWork> own_work(const Profile& profile, Phase phase) {
 
 /// The pace that the fastest quarter of the model's MACs keep.
 std::optional<double> seconds_per_mac(std::vector<OwnWork> rows) {
-  std::erase_if(rows, [](const OwnWork& row) { return row.macs < 1; });
+  std::erase_if(rows, [](const OwnWork& row) { return row.macs < 1 || row.cost->work->complete == false; });
   const auto pace = [](const OwnWork& row) { return row.cost->self_seconds / row.macs; };
   std::ranges::sort(rows, {}, pace);
   double left = 0;
@@ -81,6 +81,7 @@ std::vector<Advice> slow_layers(const Profile& profile) {
     const auto pace = seconds_per_mac(rows);
     if (!pace) continue;
     for (const auto& [layer, cost, macs, elements, params] : rows) {
+      if (cost->work->complete == false) continue;
       const double explained = (*pace * (macs + (kMacsPerElement * elements))) +
                                (kSecondsPerCall * static_cast<double>(cost->calls));
       // The margin swallows what a few calls took, such as the first.

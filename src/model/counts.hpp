@@ -14,6 +14,7 @@ namespace layerwatt {
 struct Amount {
   std::uint64_t macs = 0;
   std::uint64_t elementwise = 0;
+  bool estimated = false;  ///< The MACs depend on values that were not read.
 
   bool operator==(const Amount&) const = default;
 };

@@ -14,6 +14,7 @@
 #include "model/part.hpp"
 #include "model/site.hpp"
 #include "model/time.hpp"
+#include "model/work.hpp"
 
 namespace layerwatt {
 
@@ -77,6 +78,27 @@ struct Region {
   TimeRange range;
   std::string name;
   std::uint64_t tokens = 0;  ///< What it produced or took in, if that was counted.
+};
+
+/// The work of a site's own operators.
+struct SiteWork {
+  Site site;
+  double macs = 0;
+  double elementwise = 0;
+  bool incomplete = false;
+  bool estimated = false;
+
+  bool operator==(const SiteWork&) const = default;
+};
+
+/// What was counted since the batch before.
+struct WorkBatch {
+  bool counted = false;     ///< Operators are counted in this run. Otherwise only weights are.
+  bool made_graph = false;  ///< Some call so far has saved tensors for a backward pass.
+  std::vector<SiteWork> sites;
+  std::map<LayerId, Memory> bytes;  ///< The largest so far, of the layers where that has changed.
+
+  bool operator==(const WorkBatch&) const = default;
 };
 
 /// Microwatts are the latest power; the others are running totals.
@@ -160,6 +182,8 @@ class Run {
   [[nodiscard]] virtual std::vector<Loss> losses(std::size_t batch) const = 0;
   [[nodiscard]] virtual std::size_t region_batches() const { return 0; }
   [[nodiscard]] virtual std::vector<Region> regions(std::size_t /*batch*/) const { return {}; }
+  [[nodiscard]] virtual std::size_t work_batches() const { return 0; }
+  [[nodiscard]] virtual WorkBatch work(std::size_t /*batch*/) const { return {}; }
   /// When each of `info().devices` did the work, on the host's clock. A lane is a stream. A device
   /// with no batches was not timed.
   [[nodiscard]] virtual std::size_t device_batches(std::size_t /*device*/) const { return 0; }

@@ -68,6 +68,8 @@ class AmendedRun final : public Run {
   [[nodiscard]] std::vector<Region> regions(std::size_t batch) const override {
     return run_->regions(batch);
   }
+  [[nodiscard]] std::size_t work_batches() const override { return run_->work_batches(); }
+  [[nodiscard]] WorkBatch work(std::size_t batch) const override { return run_->work(batch); }
   [[nodiscard]] std::size_t device_batches(std::size_t device) const override {
     return run_->device_batches(device);
   }

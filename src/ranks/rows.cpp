@@ -27,8 +27,8 @@ void add_phase(PhaseCost& sum, const PhaseCost& part) {
     return;
   }
   Work& work = *sum.work;
-  work.macs += part.work->macs;
-  work.elementwise += part.work->elementwise;
+  work.add(*part.work);
+  if (work.complete == false) work.gflops_per_second = work.joules_per_gmac = std::nullopt;
   if (work.gflops_per_second) work.gflops_per_second = 2 * work.macs / 1e9 / sum.total.seconds;
   if (work.joules_per_gmac && sum.total.energy) {
     work.joules_per_gmac = sum.total.energy->joules * 1e9 / work.macs;
@@ -49,10 +49,7 @@ void add_layer(Layer& sum, const Layer& part) {
   sum.top_level += part.top_level;
   sum.params = std::max(sum.params, part.params);
   sum.peak_device_bytes = std::max(sum.peak_device_bytes, part.peak_device_bytes);
-  for (const auto bytes : {&Memory::parameters, &Memory::gradients, &Memory::optimizer,
-                           &Memory::outputs, &Memory::saved}) {
-    sum.memory.*bytes = std::max(sum.memory.*bytes, part.memory.*bytes);
-  }
+  sum.memory.grow_to(part.memory);
 }
 
 void sum_layers(std::span<const Analysed> workers, Profile& job) {

@@ -32,6 +32,12 @@ class DeviceClock {
   virtual void end_reading() noexcept {}
 };
 
+/// Where work is queued.
+struct DevicePlace {
+  int device = 0;
+  DeviceClock::Stream stream = 0;
+};
+
 /// The clock of a CUDA device that the job is already using. Throws Error if there is none.
 std::unique_ptr<DeviceClock> cuda_clock(int ordinal);
 /// As NVML writes it; for a MIG slice, that of its GPU. Throws Error.

@@ -28,11 +28,4 @@ bool Origins::forgotten(Sequence node) const {
   return end_ - first_ + 1 >= capacity_ && first_ > 0 && node < at(first_).begin;
 }
 
-Origins Origins::since(CallId id) const {
-  Origins copy{capacity_};
-  copy.base_ = copy.first_ = copy.end_ = id;
-  for (; find(copy.end_) != nullptr; ++copy.end_) copy.calls_.push_back(at(copy.end_));
-  return copy;
-}
-
 }  // namespace layerwatt

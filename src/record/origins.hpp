@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "model/site.hpp"
+#include "record/device_clock.hpp"
 
 namespace layerwatt {
 
@@ -17,22 +19,25 @@ class Origins {
   static constexpr Sequence kOpen = UINT64_MAX;
 
   struct Call {
-    Sequence begin;
-    Sequence end;
-    CallId parent;
+    Sequence begin = 0;
+    Sequence end = 0;
+    CallId parent = kNoCall;
     Site site;
+    /// Then `key` is those MACs, by the user's rule. Otherwise it is the key of the call's work, or
+    /// 0 if that may differ each time.
+    bool has_backward_macs = false;
+    std::uint64_t key = 0;
+    std::optional<DevicePlace> place;  ///< Autograd runs a node on the stream of its forward call.
   };
 
   /// `capacity` is a power of two.
   explicit Origins(std::size_t capacity = std::size_t{1} << 18U) : capacity_{capacity} {}
 
-  CallId open(Site site, CallId parent, Sequence next) {
-    // Numbers fall when a new thread has taken an old one's place.
-    if (first_ < end_ && next < at(end_ - 1).begin) first_ = end_;
+  CallId open(Site site, CallId parent, Sequence next, std::optional<DevicePlace> on_device = {}) {
     if (end_ - first_ == capacity_) ++first_;
     const std::size_t place = place_of(end_);
     if (place == calls_.size()) calls_.emplace_back();
-    calls_[place] = {next, kOpen, parent, site};
+    calls_[place] = {next, kOpen, parent, site, false, 0, on_device};
     return end_++;
   }
 
@@ -50,19 +55,18 @@ class Origins {
   [[nodiscard]] const Call* find(CallId id) const {
     return id >= first_ && id < end_ ? &at(id) : nullptr;
   }
+  /// Only for a call that is not forgotten.
+  Call& edit(CallId id) { return calls_[place_of(id)]; }
   /// The innermost call that made the node, or kNoCall.
   [[nodiscard]] CallId owner(Sequence node) const;
   /// Whether the node is too old to have an owner.
   [[nodiscard]] bool forgotten(Sequence node) const;
-  /// A copy that holds the call and those after it.
-  [[nodiscard]] Origins since(CallId id) const;
 
  private:
-  [[nodiscard]] std::size_t place_of(CallId id) const { return (id - base_) & (capacity_ - 1); }
+  [[nodiscard]] std::size_t place_of(CallId id) const { return id & (capacity_ - 1); }
   [[nodiscard]] const Call& at(CallId id) const { return calls_[place_of(id)]; }
 
   std::size_t capacity_;
-  CallId base_ = 0;  // The call that had the first place.
   CallId first_ = 0;
   CallId end_ = 0;
   // A ring, in order of entry and so of `begin`. Small blocks that lived long would scatter the

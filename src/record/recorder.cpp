@@ -15,10 +15,6 @@ Recorder::Recorder(std::size_t capacity)
   if (events_ == MAP_FAILED) throw std::bad_alloc{};
   // The first thread to record then meets no page faults.
   std::fill_n(events_, capacity_, Event{});
-  for (int trial = 0; trial < 32; ++trial) {
-    const Nanos start = now();
-    clock_cost_ = std::min(clock_cost_, now() - start);
-  }
 }
 
 Recorder::~Recorder() { ::munmap(events_, kMaxLanes * capacity_ * sizeof(Event)); }

@@ -4,9 +4,11 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "model/run.hpp"
+#include "record/stopwatch.hpp"
 
 namespace layerwatt {
 
@@ -26,11 +28,11 @@ class Recorder {
   /// Moves the events stamped before `cutoff` to `out`, merged by time. One thread at a time.
   void drain(Nanos cutoff, std::vector<Event>& out);
   [[nodiscard]] std::uint64_t dropped() const { return dropped_.load(std::memory_order_relaxed); }
-  /// An estimate of the time that the job's threads have spent under a Stopwatch.
-  [[nodiscard]] Nanos own_time() const { return own_time_.load(std::memory_order_relaxed); }
+  [[nodiscard]] const std::shared_ptr<OwnTimeEstimate>& own_time_estimate() const {
+    return own_time_;
+  }
 
  private:
-  friend class Stopwatch;
   friend class Track;
 
   struct alignas(64) Lane {
@@ -47,8 +49,7 @@ class Recorder {
   std::size_t capacity_;
   Event* events_;
   std::atomic<std::uint64_t> dropped_{0};
-  std::atomic<Nanos> own_time_{0};
-  Nanos clock_cost_ = kSecond;
+  std::shared_ptr<OwnTimeEstimate> own_time_ = std::make_shared<OwnTimeEstimate>();
 };
 
 /// One thread's way into a recorder. Every `enter` takes one `exit`.

@@ -1,28 +1,42 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 
-#include "record/recorder.hpp"
+#include "model/time.hpp"
 
 namespace layerwatt {
+
+/// The time that the job's threads have spent under a Stopwatch.
+struct OwnTimeEstimate {
+  OwnTimeEstimate() {
+    for (int trial = 0; trial < 32; ++trial) {
+      const Nanos start = now();
+      clock_cost = std::min(clock_cost, now() - start);
+    }
+  }
+
+  std::atomic<Nanos> total = 0;
+  Nanos clock_cost = kSecond;
+};
 
 /// Charges the profiler with a stretch of its own code on a thread of the job. Timing each stretch
 /// would double its cost, so one in many stands for the rest. They must not nest.
 class Stopwatch {
  public:
-  explicit Stopwatch(Recorder& recorder) noexcept {
+  explicit Stopwatch(OwnTimeEstimate& estimate) noexcept {
     if (--countdown > 0) return;
     countdown = kOneIn;
-    recorder_ = &recorder;
+    estimate_ = &estimate;
     start_ = now();
   }
   Stopwatch(const Stopwatch&) = delete;
   Stopwatch& operator=(const Stopwatch&) = delete;
 
   ~Stopwatch() {
-    if (recorder_ == nullptr) return;
-    const Nanos taken = std::clamp<Nanos>(now() - start_ - recorder_->clock_cost_, 0, kLongest);
-    recorder_->own_time_.fetch_add(kOneIn * taken, std::memory_order_relaxed);
+    if (estimate_ == nullptr) return;
+    const Nanos taken = std::clamp<Nanos>(now() - start_ - estimate_->clock_cost, 0, kLongest);
+    estimate_->total.fetch_add(kOneIn * taken, std::memory_order_relaxed);
   }
 
  private:
@@ -30,7 +44,7 @@ class Stopwatch {
   static constexpr Nanos kLongest = 50 * kMicrosecond;  // Past this, the thread was waiting.
   static constinit inline thread_local int countdown = kOneIn / 2;
 
-  Recorder* recorder_ = nullptr;
+  OwnTimeEstimate* estimate_ = nullptr;
   Nanos start_ = 0;
 };
 

@@ -10,7 +10,7 @@ namespace layerwatt {
 namespace {
 
 // People's scripts may count columns: append, never reorder. They start with kCsvOpening.
-constexpr std::array<std::string_view, 33> kCsvColumns{"kind",
+constexpr std::array<std::string_view, 34> kCsvColumns{"kind",
                                                        "name",
                                                        "type",
                                                        "phase",
@@ -42,7 +42,7 @@ constexpr std::array<std::string_view, 33> kCsvColumns{"kind",
                                                        "utilisation",
                                                        "note",
                                                        "tokens",
-                                                       "joules_per_token"};
+                                                       "joules_per_token", "macs_basis"};
 
 class Sheet {
  public:
@@ -110,6 +110,7 @@ void add_layer_row(Sheet& sheet, const Layer& layer, Phase phase, const PhaseCos
   if (!cost.work) return;
   sheet.set_text("macs", fmt::format("{:.0f}", cost.work->macs))
       .set_text("elementwise", fmt::format("{:.0f}", cost.work->elementwise))
+      .set_text("macs_basis", cost.work->basis())
       .set("gflops_per_second", cost.work->gflops_per_second)
       .set("joules_per_gmac", cost.work->joules_per_gmac);
 }

@@ -40,6 +40,7 @@ void put_work(Json& row, const Layer& layer, const PhaseCost& cost) {
   const Work work = cost.work.value_or(Work{});
   row["macs"] = cost.work ? whole_number(work.macs) : Json(nullptr);
   row["elementwise"] = cost.work ? whole_number(work.elementwise) : Json(nullptr);
+  row["macs_basis"] = work.basis().empty() ? Json(nullptr) : Json(work.basis());
   row["gflops_per_second"] = or_null(work.gflops_per_second);
   row["joules_per_gmac"] = or_null(work.joules_per_gmac);
   put_memory(row, layer.memory);

@@ -52,6 +52,8 @@ Json phase_data(const PhaseCost& cost) {
   put_known(data, "device", cost.device_seconds);
   if (!cost.work) return data;
   data["macs"] = cost.work->macs;
+  if (cost.work->complete == false) data["incomplete"] = true;
+  if (cost.work->estimated) data["macsEstimated"] = true;
   put_known(data, "gflops", cost.work->gflops_per_second);
   put_known(data, "perGmac", cost.work->joules_per_gmac);
   return data;

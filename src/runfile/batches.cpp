@@ -166,4 +166,42 @@ std::vector<Region> decode_regions(std::string_view payload) {
   return regions;
 }
 
+std::string encode_work(const WorkBatch& batch) {
+  const auto flags = [](bool low, bool high) { return (low ? 1U : 0U) | (high ? 2U : 0U); };
+  const auto whole = [](double count) {
+    return count < 0x1p64 ? static_cast<std::uint64_t>(count) : UINT64_MAX;
+  };
+  std::string out;
+  put(out, flags(batch.counted, batch.made_graph));
+  put(out, batch.sites.size());
+  for (const SiteWork& work : batch.sites) {
+    put(out, (std::uint64_t{work.site.index()} << 2U) | flags(work.incomplete, work.estimated));
+    put(out, whole(work.macs));
+    put(out, whole(work.elementwise));
+  }
+  for (const auto& [layer, memory] : batch.bytes) {
+    put(out, layer);
+    for (const auto figure : kMemoryFigures) put(out, memory.*figure ? *(memory.*figure) + 1 : 0);
+  }
+  return out;
+}
+
+WorkBatch decode_work(std::string_view payload) {
+  const std::uint64_t flags = get(payload);
+  WorkBatch batch{(flags & 1U) != 0, (flags & 2U) != 0};
+  for (std::uint64_t sites = get(payload); sites > 0; --sites) {
+    const std::uint64_t head = get(payload);
+    batch.sites.push_back({Site::at(at_most(head >> 2U, UINT32_MAX)),
+                           static_cast<double>(get(payload)), static_cast<double>(get(payload)),
+                           (head & 1U) != 0, (head & 2U) != 0});
+  }
+  while (!payload.empty()) {
+    Memory& memory = batch.bytes[static_cast<LayerId>(at_most(get(payload), kMaxLayers))];
+    for (const auto figure : kMemoryFigures) {
+      if (const std::uint64_t stored = get(payload); stored > 0) memory.*figure = stored - 1;
+    }
+  }
+  return batch;
+}
+
 }  // namespace layerwatt::runfile

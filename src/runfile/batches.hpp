@@ -1,4 +1,4 @@
-// The delta-varint payloads: events, readings and losses. Decoders throw Malformed.
+// The delta-varint payloads: events, readings, losses, regions and work. Decoders throw Malformed.
 #pragma once
 
 #include <span>
@@ -21,5 +21,8 @@ std::vector<Loss> decode_losses(std::string_view payload);
 
 std::string encode_regions(std::span<const Region> regions);
 std::vector<Region> decode_regions(std::string_view payload);
+
+std::string encode_work(const WorkBatch& batch);
+WorkBatch decode_work(std::string_view payload);
 
 }  // namespace layerwatt::runfile

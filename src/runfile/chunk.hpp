@@ -34,7 +34,8 @@ enum class ChunkType : std::uint16_t {
   attachment,
   devices,
   device_events,
-  regions
+  regions,
+  work,
 };
 
 struct ChunkHeader {

@@ -33,6 +33,7 @@ struct Scanned {
   std::vector<std::uint64_t> readings;
   std::vector<std::uint64_t> losses;
   std::vector<std::uint64_t> regions;
+  std::vector<std::uint64_t> work;
   std::array<std::vector<std::uint64_t>, kMaxDevices> device_events;
   std::array<Nanos, kMaxDevices> device_time{};
   std::vector<std::pair<std::string, std::uint64_t>> attachments;
@@ -103,6 +104,12 @@ class StoredRun final : public Run {
   [[nodiscard]] std::vector<Region> regions(std::size_t batch) const override {
     return decode(scanned_.regions[batch],
                   [](std::string_view payload, TimeRange) { return decode_regions(payload); });
+  }
+
+  [[nodiscard]] std::size_t work_batches() const override { return scanned_.work.size(); }
+  [[nodiscard]] WorkBatch work(std::size_t batch) const override {
+    return decode(scanned_.work[batch],
+                  [](std::string_view payload, TimeRange) { return decode_work(payload); });
   }
 
   [[nodiscard]] std::size_t device_batches(std::size_t device) const override {
@@ -196,7 +203,7 @@ class StoredRun final : public Run {
   bool accept(const ChunkHeader& header, std::uint64_t offset) {
     const std::string payload = read_at(offset + kHeaderSize, header.size);
     if (checksum(payload) != header.checksum) return false;
-    if (header.type < ChunkType::start || header.type > ChunkType::regions) {
+    if (header.type < ChunkType::start || header.type > ChunkType::work) {
       ++scanned_.unknown_chunks;
       return true;
     }
@@ -241,6 +248,9 @@ class StoredRun final : public Run {
         break;
       case ChunkType::regions:
         scanned_.regions.push_back(offset);
+        break;
+      case ChunkType::work:
+        scanned_.work.push_back(offset);
         break;
       case ChunkType::devices:
         decode_devices(payload, scanned_.info);

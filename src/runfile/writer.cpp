@@ -104,6 +104,10 @@ void Writer::regions(std::span<const Region> regions) {
   }
 }
 
+void Writer::work(const WorkBatch& batch) {
+  append(ChunkType::work, {host_.time, host_.time}, encode_work(batch));
+}
+
 void Writer::attachment(std::string_view kind, std::string_view bytes) {
   append(ChunkType::attachment, {host_.time, host_.time}, (std::string{kind} + '\0').append(bytes));
 }

@@ -33,6 +33,7 @@ class Writer {
   void readings(std::span<const Reading> readings);
   void losses(std::span<const Loss> losses);
   void regions(std::span<const Region> regions);
+  void work(const WorkBatch& batch);
   /// If the disk is still full, the file stays without an end, and says why if it can.
   void end(Nanos time);
   /// Like layers and notes, it may follow the end.

@@ -66,6 +66,7 @@ class Session::Active {
     note(warning);
   }
 
+  WorkLog& work() { return work_; }
   SessionDevices& devices() { return devices_; }
 
   void set_unseen(Unseen unseen) {
@@ -201,10 +202,12 @@ class Session::Active {
   /// Layers go before the events that use them, and readings before the events that they cover.
   void flush() {
     const Nanos cutoff = now();
+    const std::optional<WorkBatch> work = work_.take();
     recorder_->drain(cutoff, events_);
     gather_readings();
     note_own_time();
     write_pending();
+    if (work) writer_.work(*work);
     devices_.write(writer_);
     writer_.events(std::exchange(events_, {}), cutoff);
   }
@@ -212,7 +215,7 @@ class Session::Active {
   void note_own_time() {
     const std::scoped_lock lock{pending_mutex_};
     if (!sampler_) return;
-    notes_.own_time = {recorder_->own_time(), sampler_->cpu_time() + writer_cpu_time_};
+    notes_.own_time = {recorder_->own_time_estimate()->total, sampler_->cpu_time() + writer_cpu_time_};
     notes_.dropped = recorder_->dropped();
     notes_changed_ = true;
   }
@@ -239,6 +242,7 @@ class Session::Active {
 
   Recorder* recorder_;
   RunInfo info_;
+  WorkLog work_;
   SessionDevices devices_;
   decltype(SessionOptions::on_readings) on_readings_;
 
@@ -285,6 +289,8 @@ Session::~Session() {
 }
 
 bool Session::forked() const { return ::getpid() != pid_; }
+
+WorkLog& Session::work() { return active_->work(); }
 
 SessionDevices& Session::devices() { return active_->devices(); }
 

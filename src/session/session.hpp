@@ -10,6 +10,7 @@
 
 #include "model/run.hpp"
 #include "record/recorder.hpp"
+#include "record/work_log.hpp"
 #include "sensors/discovery.hpp"
 #include "session/devices.hpp"
 
@@ -35,7 +36,8 @@ class Session {
   ~Session();
 
   [[nodiscard]] Recorder& recorder() { return recorder_; }
-  /// Not to be used in a forked child.
+  // These two are not to be used in a forked child.
+  [[nodiscard]] WorkLog& work();
   [[nodiscard]] SessionDevices& devices();
   /// What is wrong with the sensors, as known at the start.
   [[nodiscard]] const std::vector<std::string>& problems() const { return problems_; }

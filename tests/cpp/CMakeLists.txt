@@ -3,7 +3,7 @@ include(GoogleTest)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(layerwatt_tests ${sources})
-target_link_libraries(layerwatt_tests PRIVATE layerwatt_report layerwatt_results layerwatt_session
+target_link_libraries(layerwatt_tests PRIVATE layerwatt_capture layerwatt_report layerwatt_results
                                               layerwatt_json ZLIB::ZLIB GTest::gtest_main)
 if(NOT LAYERWATT_SANITIZE)
   target_compile_options(layerwatt_tests PRIVATE -O0)  # The tests' own code builds faster so.

@@ -169,18 +169,22 @@ class ScriptedEngine {
     Operation(const char* name, const void* weight, bool graph)
         : name_{name}, weight_{weight}, graph_{graph} {}
 
+    [[nodiscard]] const void* id() const override { return this; }
     [[nodiscard]] const char* name() const override { return name_; }
     [[nodiscard]] Nature nature() const override {
       return has(name_, "add") ? Nature::pointwise : Nature::opaque;
     }
     [[nodiscard]] bool makes_graph() const override { return graph_; }
     void arguments(detail::Values& values) const override {
-      values.tensor(kShape.data(), 2, true, weight_, nullptr);
+      values.tensor({kShape.data(), 2, true, 0, weight_});
       results(values);
     }
     void results(detail::Values& values) const override {
-      values.tensor(kShape.data(), 2, true, nullptr, nullptr);
+      values.tensor({kShape.data(), 2, true});
     }
+    [[nodiscard]] detail::Wrapping wrapping() const override { return detail::Wrapping::none; }
+    [[nodiscard]] std::uint64_t largest_argument() const override { return kSide * kSide; }
+    [[nodiscard]] std::uint64_t largest_result() const override { return kSide * kSide; }
 
    private:
     static constexpr std::array kShape{kSide, kSide};

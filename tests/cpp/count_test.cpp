@@ -46,11 +46,19 @@ TEST(CountRules, VendorsConvolutions) {
   EXPECT_EQ(macs("aten::cudnn_convolution_transpose", {16, 8, 4, 4}, {1, 8, 16, 16}), 131'072U);
 }
 
-TEST(CountRules, PackedAttentionIsNotGuessedAt) {
-  const Value packed = tensor_of({1, 100, 4, 16});
-  const count::OperatorCall call{"aten::_efficient_attention_forward",
-                                 {packed, packed, packed, {}, tensor_of({5})}};
-  EXPECT_FALSE(count_operator(call));
+TEST(CountRules, PackedAttentionIsExactOnlyWhereItsLengthsAreKnown) {
+  const auto count_packed = [](const Value& offsets, std::int64_t longest) {
+    const Value packed = tensor_of({1, 12, 4, 16});
+    return *count::count_operator({"aten::_efficient_attention_forward",
+                                   {packed, packed, packed, {}, offsets, offsets,
+                                    number_of(longest), number_of(longest)}});
+  };
+  constexpr std::uint64_t kPair = 4 * 2 * std::uint64_t{16};
+  Value offsets = tensor_of({4});
+  EXPECT_EQ(count_packed(offsets, 4), (Amount{48 * kPair, 48 * std::uint64_t{4}, false}));
+  EXPECT_EQ(count_packed(offsets, 8), (Amount{72 * kPair, 72 * std::uint64_t{4}, true}));
+  offsets.items = {number_of(0), number_of(1), number_of(9), number_of(12)};
+  EXPECT_EQ(count_packed(offsets, 8), (Amount{74 * kPair, 74 * std::uint64_t{4}, false}));
 }
 
 TEST(CountRules, NoArgumentsUpsetARule) {
@@ -111,7 +119,6 @@ Profile counted_profile(std::string_view counts, bool unseen_device = false) {
 }
 
 TEST(StoredCounts, TheFirstFormatStillOpens) {
-  EXPECT_EQ(count::encode(*count::decode(kStoredCounts, 1)), kStoredCounts);
   const Layer layer = counted_profile(kStoredCounts).layers.front();
   const Work work = *layer.in(Phase::forward)->work;
   EXPECT_EQ(work.macs, 1000);

@@ -1,49 +1,10 @@
 // How an engine's header tells the library what the engine does. Not part of the API.
 #pragma once
 
-#include <cstddef>
+#include <layerwatt/detail/engine.hpp>
 #include <layerwatt/layerwatt.hpp>
 
 namespace layerwatt::v1::detail {
-
-/// Takes an operator's arguments or results, in order.
-class LAYERWATT_API Values {
- public:
-  /// `tensor` and `storage` are addresses that tell one from another.
-  virtual void tensor(const std::int64_t* sizes, std::size_t rank, bool needs_gradient,
-                      const void* tensor, const void* storage) = 0;
-  /// A tensor whose shape does not give its work.
-  virtual void irregular() = 0;
-  virtual void number(std::int64_t value) = 0;
-  virtual void other() = 0;
-  virtual void open_list() = 0;
-  virtual void close_list() = 0;
-
- protected:
-  ~Values() = default;
-};
-
-enum class Nature : std::uint8_t {
-  note,       ///< No operator, only an annotation.
-  composite,  ///< It is nothing but the operators that it calls.
-  view,
-  pointwise,
-  opaque,
-};
-
-/// An operator that is starting or ending.
-class LAYERWATT_API Call {
- public:
-  /// Each overload's name has an address of its own.
-  [[nodiscard]] virtual const char* name() const = 0;
-  [[nodiscard]] virtual Nature nature() const = 0;
-  [[nodiscard]] virtual bool makes_graph() const = 0;
-  virtual void arguments(Values& values) const = 0;
-  virtual void results(Values& values) const = 0;
-
- protected:
-  ~Call() = default;
-};
 
 /// Follows one thread's operators, and the backward passes that the thread waits for.
 class LAYERWATT_API Observer {

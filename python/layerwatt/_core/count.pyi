@@ -1,15 +1,15 @@
 import enum
 from typing import TypeAlias, final
 
-from .session import Session
-
-# A tensor is its shape (None if it is ragged), whether it needs a gradient, and the elements that
-# it stores (None if it is dense).
+# A tensor is its shape (None if it is ragged), whether it needs a gradient, the elements that it
+# stores (None if it is dense), its members or values if those matter, and its storage (0 if none).
 Described: TypeAlias = (
-    tuple[tuple[int, ...] | None, bool, int | None] | int | list[Described] | None
+    tuple[tuple[int, ...] | None, bool, int | None, list[Described], int]
+    | int
+    | list[Described]
+    | None
 )
 
-def fingerprint(module: object, /) -> int: ...
 def has_formula(name: str, /) -> bool: ...
 
 class Hint(enum.Enum):
@@ -25,15 +25,11 @@ class Holding(enum.Enum):
     OUTPUTS = 4
     SAVED = 5
 
-class Outcome(enum.Enum):
-    COUNTED = 0
-    FORWARD_ONLY = 1
-    SKIPPED = 2
-    WEIGHTS = 3
-
 @final
 class Moment:
-    def __init__(self, next_node: int, running_node: int | None, recording: bool) -> None: ...
+    def __init__(
+        self, next_node: int, running_node: int | None, recording: bool, in_function: bool
+    ) -> None: ...
 
 @final
 class Tally:
@@ -52,7 +48,8 @@ class Tally:
         moment: Moment,
     ) -> None: ...
     def hold(self, layer: int, kind: Holding, tensor: int, size: int, /) -> None: ...
-    def uncounted(self) -> set[str]: ...
+    def add_uncounted(self, name: str, /) -> None: ...
+    def settle(self) -> None: ...
 
 @final
 class Counts:
@@ -66,11 +63,3 @@ class Counts:
     ) -> None: ...
     def json(self) -> str: ...
     def table(self, depth: int | None, ascii: bool) -> str: ...
-
-@final
-class StoredCounts:
-    def __init__(self, saw_optimizer: bool, /) -> None: ...
-    def add(
-        self, entry: int, group: int, size: int, calls: int, outcome: Outcome, tally: Tally | None
-    ) -> None: ...
-    def attach_to(self, session: Session, /) -> None: ...

@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
+from layerwatt._torch import private
+
 
 def available() -> list[torch.device]:
     """One device of each kind that can be used, the best first."""
@@ -28,22 +30,26 @@ def synchronize(devices: Iterable[torch.device]) -> None:
             wait(device)
 
 
-def keep_device_generators(restore: ExitStack, devices: Iterable[torch.device]) -> None:
-    for device in devices:
-        backend = getattr(torch, device.type, None)
-        if backend is not None and hasattr(backend, "get_rng_state"):
-            restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+def keep_generators(
+    restore: ExitStack, devices: Iterable[torch.device], torch_only: bool = False
+) -> None:
+    """Has the stack undo the draws from torch's own generators, and from Python's and NumPy's."""
+    with private.no_modes():
+        restore.callback(torch.set_rng_state, torch.get_rng_state())
+        for device in devices:
+            backend = getattr(torch, device.type, None)
+            if backend is not None and hasattr(backend, "get_rng_state"):
+                restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
+    if not torch_only:
+        restore.callback(random.setstate, random.getstate())
+        if numpy := sys.modules.get("numpy.random"):
+            restore.callback(numpy.set_state, numpy.get_state())
 
 
 @contextmanager
 def kept_generators(devices: Iterable[torch.device]) -> Iterator[None]:
-    """Undoes the draws from Python's, NumPy's and torch's own generators."""
     with ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(torch.set_rng_state, torch.get_rng_state())
-        if numpy := sys.modules.get("numpy"):
-            restore.callback(numpy.random.set_state, numpy.random.get_state())
-        keep_device_generators(restore, devices)
+        keep_generators(restore, devices)
         yield
 
 

@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import PackedSequence
 from layerwatt import _core, _progress
 from layerwatt._torch import backends, private, steady
 from layerwatt._torch.one_pass import Arguments, Fresh
-from layerwatt._torch.tracer import tensors_in
+from layerwatt._torch.tensors import tensors_in
 from layerwatt._torch.twins import Backward, Twins, outputs_in, values_of
 
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from types import MethodType
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import nn
 
-from layerwatt._core import TOP_LEVEL, WANTS_OUTPUT, Activity, BackwardPass, Capture, Session
+from layerwatt._core import TOP_LEVEL, WANTS_OUTPUT, Activity, Capture, Session
 from layerwatt._torch import private
 
 if TYPE_CHECKING:
-    from layerwatt._torch.census import Census
+    from layerwatt._torch.layers import Layers
+    from layerwatt._torch.rule_calls import RuleCalls
     from layerwatt._torch.stepped_window import SteppedWindow
 
 Function = Callable[..., Any]
@@ -28,30 +27,18 @@ class Listener(NamedTuple):
 
     capture: Capture
     session: Session
-    backward_pass: Callable[[], BackwardPass]
+    layers: Layers
+    observes: bool  # Whether torch reports its nodes and operators, through the adapter.
     loss: int  # The id of the loss module.
     on_loss: Callable[[object], None]
-    census: Census | None
+    rules: RuleCalls | None  # None unless it counts.
     window: SteppedWindow | None
 
 
 # `enter`, `leave` and the listeners. `enter` gives all their flags in one number, the first lowest.
-_Route = tuple[Callable[[nn.Module, Any, Any], int], Callable[[Any], None], tuple[Listener, ...]]
-
-
-def nodes_in(value: object, depth: int = 4) -> Iterator[Any]:
-    """The autograd nodes behind the tensors in an argument or a result."""
-    if isinstance(value, torch.Tensor):
-        if (node := value.grad_fn) is not None:
-            yield node
-    elif isinstance(value, torch.autograd.graph.GradientEdge):
-        yield value.node
-    elif depth > 0 and dataclasses.is_dataclass(value) and not isinstance(value, type):
-        for field in dataclasses.fields(value):
-            yield from nodes_in(getattr(value, field.name, None), depth - 1)
-    elif depth > 0 and isinstance(value, (tuple, list, Mapping)):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from nodes_in(part, depth - 1)
+_Route = tuple[
+    Callable[[nn.Module, Any, Any], int], Callable[[Any, Any], None], tuple[Listener, ...]
+]
 
 
 def _route_to(listeners: tuple[Listener, ...]) -> _Route:
@@ -76,48 +63,27 @@ def _route_to(listeners: tuple[Listener, ...]) -> _Route:
         return wishes
 
     @private.never_compile
-    def leave(token: Any) -> None:
+    def leave(token: Any, output: Any) -> None:
         for leave_one in leaves:
-            leave_one(token)
+            leave_one(token, output)
 
     return enter, leave, listeners
 
 
 @private.uncompiled
-def _before(
-    listeners: tuple[Listener, ...], wishes: int, module: nn.Module, args: Any, kwargs: Any
-) -> tuple[list[Listener], list[Function]]:
-    """Gives those who want the call's output, and what is to be called once it has returned."""
-    curious: list[Listener] = []
-    pending: list[Function] = []
+def _show_output(
+    listeners: tuple[Listener, ...], wishes: int, module: nn.Module, call: tuple[Any, Any, Any]
+) -> None:
+    """`call` is the module's arguments, its keywords and its output."""
     for listener in listeners:
-        if wishes & WANTS_OUTPUT:
-            curious.append(listener)
-        if wishes & TOP_LEVEL and listener.census is not None:
-            listener.capture.enter(_PROFILER, id(pending))
-            if later := listener.census.note(module, args, kwargs):
-                pending.append(later)
-            listener.capture.leave(id(pending))
+        if wishes & WANTS_OUTPUT and id(module) == listener.loss:
+            listener.on_loss(call[2])
+        elif wishes & WANTS_OUTPUT and listener.rules is not None:
+            listener.capture.enter(_PROFILER, id(call))
+            macs = listener.rules.layer(module, *call)
+            listener.capture.leave(id(call))
+            listener.capture.apply_rule(id(call[1]), *macs)
         wishes >>= _FLAG_BITS
-    return curious, pending
-
-
-@private.uncompiled
-def _observe(listener: Listener, module: nn.Module, output: object) -> None:
-    if id(module) == listener.loss:
-        listener.on_loss(output)
-    elif torch.is_grad_enabled():
-        try:
-            listener.capture.tag_outputs(list(nodes_in(output)))
-        except Exception as error:  # noqa: BLE001 - the job goes on
-            listener.session.warn(
-                f"A thread's backward cost may be misplaced: {type(error).__name__}."
-            )
-
-
-@private.uncompiled
-def _finish(later: Function) -> None:
-    later()
 
 
 class Calls:
@@ -141,26 +107,23 @@ class Calls:
             if is_tracing():
                 return original(module, *args, **kwargs)
             enter, leave, listeners = self._route
+            # `kwargs` is new in each call, so it names the span wherever Ctrl-C lands. It also
+            # stands in for the output of a call that has none.
+            output: Any = kwargs
             try:
-                # `kwargs` is new in each call, so it names the span wherever Ctrl-C lands.
                 wishes = enter(module, args, kwargs)
-                inner: Any
                 if not stands_in:
-                    inner = MethodType(original, module)
-                elif (inner := module._compiled_call_impl) is None:
-                    if not wishes and len(args) == 1 and not kwargs:
-                        return module._call_impl(args[0])  # The usual call, by Python's quick way.
-                    inner = module._call_impl
-                if not wishes:
-                    return inner(*args, **kwargs)
-                curious, pending = _before(listeners, wishes, module, args, kwargs)
-                output = inner(*args, **kwargs)
-                for listener in curious:
-                    _observe(listener, module, output)
+                    output = original(module, *args, **kwargs)
+                elif module._compiled_call_impl is not None:
+                    output = module._compiled_call_impl(*args, **kwargs)
+                elif len(args) == 1 and not kwargs:
+                    output = module._call_impl(args[0])  # The usual call, by Python's quick way.
+                else:
+                    output = module._call_impl(*args, **kwargs)
+                if wishes and wishes != TOP_LEVEL:
+                    _show_output(listeners, wishes, module, (args, kwargs, output))
+                return output
             finally:
-                leave(kwargs)
-            for later in pending:
-                _finish(later)
-            return output
+                leave(kwargs, output)
 
         return call

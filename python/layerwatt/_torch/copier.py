@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import enum
+import dataclasses
 import functools
 import random
-import sys
 import types
 import weakref
 from collections import OrderedDict, defaultdict, deque
@@ -18,66 +17,30 @@ import torch
 from torch import nn
 
 from layerwatt._torch import private
+from layerwatt._torch.tensors import is_plain_object
 
 # A model may refer to a trainer or a data set. Copying stops short of all that.
 _OBJECT_DEPTH = 4
 _ITEMS = 10_000
+_ARRAY_BYTES = 64 << 20
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.Size, torch.dtype})
 _CONTAINERS = frozenset({dict, OrderedDict, defaultdict, list, deque})
 
 
-def counter_in(tensor: torch.Tensor) -> int | None:
-    """Counters such as BatchNorm's steer the code, and cost nothing to read."""
-    is_counter = tensor.dim() == 0 and tensor.is_cpu and tensor.dtype == torch.int64
-    return int(tensor) if is_counter else None
-
-
-class Outline:
-    """A tensor without its values."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
-            raise NotImplementedError("a sparse, nested or quantised tensor has no stand-in")
-        self.address = id(tensor)
-        self.shape = tensor.shape
-        self.strides = tensor.stride()
-        self.dtype = tensor.dtype
-        self.device = tensor.device
-        self.requires_grad = tensor.requires_grad
-        self.is_parameter = isinstance(tensor, nn.Parameter)
-        self.value = counter_in(tensor)
-
-    def build(self) -> torch.Tensor:
-        """Under a fake mode this takes no memory."""
-        if self.value is not None:
-            return torch.tensor(self.value, dtype=self.dtype)
-        device = "cpu" if self.device.type == "meta" else self.device
-        tensor = torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=device)
-        if self.is_parameter:
-            return nn.Parameter(tensor, self.requires_grad)
-        return tensor.requires_grad_(self.requires_grad)
-
-
-class ScriptOutline:
-    """A scripted module, whose state lies where it cannot be outlined."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self.module = weakref.ref(module)
-
-
-def is_plain_object(value: object) -> bool:
-    """Whether its `__dict__` is all that there is to it, and no part of the interpreter's state."""
-    kind = type(value)
-    if kind is types.SimpleNamespace:
-        return True
-    return (
-        kind.__new__ is object.__new__
-        and not hasattr(kind, "__del__")
-        and not getattr(kind, "__slots__", None)
-        and str(kind.__module__).partition(".")[0] not in sys.stdlib_module_names
-        and not isinstance(value, enum.Enum)
-        and bool(getattr(value, "__dict__", None))
-    )
+def without_values(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor of the same shape, which under a fake mode takes no memory."""
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        raise NotImplementedError("a sparse, nested or quantised tensor has no stand-in")
+    # Counters such as BatchNorm's steer the code, and cost nothing to read.
+    if tensor.dim() == 0 and tensor.is_cpu and tensor.dtype == torch.int64:
+        with private.no_dispatch():
+            value = int(tensor)
+        return torch.tensor(value)
+    device = "cpu" if tensor.is_meta else tensor.device
+    twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
+    if isinstance(tensor, nn.Parameter):
+        return nn.Parameter(twin, tensor.requires_grad)
+    return twin.requires_grad_(tensor.requires_grad)
 
 
 class Copier:
@@ -87,18 +50,11 @@ class Copier:
     the wrappers for compiling and parallelism, and without `hooks` the user's hooks.
     """
 
-    def __init__(
-        self,
-        convert: Callable[[Any], Any],
-        *,
-        hooks: bool = True,
-        outline_scripts: bool = False,
-    ) -> None:
+    def __init__(self, convert: Callable[[Any], Any], *, hooks: bool = True) -> None:
         self.modules: list[tuple[Any, Any]] = []  # Each original, and its copy.
         self.dropped_hooks = False
         self._convert = convert
         self._hooks = hooks
-        self._outline_scripts = outline_scripts
         self._copies: dict[int, Any] = {}
         self._originals: list[Any] = []  # Kept, so that no id is used twice.
 
@@ -108,12 +64,10 @@ class Copier:
             return value
         if id(value) in self._copies:
             return self._copies[id(value)]
-        if issubclass(kind, (torch.Tensor, Outline)):
+        if issubclass(kind, torch.Tensor):
             return self._keep(value, self._convert(value))
         if issubclass(kind, nn.Module):
             return self._module(value)
-        if kind is ScriptOutline:
-            return self._keep(value, self._scripted(value, value.module()))
         if issubclass(kind, (dict, list, deque)):
             return self._container(value, depth)
         if issubclass(kind, tuple):
@@ -128,37 +82,17 @@ class Copier:
     def _module(self, module: nn.Module) -> Any:
         inside = private.wrapped_inside(module)
         if inside is not None:
-            bare = self._keep(module, self.copy(inside))
-            if self._convert is Outline:
-                self._unflatten(module)
-            return bare
+            return self._keep(module, self.copy(inside))
         if private.is_scripted(module):
-            if not self._outline_scripts:
-                return self._keep(module, self._scripted(module, module))
-            self.modules.append((module, ScriptOutline(module)))
+            self.modules.append((module, private.copy_scripted(module, self.copy)))
             return self._keep(*self.modules[-1])
-        twin = self._keep(module, object.__new__(type(module)))
+        twin = self._keep(module, object.__new__(private.without_cache(type(module), module)))
         self.modules.append((module, twin))
         state = dict(vars(module))
         if not self._hooks and private.drop_user_hooks(state):
             self.dropped_hooks = True
         vars(twin).update({name: self.copy(value) for name, value in state.items()})
         private.unfuse(twin)
-        return twin
-
-    def _unflatten(self, wrapper: nn.Module) -> None:
-        """Gives the copies the whole parameters of which FSDP left them a shard."""
-        for module, name, shape, flat in private.flattened_by(wrapper):
-            whole = torch.empty(shape, dtype=flat.dtype, device="meta")
-            outline = Outline(self._keep(*[nn.Parameter(whole, flat.requires_grad)] * 2))
-            outline.device = flat.device
-            private.set_parameter(self.copy(module), name, outline)
-
-    def _scripted(self, original: Any, module: nn.Module | None) -> nn.Module:
-        if module is None:
-            raise ReferenceError("a scripted module was deleted before the end of the run")
-        twin = private.copy_scripted(module, self.copy)
-        self.modules.append((original, twin))
         return twin
 
     def _container(self, value: Any, depth: int) -> Any:
@@ -202,6 +136,15 @@ class Copier:
             return self._keep(value, torch.Generator(value.device).set_state(value.get_state()))
         if kind is random.Random or str(kind.__module__).startswith("numpy.random"):
             return self._keep(value, copy.deepcopy(value))
+        if kind.__module__ == "numpy" and kind.__name__ == "ndarray":
+            return self._keep(value, value.copy("K") if value.nbytes <= _ARRAY_BYTES else value)
+        if depth > 0 and dataclasses.is_dataclass(kind) and hasattr(kind, "__slots__"):
+            twin = self._keep(value, copy.copy(value))
+            for field in dataclasses.fields(value):
+                if hasattr(value, field.name):
+                    item = self.copy(getattr(value, field.name), depth - 1)
+                    object.__setattr__(twin, field.name, item)
+            return twin
         if depth > 0 and is_plain_object(value):
             twin = self._keep(value, kind.__new__(kind))
             for name, item in list(vars(value).items()):
@@ -215,7 +158,7 @@ class Copier:
         ours = {}
         for index, cell in enumerate(cells):
             with contextlib.suppress(ValueError):  # It is empty.
-                if issubclass(type(cell.cell_contents), (nn.Module, torch.Tensor, Outline)):
+                if issubclass(type(cell.cell_contents), (nn.Module, torch.Tensor)):
                     ours[index] = cell.cell_contents
                     cells[index] = types.CellType()
         if not ours:

@@ -14,12 +14,16 @@ from layerwatt import _core
 from layerwatt._arguments import checked_call
 from layerwatt._text import plain_text
 from layerwatt._torch import private
-from layerwatt._torch.backends import accelerators_of, grad_mode, keep_device_generators
-from layerwatt._torch.copier import Copier, Outline
+from layerwatt._torch.backends import accelerators_of, grad_mode
+from layerwatt._torch.copier import Copier, without_values
+from layerwatt._torch.draws import PrivateDraws
 from layerwatt._torch.layers import type_name
-from layerwatt._torch.tracer import Part, Tracer, stage, tensors_in
+from layerwatt._torch.tensors import tensors_in
+from layerwatt._torch.tracer import Part, Tracer, stage
 from layerwatt._torch.user_rules import Rule, UserRules
-from layerwatt._torch.weights import expected_state_bytes, hold_weights
+from layerwatt._torch.weights import expected_state_bytes, flattened_in, weights_of
+
+_WEIGHT_HOLDINGS = tuple(_core.Holding)[:4]
 
 
 class _Tree:
@@ -28,7 +32,8 @@ class _Tree:
     def __init__(self, model: nn.Module) -> None:
         self.ids: dict[int, int] = {}
         self.places: list[tuple[int | None, str, str]] = []
-        self.holders: list[tuple[int, int]] = []  # Each layer, with the id of a module in it.
+        self.holders: list[tuple[int, nn.Module]] = []  # Each layer, with a module in it.
+        self.flattened = flattened_in(model)
         self._visit(model, None, "", ())
 
     def _visit(self, module: nn.Module, parent: int | None, name: str, path: Any) -> None:
@@ -41,7 +46,7 @@ class _Tree:
             self.ids[id(module)] = parent
             self.places.append((above, plain_text(name), type_name(module)))
         # A module that was met before has its row there, and adds only its weights here.
-        self.holders.append((parent or 0, id(module)))
+        self.holders.append((parent or 0, module))
         for child_name, child in nn.Module.named_children(module):
             self._visit(child, parent, child_name, (*path, id(module)))
 
@@ -56,34 +61,38 @@ class _Call:
         self._convert = convert
         self._copier = Copier(self._copy_tensor)
         self._parts: dict[int, Part] = {}
-        self._addresses: dict[int, int] = {}
         self._leaves: list[torch.Tensor] = []
         self._safe: set[int] = set()  # Storages that may be written to.
+        self._classes: set[type] = set()
         self._undo = contextlib.ExitStack()
-        self._tracer = Tracer(
-            self.tally, rules, self._parts, self._adopt, private.call_module, self._guard
-        )
+        self._draws = PrivateDraws()
+        self._tracer = Tracer(self.tally, rules, self._parts, self._adopt, self._run_operator)
 
     def run(
         self, model: nn.Module, call: Any, backward: bool, saves: bool, states: Mapping[int, int]
     ) -> None:
         with self._undo:
-            keep_device_generators(
-                self._undo, accelerators_of([*tensors_in(call), *model.parameters()])
-            )
+            devices = accelerators_of([*tensors_in(call), *model.parameters()])
+            self._undo.enter_context(self._draws.undone(devices))
             twin = self._adopt(model)
             args, kwargs = self._copier.copy(call)
             output = self._tracer.forward(twin, args, kwargs, saves)
             if backward:
                 self._tracer.backward(output, self._leaves)
+        self.tally.settle()
         twins = {id(original): twin for original, twin in self._copier.modules}
-        holders = [(layer, twins[key]) for layer, key in self._tree.holders if key in twins]
-        hold_weights(self.tally, holders, self._addresses, states)
+        for layer, module in self._tree.holders:
+            flattened = self._tree.flattened.get(id(module), {})
+            weights = weights_of(module, flattened)
+            if weights is None:  # A lazy module, of which only the copy has its sizes.
+                weights = weights_of(twins.get(id(module), module), flattened)
+            for weight in weights or ():
+                for kind, size in zip(_WEIGHT_HOLDINGS, weight.sizes(states), strict=True):
+                    self.tally.hold(layer, kind, weight.key, size)
 
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         is_lazy = nn.parameter.is_lazy(tensor)
         twin: torch.Tensor = copy.deepcopy(tensor) if is_lazy else self._convert(tensor)
-        self._addresses[id(twin)] = id(tensor)
         if is_lazy or isinstance(twin, nn.Parameter):
             self._leaves.append(twin)
             return twin
@@ -100,9 +109,17 @@ class _Call:
         for original, one in self._copier.modules[known:]:
             rule = self._rules.for_layer(id(original), type(original))
             self._parts[id(one)] = Part(self._tree.ids.get(id(original)), rule)
+            self._keep_class_tensors(type(original))
         return twin
 
-    def _guard(self, operator: Any, args: Any, kwargs: Any) -> Any:
+    def _keep_class_tensors(self, kind: type) -> None:
+        """A table that `forward` keeps on its class is the real model's too."""
+        for one in kind.__mro__:
+            if one not in self._classes and one not in (nn.Module, object):
+                self._classes.add(one)
+                self._undo.callback(_restore_tensors, one, dict(vars(one)))
+
+    def _run_operator(self, operator: Any, args: Any, kwargs: Any) -> Any:
         """Whatever is written to the shared weights, or to anyone's tensor, is put back."""
         for tensor in tensors_in(private.written_by(operator, args, kwargs)):
             storage = self._tracer.storage_id(tensor)
@@ -111,7 +128,13 @@ class _Call:
             self._safe.add(storage)
             memory = tensor.untyped_storage()
             self._undo.callback(memory.copy_, memory.clone())
-        return NotImplemented
+        return self._draws.run(operator, args, kwargs)
+
+
+def _restore_tensors(kind: type, before: Mapping[str, Any]) -> None:
+    for name, value in list(vars(kind).items()):
+        if value is not before.get(name) and any(True for _ in tensors_in(value, 2)):
+            setattr(kind, name, before[name]) if name in before else delattr(kind, name)
 
 
 def _share(tensor: torch.Tensor) -> torch.Tensor:
@@ -148,7 +171,7 @@ def _without_data(attempt: Callable[[Callable[[Any], Any]], _core.Counts]) -> _c
     try:
         # Fake tensors take the paths of a real device, and libraries know not to read them.
         with private.fake_logs_off(), private.fake_mode():
-            return attempt(lambda tensor: Outline(tensor).build())
+            return attempt(without_values)
     except Exception as error:  # noqa: BLE001 - meta tensors may do
         needs_values = private.needs_values(error)
     try:
@@ -194,6 +217,8 @@ def count_call(
 
     with stage(), grad_mode(recording):
         states = None if optimizer is None else expected_state_bytes(optimizer)
-        if not any(one.is_meta for one in (*model.parameters(), *tensors_in(call))):
+        # An offloaded weight is on the meta device only between calls.
+        weights = () if private.is_offloaded(model) else model.parameters()
+        if not any(one.is_meta for one in (*weights, *tensors_in(call))):
             return attempt(_share)
         return _without_data(attempt)

@@ -5,29 +5,32 @@ One set of wrappers serves all the profiles that are open, and the last to close
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import nn
 from torch.autograd.profiler import record_function
 from torch.utils.data import DataLoader
 
-from layerwatt._core import Activity, BackwardPass
+from layerwatt._core import Activity
 from layerwatt._torch import private
-from layerwatt._torch.calls import Calls, Listener, nodes_in
-
-if TYPE_CHECKING:
-    from layerwatt._torch.census import Census
+from layerwatt._torch.calls import Calls, Listener
+from layerwatt._torch.tensors import tensors_in
 
 Function = Callable[..., Any]
 
 # True only to Dynamo, as it reads a function: a wrapper then shows it the bare call.
 _is_tracing = torch.compiler.is_dynamo_compiling
 _OPTIMIZER = Activity.OPTIMIZER  # Looking up an enum's member is slow.
+_GENERATED_KERNELS = (
+    "The MACs marked + may be incomplete: they hold the operators that compiled code calls, but "
+    "not the kernels that torch.compile generated. layerwatt.count() gives those of the bare model."
+)
 
 
 class _StandInThread(threading.local):
@@ -60,6 +63,14 @@ class Patch:
             setattr(*self._slot, self._stored)
 
 
+def _roots_of(outputs: Any) -> Iterator[Any]:
+    """The autograd nodes at which a backward pass starts."""
+    for one in outputs if isinstance(outputs, (tuple, list)) else ():
+        node = one.grad_fn if isinstance(one, torch.Tensor) else getattr(one, "node", None)
+        if node is not None:
+            yield node
+
+
 class _OpenSteps(threading.local):
     def __init__(self) -> None:
         self.optimizers: dict[int, object] = {}  # By the id of the step's `record_function`.
@@ -72,6 +83,7 @@ class Hooks:
         self.listeners: tuple[Listener, ...] = ()
         self._module_calls = Calls()
         self._compiling = 0
+        self._has_inductor = False
         self._steps = _OpenSteps()
         self._calls = Patch(private.Slot(nn.Module, "__call__"), self._module_calls.wrap)
         wanted: list[tuple[private.Slot | None, Callable[[Function], Function]]] = [
@@ -89,8 +101,16 @@ class Hooks:
         self._patches = [self._calls] + [Patch(slot, wrap) for slot, wrap in wanted if slot]
 
     def install(self) -> None:
+        self._add_inductor()
         for patch in self._patches:
             patch.apply()
+
+    def _add_inductor(self) -> None:
+        """Inductor is slow to import, so this waits until the job has done so."""
+        if not self._has_inductor and (slot := private.generated_graph_call()):
+            self._has_inductor = True
+            self._patches.append(Patch(slot, self._wrap_generated_graph))
+            self._patches[-1].apply()
 
     def serve(self, listeners: tuple[Listener, ...]) -> None:
         self.listeners = listeners
@@ -118,46 +138,61 @@ class Hooks:
         def run_backward(outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
             if _is_tracing() or self._compiling or stand_in_thread.call is not None:
                 return original(outputs, *args, **kwargs)
-            passes: list[BackwardPass] = []
-            hook = None
+            listeners, hooks = self.listeners, []
             try:
-                begin(passes, outputs, args[3] if len(args) > 3 else kwargs.get("inputs"))
-                hook = watch_end(outputs) if passes and is_distributed() else None
+                begin(listeners, hooks, outputs, args, kwargs)
+                if private.is_distributed():
+                    hooks += watch_end(outputs)
                 return original(outputs, *args, **kwargs)
             finally:
-                if hook is not None:
+                for listener in listeners:
+                    listener.capture.end_backward(id(hooks))
+                for hook in hooks:
                     hook.remove()
-                for backward in passes:
-                    backward.end()
 
         return run_backward
 
-    def _begin_backward(self, passes: list[BackwardPass], outputs: Any, inputs: Any) -> None:
-        for listener in self.listeners:
-            session = listener.session
-            if inputs and listener.census is not None:
-                listener.census.partial_gradients = True
+    @staticmethod
+    def _begin_backward(
+        listeners: tuple[Listener, ...], hooks: list[Any], outputs: Any, args: Any, kwargs: Any
+    ) -> None:
+        """`hooks` names the pass, and takes the handles of the hooks that it needs."""
+        whole = not (args[3] if len(args) > 3 else kwargs.get("inputs"))
+        accumulates = bool(kwargs.get("accumulate_grad", True))
+        for listener in listeners:
+            capture, session = listener.capture, listener.session
             if private.compiled_autograd_is_on():
                 session.warn('Compiled autograd hides layers: backward is counted as "other".')
                 continue
-            passes.append(listener.backward_pass())
             try:
-                # Given inputs, the engine skips nodes; given a device, it uses more threads.
-                passes[-1].begin(list(nodes_in(outputs)), not inputs, not uses_accelerator())
+                not_saved = None
+                if capture.wants_saved_bytes:
+                    capture.enter(Activity.PROFILER, id(kwargs))
+                    with private.no_modes():
+                        seeds = args[0] if args else kwargs.get("grad_tensors")
+                        not_saved = [*listener.layers.state(), *tensors_in(seeds)]
+                    capture.leave(id(kwargs))
+                has_spans = capture.begin_backward(
+                    id(hooks), whole, accumulates, not uses_accelerator(), not_saved
+                )
+                if has_spans and not listener.observes:
+                    capture.enter(Activity.PROFILER, id(kwargs))
+                    capture.hook_nodes(list(_roots_of(outputs)), hooks)
             except Exception as error:  # noqa: BLE001 - the job goes on
-                passes[-1].end()
                 session.warn(
                     f"A backward pass could not be followed ({type(error).__name__}), so it is "
                     'counted as "other".'
                 )
+            finally:
+                capture.leave(id(kwargs))
 
-    def _watch_final_callbacks(self, outputs: Any) -> Any:
+    def _watch_final_callbacks(self, outputs: Any) -> list[Any]:
         """DDP and FSDP wait for their gradients in callbacks that the engine runs last, in the
         order of their queue. One is queued ahead of theirs, and queues another behind.
         """
-        root = next(nodes_in(outputs), None)
-        if root is None or private.queue_callback is None:
-            return None
+        root = next(_roots_of(outputs), None)
+        if root is None or private.queue_callback is None or not self.listeners:
+            return []
         token = id(root)
 
         @private.never_compile
@@ -165,7 +200,8 @@ class Hooks:
             self._enter(Activity.COLLECTIVE, token)
             private.queue_callback(functools.partial(self._leave, token))
 
-        return root.register_prehook(private.never_compile(lambda _: private.queue_callback(enter)))
+        queue = private.never_compile(lambda _: private.queue_callback(enter))
+        return [root.register_prehook(queue)]
 
     def _wrap_input(self, original: Function) -> Function:
         return self._wrap_activity(Activity.INPUT, original)
@@ -215,11 +251,8 @@ class Hooks:
                 # One optimizer's step may call another's, or its base class's.
                 if is_step and error is None and not steps:
                     listener.capture.optimizer_stepped(id(optimizer) >> 4 & 0xFFFFFFFF)
-                    if (
-                        listener.census is not None
-                        and id(optimizer) not in listener.census.optimizers
-                    ):
-                        note(listener.census, optimizer)
+                    if listener.rules and id(optimizer) not in listener.layers.optimizers:
+                        note(listener, optimizer)
                     if listener.window is not None:
                         listener.window.after_step(optimizer)
             return result
@@ -227,8 +260,21 @@ class Hooks:
         return end
 
     @staticmethod
-    def _note_optimizer(census: Census, optimizer: object) -> None:
-        census.note_optimizer(optimizer)
+    def _note_optimizer(listener: Listener, optimizer: object) -> None:
+        listener.capture.enter(Activity.PROFILER, id(optimizer))
+        try:
+            with contextlib.suppress(Exception):  # Its state is then unknown.
+                listener.layers.add_optimizer(optimizer)
+        finally:
+            listener.capture.leave(id(optimizer))
+
+    def _wrap_generated_graph(self, original: Function) -> Function:
+        def call(*args: Any) -> Any:
+            for listener in self.listeners:
+                listener.capture.note_unseen(_GENERATED_KERNELS)
+            return original(*args)
+
+        return call
 
     # Dynamo compiles with the module wrapper lifted, so its graphs and guards are those of an
     # unprofiled run, and nothing is compiled again when the profile closes.
@@ -247,6 +293,7 @@ class Hooks:
             self._compiling = max(0, self._compiling - 1)
             if self.listeners and not self._compiling:
                 self._calls.apply()
+                self._add_inductor()
             return original(*args)
 
         return end
@@ -273,13 +320,8 @@ def is_initialized(backend: str) -> bool:
     return bool(_initialized_check(backend)())
 
 
-_HAS_DISTRIBUTED = torch.distributed.is_available()
 _xpu_is_initialized = _initialized_check("xpu")
 _mtia_is_initialized = _initialized_check("mtia")
-
-
-def is_distributed() -> bool:
-    return _HAS_DISTRIBUTED and torch.distributed.is_initialized()
 
 
 def uses_accelerator() -> bool:

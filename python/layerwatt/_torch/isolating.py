@@ -20,7 +20,7 @@ from layerwatt._torch.backends import accelerators_of, grad_mode, kept_generator
 from layerwatt._torch.layers import type_name
 from layerwatt._torch.likeness import likeness
 from layerwatt._torch.one_pass import Arguments, Call, Case, Fresh, Modes, OnePass, writable
-from layerwatt._torch.tracer import bytes_of, tensors_in
+from layerwatt._torch.tensors import bytes_of, tensors_in
 from layerwatt._torch.twins import Backward, Twins, outputs_in, values_of
 
 Devices = Collection[torch.device]

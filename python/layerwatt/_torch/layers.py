@@ -5,13 +5,18 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import Counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
-from layerwatt._core import Capture, Role, Session
+from layerwatt._core import Capture, Role, Session, Stock
 from layerwatt._text import plain_text
 from layerwatt._torch import private
+from layerwatt._torch.stock import stock_kind
+from layerwatt._torch.tensors import parts_of
+from layerwatt._torch.user_rules import UserRules
+from layerwatt._torch.weights import flattened_in, state_bytes, weights_of
 
 
 class _Place(NamedTuple):
@@ -20,24 +25,29 @@ class _Place(NamedTuple):
     type: str
 
 
+class _Met(NamedTuple):
+    """A module that a walk has met, and the layer whose weights it adds to."""
+
+    module: nn.Module
+    layer: int
+    is_own: bool  # Otherwise it has a row elsewhere, and is here as a child of this layer.
+
+
 def type_name(module: nn.Module) -> str:
     if private.is_scripted(module):
         return str(getattr(module, "original_name", type(module).__name__))
     return plain_text(private.bare_type(module).__name__)
 
 
-def _count_parameters(module: nn.Module) -> int | None:
-    parameters = list(nn.Module.parameters(module))
-    if any(nn.parameter.is_lazy(one) for one in parameters):
-        return None
-    return sum(one.numel() for one in parameters)
-
-
 class Layers:
     """Gives layer ids to the model's modules, or with no model to those that are called."""
 
-    def __init__(self, session: Session, capture: Capture, model: nn.Module | None) -> None:
+    def __init__(
+        self, session: Session, capture: Capture, model: nn.Module | None, rules: UserRules | None
+    ) -> None:
+        """Without `rules` it counts the parameters, but not their bytes."""
         self._session = session
+        self._rules = rules
         self._capture = capture
         self._discovering = model is None
         self._lock = threading.RLock()
@@ -50,7 +60,9 @@ class Layers:
         self._compiled: set[int] = set()
         self._losses: set[int] = set()
         self._misses: Counter[type] = Counter()
-        self._flattened: dict[int, dict[str, int]] = {}  # Sizes by id() of the module, and name.
+        self._fsdp_wrappers: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+        self.optimizers: dict[int, weakref.ref[Any]] = {}  # Those that have stepped, by id.
+        self._optimizers_seen = 0
 
     def add_loss(self, loss: nn.Module) -> None:
         self._losses.add(id(loss))
@@ -58,25 +70,33 @@ class Layers:
 
     def add_root(self, root: nn.Module) -> None:
         with self._lock:
-            self._note_flattened(root)
-            layer = self._visit(root, None, "", set())
+            layer = self._describe(root)
             if layer is not None:
                 self._roots[layer] = weakref.ref(self._unwrap(root)[0])
 
     def roots(self) -> list[nn.Module]:
         return [root for ref in list(self._roots.values()) if (root := ref()) is not None]
 
-    def find(self, module: nn.Module) -> tuple[nn.Module, int | None]:
-        """The module behind any wrapper or replica, and its layer."""
-        if id(module) not in self._ids or private.is_replica(module):
-            module, _ = self._unwrap(module)
-            if private.is_replica(module):
-                module = self._families.get(private.family(module), module)
-        return module, self._ids.get(id(module))
+    def add_optimizer(self, optimizer: Any) -> None:
+        """After its first step, when it has its state."""
+        key = id(optimizer)
+        forget = private.never_compile(lambda _: self.optimizers.pop(key, None))
+        self.optimizers[key] = weakref.ref(optimizer, forget)
+        self._optimizers_seen += 1
+        if self._optimizers_seen < 4 or self._optimizers_seen.bit_count() == 1:
+            self.refresh()  # A job may make a new optimizer for each step.
 
-    def parents(self) -> list[int | None]:
-        with self._lock:
-            return [self._places[layer].parent for layer in range(len(self._places))]
+    def state(self) -> list[torch.Tensor]:
+        """The tensors that hold the models' parameters and buffers."""
+        found: list[Any] = []
+        for root in self.roots():
+            found += (*nn.Module.parameters(root), *nn.Module.buffers(root))
+            for module in nn.Module.modules(root) if private.is_distributed() else ():
+                found += private.gathered_weights(module)
+        for parts in self._flattened().values():
+            found += map(private.gathered_flat, parts.values())
+        sized = (one for one in found if one is not None and not nn.parameter.is_lazy(one))
+        return [part for one in sized for part in parts_of(one)]
 
     def outline(self, model: nn.Module) -> list[tuple[str, int]]:
         bare, _ = self._unwrap(model)
@@ -85,18 +105,17 @@ class Layers:
         return [(plain_text(name), layer) for name, layer in ids if layer is not None]
 
     def refresh(self) -> None:
-        """Takes in modules that were added, and lazy parameters that now have a size."""
+        """Takes in modules that were added, and weights and optimizer state that have changed."""
         with self._lock:
             for root in self.roots():
-                self._note_flattened(root)
-                self._visit(root, None, "", set())
+                self._describe(root)
 
     def resolve(self, module: nn.Module, nested: bool) -> None:
         """Binds a module at its first call. `nested` means in a layer, the input or the loss."""
         with self._lock:
             bare, compiled = self._unwrap(module)
-            if bare is not module:
-                self._note_flattened(module)
+            if bare is not module and private.flattened_by(module):
+                self._fsdp_wrappers.add(module)
             if private.is_replica(bare):
                 bare = self._families.get(private.family(bare), bare)
             if id(bare) not in self._ids:
@@ -121,19 +140,40 @@ class Layers:
     def close(self) -> None:
         self._watched.clear()
 
-    def _note_flattened(self, root: nn.Module) -> None:
-        for wrapper in nn.Module.modules(root):
-            for module, name, shape, _ in private.flattened_by(wrapper):
-                self._flattened.setdefault(id(module), {})[name] = shape.numel()
+    def _flattened(self) -> dict[int, dict[str, private.Flattened]]:
+        found: dict[int, dict[str, private.Flattened]] = {}
+        for wrapper in list(self._fsdp_wrappers):
+            found |= flattened_in(wrapper)
+        return found
 
-    def _count_whole(self, module: nn.Module) -> int:
-        """The parameters as they were before FSDP flattened and sharded them."""
-        total = 0
-        for one in nn.Module.modules(module):
-            own = nn.Module.named_parameters(one, recurse=False)
-            sizes = {name: it.numel() for name, it in own if name != private.FLAT_PARAMETER}
-            total += sum((sizes | self._flattened.get(id(one), {})).values())
-        return total
+    def _describe(self, root: nn.Module) -> int | None:
+        """Gives ids to the modules under the root, and tells the run of them and their weights."""
+        met: list[_Met] = []
+        layer = self._visit(root, None, "", set(), met)
+        flattened = self._flattened() | flattened_in(root)
+        if self._unwrap(root)[0] is not root and flattened:
+            self._fsdp_wrappers.add(root)
+        optimizers = [one for ref in list(self.optimizers.values()) if (one := ref()) is not None]
+        states = {key: size for one in optimizers for key, size in state_bytes(one).items()}
+
+        held, lazy = [], set()
+        with private.no_modes():
+            for module, holder, is_own in met:
+                for one in [module] if is_own else nn.Module.modules(module):
+                    weights = weights_of(one, flattened.get(id(one), {}))
+                    held += [(holder, it.key, it.sizes(states)) for it in weights or ()]
+                    above: int | None = holder
+                    while weights is None and above is not None:
+                        lazy.add(above)
+                        above = self._places[above].parent
+        own = {holder: module for module, holder, is_own in met if is_own}
+        sized = [one for one in own if one not in lazy]
+        counted = self._capture.weigh(held, sized, self._rules is not None, bool(optimizers))
+        params = dict(zip(sized, counted, strict=True))
+        for one, module in own.items():
+            region = self._region(module, one)
+            self._session.define(one, *self._places[one], params.get(one), region)
+        return layer
 
     def _is_view(self, module: nn.Module) -> bool:
         """Whether it only regroups the layers of a known model, as `model[:2]` does."""
@@ -158,18 +198,21 @@ class Layers:
             module = inside
         return module, compiled
 
-    def _visit(self, given: nn.Module, parent: int | None, name: str, seen: set[int]) -> int | None:
+    def _visit(
+        self, given: nn.Module, parent: int | None, name: str, seen: set[int], met: list[_Met]
+    ) -> int | None:
         module, _ = self._unwrap(given)
         if id(module) in seen or id(module) in self._losses:
+            if parent is not None:
+                met.append(_Met(module, parent, False))
             return None
         seen.add(id(module))
         place = _Place(parent, plain_text(name), type_name(module))
         children = list(nn.Module.named_children(module))
-        params = self._count_whole(module) if self._flattened else _count_parameters(module)
 
         layer = self._ids.get(id(module))
         # A replacement carries on its forerunner's row, and so do throw-away top-level modules.
-        shares_row = parent is not None or (params == 0 and not children)
+        shares_row = parent is not None or not (children or private.named_parameters(module))
         if layer is None and shares_row:
             layer = self._by_place.get(place)
         if layer is None:
@@ -185,9 +228,10 @@ class Layers:
         self._places[layer] = place
         self._families[private.family(module)] = module
         self._bind_layer(given, layer)
-        self._session.define(layer, *place, params, self._region(module, layer))
+        self._capture.set_parent(layer, place.parent)
+        met.append(_Met(module, layer, True))
         for child_name, child in children:
-            self._visit(child, layer, child_name, seen)
+            self._visit(child, layer, child_name, seen, met)
         return layer
 
     def _region(self, module: nn.Module, layer: int) -> str:
@@ -201,12 +245,21 @@ class Layers:
         bare, compiled = self._unwrap(module)
         if compiled:
             self._compiled.add(layer)
-        self._bind(bare, Role.LAYER, layer)
+        has_rule = self._rules is not None and bool(self._rules.for_layer(id(bare), type(bare)))
+        self._bind(bare, Role.LAYER, layer, stock_kind(bare), has_rule)
         if module is not bare:
             wraps = private.compiled_inside(module) is not None
-            self._bind(module, Role.WRAPPER if wraps else Role.FOREIGN, layer)
+            role = Role.WRAPPER if wraps else Role.FOREIGN
+            self._bind(module, role, layer, has_rule=has_rule and wraps)
 
-    def _bind(self, module: nn.Module, role: Role, layer: int = 0) -> None:
+    def _bind(
+        self,
+        module: nn.Module,
+        role: Role,
+        layer: int = 0,
+        stock: Stock = Stock.NO,
+        has_rule: bool = False,
+    ) -> None:
         address = id(module)
         if address not in self._watched:
 
@@ -216,7 +269,6 @@ class Layers:
                 self._watched.pop(address, None)
                 self._losses.discard(address)
                 self._ids.pop(address, None)
-                self._flattened.pop(address, None)
 
             self._watched[address] = weakref.ref(module, forget)
-        self._capture.bind(address, role, layer)
+        self._capture.bind(module, role, layer, stock, has_rule)

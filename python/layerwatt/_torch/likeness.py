@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from layerwatt._torch import private
-from layerwatt._torch.copier import is_plain_object
+from layerwatt._torch.tensors import is_plain_object
 from layerwatt._torch.twins import is_dense
 
 _VALUES = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)

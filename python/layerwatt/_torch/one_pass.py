@@ -14,7 +14,7 @@ from torch import nn
 
 from layerwatt._torch.backends import accelerators_of
 from layerwatt._torch.likeness import likeness
-from layerwatt._torch.tracer import tensors_in
+from layerwatt._torch.tensors import tensors_in
 from layerwatt._torch.twins import Backward, Twins, is_dense, outputs_in, root_of, values_of
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]

@@ -17,7 +17,7 @@ from typing import Any
 
 import torch
 
-from layerwatt._core import Activity, Capture, Session, now
+from layerwatt._core import OwnWork, Session, now
 from layerwatt._torch.hooks import is_initialized
 
 _FEWEST_WARMUP = 3
@@ -46,7 +46,7 @@ class OperatorWindow:
 
     def __init__(self, session: Session, steps: int) -> None:
         self._session = session
-        self._capture = Capture(session, lambda _module, _nested: None, int)
+        self._own_work = OwnWork(session)
         self._steps = steps
         self._pid = os.getpid()
         self._ends: list[int] = []
@@ -103,7 +103,7 @@ class OperatorWindow:
     def _acting_safely(self) -> Iterator[None]:
         """Charges what is done to the row "profiler", and keeps its failures from the job."""
         self._acting = True
-        self._capture.enter(Activity.PROFILER, id(self))
+        self._own_work.begin()
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
@@ -111,7 +111,7 @@ class OperatorWindow:
         except Exception as error:  # noqa: BLE001 - the job goes on
             self._give_up(f"torch.profiler failed ({type(error).__name__}: {error})")
         finally:
-            self._capture.leave(id(self))
+            self._own_work.end()
             self._acting = False
 
     def _start(self) -> None:

@@ -6,13 +6,10 @@ Each is probed, and is None or falls back where this torch lacks it.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import importlib
-import itertools
 import logging
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
@@ -64,28 +61,35 @@ compile_ends = _slot(_callbacks, "run_end_callbacks")
 compiled_switch = _slot(_eval_frame, "_maybe_set_eval_frame")
 
 
-def quick_next_sequence() -> Callable[[], int] | int:
-    """The address of the C++ function behind `next_sequence`, which is many times cheaper."""
-    if next_sequence is None:
-        return int
-    with contextlib.suppress(AttributeError, OSError):
-        peek = ctypes.PyDLL(torch._C.__file__)._ZN2at15sequence_number4peekEv
-        peek.restype = ctypes.c_uint64
-        if peek() == next_sequence():
-            return ctypes.cast(peek, ctypes.c_void_p).value or next_sequence
-    return next_sequence
+TENSOR_OBJECT_BYTES = torch._C.TensorBase.__basicsize__
+GLOBAL_HOOKS = tuple(
+    _find("torch.nn.modules.module", f"_global_{kind}_hooks") for kind in ("forward", "forward_pre")
+)
 
 
-def hook_carrier() -> tuple[torch.Tensor, dict[Any, Any], Callable[[], Any]] | None:
-    """A tensor whose hooks autograd nodes can be given, those hooks, and the running node."""
-    if _current_node is None or not hasattr(torch.autograd.graph.Node, "_register_hook_dict"):
-        return None
-    hooks: dict[Any, Any] = {}
-    with contextlib.suppress(Exception), torch.inference_mode(False):
-        carrier = torch.empty(0, device="cpu", dtype=torch.float32, requires_grad=True)
-        carrier._backward_hooks = hooks
-        if type(carrier) is torch.Tensor and carrier._backward_hooks is hooks:
-            return carrier, hooks, _current_node
+def tensor_address(tensor: torch.Tensor) -> int:
+    return tensor._cdata
+
+
+@contextlib.contextmanager
+def no_modes() -> Iterator[None]:
+    """Hides the profiler's own operators from the job's modes, transforms and tracer."""
+    tracing = torch._C._get_tracing_state()
+    if tracing is not None:
+        torch._C._set_tracing_state(None)
+    try:
+        with torch._C.DisableTorchFunction(), no_dispatch(), torch._C._DisableFuncTorch():
+            yield
+    finally:
+        if tracing is not None:
+            torch._C._set_tracing_state(tracing)
+
+
+def generated_graph_call() -> Slot | None:
+    """Every call of code that Inductor has generated. It is None until the job imports Inductor."""
+    for home in ("torch._inductor.output_code", "torch._inductor.codecache"):
+        if kind := getattr(sys.modules.get(home), "CompiledFxGraph", None):
+            return _slot(kind, "__call__")
     return None
 
 
@@ -152,14 +156,23 @@ def wrapped_inside(module: nn.Module) -> nn.Module | None:
 
 # Many ranks. FSDP is slow to import, so it is looked for only where the job has imported it.
 
+_HAS_DISTRIBUTED = torch.distributed.is_available()
 work_wait = _slot(_find("torch.distributed", "Work"), "wait")
 buffer_broadcast = _slot(_find("torch.distributed"), "_broadcast_coalesced")
 queue_callback = _find("torch.autograd", "Variable", "_execution_engine", "queue_callback")
 
 
+_FSDP = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp")
+
+
+def is_distributed() -> bool:
+    return _HAS_DISTRIBUTED and torch.distributed.is_initialized()
+
+
 def _is_fsdp(module: nn.Module, kind: str) -> bool:
-    homes = ("torch.distributed.fsdp", "torch.distributed._composable.fsdp")
-    return any(isinstance(module, getattr(sys.modules.get(home), kind, ())) for home in homes)
+    return is_distributed() and any(
+        isinstance(module, getattr(sys.modules.get(home), kind, ())) for home in _FSDP
+    )
 
 
 def bare_type(module: nn.Module) -> type:
@@ -172,10 +185,12 @@ def bare_type(module: nn.Module) -> type:
 class Flattened(NamedTuple):
     """A parameter that FSDP's first generation has moved into a flat one."""
 
-    module: nn.Module
+    module_id: int
     name: str
-    shape: torch.Size
+    elements: int
+    local_elements: int  # Those in this rank's shard.
     flat: torch.Tensor
+    trained_as: torch.Tensor  # What an optimizer is given: the flat one, or this one's part of it.
 
 
 FLAT_PARAMETER = "_flat_param"
@@ -185,13 +200,98 @@ def flattened_by(wrapper: nn.Module) -> list[Flattened]:
     if not _is_fsdp(wrapper, "FullyShardedDataParallel"):
         return []
     flat: Any = getattr(vars(wrapper).get("_handle"), "flat_param", None)
-    pairs = zip(getattr(flat, "_param_infos", ()), getattr(flat, "_shapes", ()), strict=False)
-    return [Flattened(info.module, info.param_name, shape, flat) for info, shape in pairs]
+    parts = []
+    for index, info in enumerate(getattr(flat, "_param_infos", ())):
+        local = flat._shard_param_infos[index].numel_in_shard or 0
+        trained_as = flat if flat._params is None else flat._params[index]
+        elements = flat._shapes[index].numel()
+        parts.append(Flattened(id(info.module), info.param_name, elements, local, flat, trained_as))
+    return parts
 
 
-def set_parameter(module: nn.Module, name: str, value: Any) -> None:
-    vars(module).pop(name, None)
-    module._parameters[name] = value
+def gathered_weights(module: nn.Module) -> list[Any]:
+    """The tensors into which `fully_shard` gathers the module's whole weights."""
+    if not _is_fsdp(module, "FSDPModule"):
+        return []
+    state = cast("Any", module)._get_fsdp_state()
+    groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+    weights = [one for group in groups if group for one in group.fsdp_params]
+    return [getattr(one, "_unsharded_param", None) for one in weights]
+
+
+def gathered_flat(part: Flattened) -> Any:
+    return getattr(part.flat, "_full_param_padded", None)
+
+
+# Weights that are not plain parameters.
+
+
+def named_parameters(module: nn.Module) -> list[tuple[str, Any]]:
+    return [(name, one) for name, one in module._parameters.items() if one is not None]
+
+
+def named_buffers(module: nn.Module) -> dict[str, Any]:
+    return dict(module._buffers.items())
+
+
+def inner_tensors(tensor: Any) -> list[torch.Tensor] | None:
+    """What a subclass or a sparse tensor keeps its data in."""
+    if hasattr(tensor, "__tensor_flatten__"):
+        inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        return [one for one in inner if isinstance(one, torch.Tensor)]
+    if tensor.layout == torch.sparse_coo:
+        return [tensor._values(), tensor._indices()]
+    if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [tensor.detach().values(), tensor.crow_indices(), tensor.col_indices()]
+    if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [tensor.detach().values(), tensor.ccol_indices(), tensor.row_indices()]
+    return None
+
+
+def packed_objects(module: nn.Module) -> list[Any]:
+    state = vars(module)
+    found = (state.get(name) for name in ("_packed_params", "_packed_weight", "param"))
+    objects = [one for one in found if isinstance(one, torch.ScriptObject)]
+    cells = (state.get(f"_packed_weight_{side}") for side in ("ih", "hh"))
+    return objects + [one for one in cells if isinstance(one, torch.ScriptObject)]
+
+
+def unpacked_tensors(packed: Any) -> list[torch.Tensor]:
+    """The weights and biases in one of those."""
+    try:
+        if "CellParams" in str(packed._type()):
+            return [one for part in packed.__getstate__()[0][4] for one in unpacked_tensors(part)]
+        if "Embedding" in str(packed._type()):
+            return [torch.ops.quantized.embedding_bag_unpack(packed)]
+        return [one for one in packed.unpack() if one is not None]
+    except (AttributeError, IndexError, RuntimeError):
+        return []
+
+
+def is_offloaded(model: nn.Module) -> bool:
+    hooks = [vars(module).get("_hf_hook") for module in nn.Module.modules(model)]
+    hooks += [inner for hook in hooks for inner in getattr(hook, "hooks", ())]
+    return any(getattr(hook, "offload", False) is True for hook in hooks)
+
+
+def offloaded_address(module: nn.Module, name: str) -> int | None:
+    """Where accelerate keeps a weight, if in memory. That tells tied weights apart from others."""
+    weights: Any = getattr(vars(module).get("_hf_hook"), "weights_map", None)
+    prefix, weights = getattr(weights, "prefix", ""), getattr(weights, "dataset", weights)
+    weights = getattr(weights, "state_dict", weights)
+    kept = weights.get(prefix + name) if isinstance(weights, dict) else None
+    return kept.data_ptr() if isinstance(kept, torch.Tensor) else None
+
+
+def split_arguments(name: str, values: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """All the arguments of an operator's schema, as its positional and its keyword ones."""
+    schemas = [one.arguments for one in torch._C._jit_get_schemas_for_operator(name)]
+    for arguments in schemas:
+        if len(arguments) == len(values):
+            pairs = list(zip(arguments, values, strict=True))
+            keywords = {one.name: value for one, value in pairs if one.kwarg_only}
+            return tuple(value for one, value in pairs if not one.kwarg_only), keywords
+    return tuple(values), {}
 
 
 # What counting needs.
@@ -200,12 +300,10 @@ DispatchMode: Any = _find("torch.utils._python_dispatch", "TorchDispatchMode")
 MKLDNN = getattr(torch, "_mkldnn", torch.strided)
 _fakes = _find("torch._subclasses.fake_tensor")
 _frame_callback = _find("torch._C", "_dynamo", "eval_frame", "get_eval_frame_callback")
-any_autocast: Callable[[], bool] = _find("torch._C", "_is_any_autocast_enabled") or (lambda: True)
 script_optimizer: Any = _find("torch.jit", "optimized_execution") or contextlib.nullcontext
 _COMPOSITE = _find("torch._C", "DispatchKey", "CompositeImplicitAutograd")
 no_dispatch = torch._C._DisableTorchDispatch
 _DEVICE = torch.ops.prim.device.default
-_ITEM = torch.ops.aten._local_scalar_dense.default
 _USER_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
@@ -292,13 +390,6 @@ def call_module(module: nn.Module, args: Any, kwargs: Any) -> Any:
     return module._call_impl(*args, **kwargs)
 
 
-def call_bare(module: nn.Module, args: Any, kwargs: Any) -> Any:
-    """Without the global hooks, for a module that went through `drop_user_hooks`."""
-    for hook in list(vars(module).get("_forward_pre_hooks", {}).values()):
-        hook(module, args)
-    return module.forward(*args, **kwargs)
-
-
 def _is_fsdps(hook: object) -> bool:
     return "fsdp" in str(type(getattr(hook, "__self__", None)).__module__).split(".")
 
@@ -316,6 +407,49 @@ def drop_user_hooks(state: dict[str, Any]) -> bool:
             )
             dropped = dropped or ("forward" in name and len(state[name]) < len(own))
     return dropped
+
+
+def without_cache(kind: type, module: nn.Module) -> type:
+    """For a copy of a parametrized module. torch caches its weights under the original's id."""
+    if not nn.utils.parametrize.is_parametrized(module):
+        return kind
+
+    def computed(name: str) -> property:
+        return property(lambda self: self.parametrizations[name](), getattr(kind, name).fset)
+
+    names = cast("nn.ModuleDict", module.parametrizations)
+    return type(kind.__name__, (kind,), {name: computed(name) for name in names})
+
+
+def in_custom_function() -> bool:
+    """torch turns forward gradients off around the `forward` of an `autograd.Function`."""
+    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def ragged_shapes(tensor: torch.Tensor) -> list[list[int]]:
+    """Of the members of a nested tensor with the strided layout."""
+    return cast("list[list[int]]", tensor._nested_tensor_size().tolist())
+
+
+def unwraps_itself(kind: type) -> bool:
+    """Whether tensors of the class hold others, and call operators on those."""
+    return hasattr(kind, "__tensor_flatten__")
+
+
+@functools.cache
+def with_generator(operator: Any) -> Any:
+    """The form of a random operator that takes `generator=`, if it has one."""
+    names = [one.name for one in operator._schema.arguments]
+    for overload in operator.overloadpacket.overloads():
+        other = getattr(operator.overloadpacket, overload)
+        arguments = other._schema.arguments
+        takes = any(one.name == "generator" and one.kwarg_only for one in arguments)
+        is_alike = "generator" not in names and names == [
+            one.name for one in arguments if one.name != "generator"
+        ]
+        if takes and (other is operator or is_alike):
+            return other
+    return None
 
 
 def unfuse(module: nn.Module) -> None:
@@ -348,10 +482,14 @@ def bare_step(optimizer: Any) -> None:
 
 
 def compiler_off() -> Any:
-    """Under a dispatch mode Dynamo would give up on a function for good."""
+    """For all threads."""
     if hasattr(torch.compiler, "set_stance"):
         return torch.compiler.set_stance("force_eager")
     return torch._dynamo.config.patch(disable=True)
+
+
+# A compiled function calls this to hand its frames to Dynamo, which leaves them alone given None.
+frame_switch = compiled_switch or _slot(_eval_frame, "set_eval_frame")
 
 
 def fake_mode() -> Any:
@@ -360,37 +498,9 @@ def fake_mode() -> Any:
     return mode
 
 
-def plain_fake_device(value: Any) -> torch.device | None:
-    """The device of a fake tensor, if its shape, strides and type are all there is to it."""
-    is_plain = (
-        type(value) is _fakes.FakeTensor
-        and value.constant is None
-        and value.layout is torch.strided
-        and not (value.is_complex() or value.is_neg() or value.is_quantized or value.is_nested)
-    )
-    return value.fake_device if is_plain else None
-
-
-def make_fake(mode: Any, meta: torch.Tensor, device: torch.device) -> torch.Tensor:
-    return cast("torch.Tensor", _fakes.FakeTensor(mode, meta, device))
-
-
-def as_fake_parameter(tensor: Any) -> torch.Tensor:
-    """As `nn.Parameter`, without a copy."""
-    tensor._is_param = True
-    return (
-        tensor if isinstance(tensor, nn.Parameter) else nn.Parameter(tensor, tensor.requires_grad)
-    )
-
-
 def asked_device(operator: Any, args: Any) -> torch.device | None:
     """The answer, if the operator only asks a fake tensor for its device, as torch does often."""
     return getattr(args[0], "fake_device", None) if operator is _DEVICE else None
-
-
-def is_pure(operator: Any) -> bool:
-    """Whether it is one of torch's own operators, and changes no argument."""
-    return operator_name(operator).startswith("aten::") and not operator._schema.is_mutable
 
 
 @contextlib.contextmanager
@@ -406,25 +516,6 @@ def fake_logs_off() -> Iterator[None]:
 
 def needs_values(error: BaseException) -> bool:
     return type(error).__name__ in ("DataDependentOutputException", "DynamicOutputShapeException")
-
-
-def harmless_answer(operator: Any) -> Any:
-    """A transformer reads its mask only to pick a kernel, so a fake one need not be causal."""
-    if operator is _ITEM:
-        for frame, _ in itertools.islice(traceback.walk_stack(sys._getframe()), 16):
-            if frame.f_code.co_name == "_detect_is_causal_mask":
-                return False
-    return NotImplemented
-
-
-def plain_state(module: nn.Module) -> dict[str, Any]:
-    """Its attributes and buffers."""
-    return {**vars(module), **vars(module).get("_buffers", {})}
-
-
-def state_holding(module: nn.Module, name: str) -> dict[str, Any]:
-    buffers: dict[str, Any] = vars(module).get("_buffers", {})
-    return buffers if name in buffers else vars(module)
 
 
 def raw_stream(device: int) -> int:

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
-import random
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -18,8 +15,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from layerwatt._core import Hint, Holding, Moment, Tally, has_formula
 from layerwatt._torch import private
-from layerwatt._torch.copier import is_plain_object
 from layerwatt._torch.hooks import Function, Patch, stand_in_thread
+from layerwatt._torch.tensors import bytes_of, tensors_in
 from layerwatt._torch.user_rules import Rule, UserRules
 
 
@@ -30,39 +27,13 @@ class Part(NamedTuple):
     rule: Rule | None
 
 
-def tensors_in(value: object, depth: int = 6) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif (
-        depth > 0
-        and type(value) not in (int, float, bool, type(None))
-        and not isinstance(value, (nn.Module, type))
-    ):
-        if isinstance(value, Mapping):
-            value = list(value.values())
-        elif dataclasses.is_dataclass(value):
-            value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-        elif is_plain_object(value):
-            value, depth = list(vars(value).values()), min(depth, 4)
-        for part in value if isinstance(value, (tuple, list)) else ():
-            yield from tensors_in(part, depth - 1)
-
-
-def bytes_of(tensor: torch.Tensor) -> int:
-    stored = tensor.numel() if tensor.layout == torch.strided else private.stored_elements(tensor)
-    return stored * tensor.element_size()
-
-
-def _describe(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        is_sparse = value.layout not in (torch.strided, private.MKLDNN)
-        stored = private.stored_elements(value) if is_sparse or value.is_nested else None
-        return None if value.is_nested else tuple(value.shape), value.requires_grad, stored
-    if isinstance(value, (tuple, list)):
-        return [_describe(item) for item in value]
-    if isinstance(value, torch.ScriptObject):
-        return _describe(private.packed_weights(value))
-    return int(value) if isinstance(value, int) else None
+def _size_of(tensor: torch.Tensor) -> int:
+    """Of its whole storage, where it has one of its own."""
+    try:
+        is_whole = private.inner_tensors(tensor) is None
+        return tensor.untyped_storage().nbytes() if is_whole else bytes_of(tensor)
+    except RuntimeError:
+        return bytes_of(tensor)
 
 
 @functools.cache
@@ -76,17 +47,30 @@ def _traits(operator: Any) -> tuple[str, Hint, bool]:
     return name, hint, private.is_composite(operator) and not has_formula(name)
 
 
-def _moment() -> Moment:
-    return Moment((private.next_sequence or int)(), private.running_node(), torch.is_grad_enabled())
+_OTHER_THREAD = "layers that forward runs on other threads"
+_running: list[Tracer] = []
 
 
 def _call_elsewhere(original: Function) -> Function:
     def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_dynamo_compiling() and stand_in_thread.call is not None:
+        if torch.compiler.is_dynamo_compiling():
+            return original(module, *args, **kwargs)
+        if stand_in_thread.call is not None:
             return stand_in_thread.call(module, args, kwargs)
+        if any([tracer.notice_elsewhere(module) for tracer in tuple(_running)]):  # noqa: C419
+            return private.call_module(module, args, kwargs)
         return original(module, *args, **kwargs)
 
     return call
+
+
+def _switch_unless_counting(original: Function) -> Function:
+    """Under a dispatch mode Dynamo would give up on a function for good."""
+
+    def switch(callback: object) -> Any:
+        return original(callback if stand_in_thread.call is None else None)
+
+    return switch
 
 
 _one_at_a_time = threading.RLock()
@@ -94,17 +78,17 @@ _one_at_a_time = threading.RLock()
 
 @contextlib.contextmanager
 def stage() -> Iterator[None]:
-    """The state of the process that a tracer needs, and the undoing of a stand-in's draws."""
-    numpy = sys.modules.get("numpy.random")
+    """The state of the process that a tracer needs. Other threads notice none of it."""
+    patches = [Patch(private.Slot(nn.Module, "__call__"), _call_elsewhere)]
+    if private.frame_switch is not None:
+        patches.append(Patch(private.frame_switch, _switch_unless_counting))
     with _one_at_a_time, contextlib.ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        if numpy is not None:
-            undo.callback(numpy.set_state, numpy.get_state())
-        undo.callback(torch.set_rng_state, torch.get_rng_state())
-        undo.enter_context(private.compiler_off())
-        patch = Patch(private.Slot(nn.Module, "__call__"), _call_elsewhere)
-        undo.callback(patch.lift)
-        patch.apply()
+        # The cache would keep the copies' weights, and could hand the job one with no gradient.
+        undo.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.set_autocast_cache_enabled(False)
+        for patch in patches:
+            undo.callback(patch.lift)
+            patch.apply()
         yield
 
 
@@ -118,7 +102,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
     """One call of a stand-in, within `stage()`.
 
     `parts` has the stand-in's modules by id, `adopt` gives the stand-in for any other module,
-    `invoke` calls a module, `guard` sees each operator first, and `run` runs it.
+    and `run` runs an operator.
     """
 
     supports_higher_order_operators = True
@@ -129,21 +113,17 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         rules: UserRules,
         parts: Mapping[int, Part],
         adopt: Callable[[nn.Module], nn.Module],
-        invoke: Callable[[nn.Module, Any, Any], Any],
-        guard: Callable[[Any, Any, Any], Any],
-        run: Callable[[Any, Any, Any], Any] = lambda operator, args, kwargs: operator(
-            *args, **kwargs
-        ),
+        run: Callable[[Any, Any, Any], Any],
     ) -> None:
         super().__init__()
         self._tally = tally
         self._rules = rules
         self._parts = parts
         self._adopt = adopt
-        self._invoke = invoke
-        self._guard = guard
         self._run = run
         self._layers: list[int] = []
+        self._began_in_function = [False]  # For each open layer.
+        self._ran_elsewhere = False
         self._paused = False
         self._in_backward = False
         self._storages: dict[int, Any] = {}  # Weak references, which keep addresses apart.
@@ -154,11 +134,13 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         hooks = torch.autograd.graph.saved_tensors_hooks(self._save, lambda saved: saved.tensor)
         with self._tracing(), hooks if saves else contextlib.nullcontext():
             output = model(*args, **kwargs)
+        if self._ran_elsewhere:
+            self._tally.add_uncounted(_OTHER_THREAD)
         state = {self.storage_id(one) for one in (*model.parameters(), *model.buffers())}
         # What is no longer here was saved for a branch that no output depends on.
         for saved in list(self._saved):
             if (storage := self.storage_id(saved.tensor)) not in state:
-                self._tally.hold(saved.layer, Holding.SAVED, storage, self._size(saved.tensor))
+                self._tally.hold(saved.layer, Holding.SAVED, storage, _size_of(saved.tensor))
         return output
 
     def backward(self, output: object, leaves: list[torch.Tensor]) -> None:
@@ -185,6 +167,11 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self._storages.setdefault(weak.cdata, weak)
         return int(weak.cdata)
 
+    def notice_elsewhere(self, module: nn.Module) -> bool:
+        """Whether a module that another thread is calling is part of the stand-in."""
+        self._ran_elsewhere = self._ran_elsewhere or id(module) in self._parts
+        return id(module) in self._parts
+
     def made(self, tensor: torch.Tensor) -> bool:
         """Whether its memory was allocated during the call."""
         return self.storage_id(tensor) in self._made
@@ -199,24 +186,24 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             return self._run(operator, args, kwargs)
         name, hint, composite = _traits(operator)
         has_rule = name in self._rules.operators
-        if composite and not has_rule:  # Such operators arrive whole only in inference mode.
+        if any(map(private.unwraps_itself, types)):  # The operators that it calls come back here.
+            return NotImplemented
+        is_ragged = any(isinstance(one, torch.Tensor) and one.is_nested for one in args)
+        if composite and not has_rule and not is_ragged:  # It arrives whole only in inference mode.
             with self:
                 return private.decompose(operator, args, kwargs)
         if name == "aten::_is_all_true" and private.has_no_data(args[0]):
             return torch.tensor(True)  # Only checks use it, such as those of torch.distributions.
-        output = self._guard(operator, args, kwargs)
-        if output is NotImplemented:
-            self._paused = True
-            try:
-                output = self._run(operator, args, kwargs)
-            finally:
-                self._paused = False
+        with self._pause():
+            output = self._run(operator, args, kwargs)
         results = output if isinstance(output, tuple) else (output,)
         macs = self._rules.operator_macs(name, args, kwargs, output) if has_rule else None
-        if hint is Hint.VIEW:
-            self._tally.add(name, hint, [], [], macs, _moment())
+        if hint is Hint.VIEW and name != "aten::lift_fresh":
+            self._tally.add(name, hint, [], [], macs, self._moment())
             return output
-        self._tally.add(name, hint, _describe(args), _describe(results), macs, _moment())
+        # Attention over packed sequences has their lengths in a tensor.
+        arguments = self._describe([*args, *kwargs.values()], "attn" in name or "attention" in name)
+        self._tally.add(name, hint, arguments, self._describe(results), macs, self._moment())
         given = {self.storage_id(one) for one in tensors_in((args, kwargs), 3)}
         self._made.update({self.storage_id(one) for one in tensors_in(results, 2)} - given)
         return output
@@ -224,10 +211,12 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:
         outer, stand_in_thread.call = stand_in_thread.call, self._call
+        _running.append(self)
         try:
             with private.script_optimizer(False), self:
                 yield
         finally:
+            _running.remove(self)
             stand_in_thread.call = outer
 
     @contextlib.contextmanager
@@ -246,22 +235,24 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         if layer is None and rule is not None and self._layers:
             layer = self._layers[-1]
         if layer is None or self._paused:
-            return self._invoke(module, args, kwargs)
+            return private.call_module(module, args, kwargs)
         macs: tuple[int | None, int | None] = (None, None)
-        self._tally.enter(layer, _moment())
+        self._tally.enter(layer, self._moment())
+        self._began_in_function.append(private.in_custom_function())
         self._layers.append(layer)
         try:
-            output = self._invoke(module, args, kwargs)
+            output = private.call_module(module, args, kwargs)
             with self._pause():
                 if rule is not None:
                     macs = UserRules.layer_macs(rule, module, args, kwargs, output)
                 for one in () if self._in_backward else tensors_in(output):
-                    size = min(bytes_of(one), self._size(one))
+                    size = min(bytes_of(one), _size_of(one))
                     self._tally.hold(layer, Holding.OUTPUTS, self.storage_id(one), size)
             return output
         finally:
             self._layers.pop()
-            self._tally.leave(_moment(), *macs)
+            self._began_in_function.pop()
+            self._tally.leave(self._moment(), *macs)
 
     def _save(self, tensor: torch.Tensor) -> _Saved:
         with self._pause():
@@ -269,12 +260,33 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self._saved.add(saved)
         return saved
 
-    @staticmethod
-    def _size(tensor: torch.Tensor) -> int:
-        try:
-            return tensor.untyped_storage().nbytes()
-        except RuntimeError:
-            return bytes_of(tensor)
+    def _moment(self) -> Moment:
+        in_function = private.in_custom_function() and not self._began_in_function[-1]
+        return Moment(
+            (private.next_sequence or int)(),
+            private.running_node(),
+            torch.is_grad_enabled(),
+            in_function and not self._in_backward,
+        )
+
+    def _describe(self, value: Any, reads_offsets: bool = False) -> Any:
+        if isinstance(value, torch.Tensor):
+            if value.is_nested:
+                shapes = private.ragged_shapes(value)
+                members = [(tuple(one), value.requires_grad, None, [], 0) for one in shapes]
+                return None, value.requires_grad, None, members, 0
+            is_sparse = value.layout not in (torch.strided, private.MKLDNN)
+            stored = private.stored_elements(value) if is_sparse else None
+            has_data = not private.has_no_data(value)
+            is_offsets = reads_offsets and value.dim() == 1 and not value.is_floating_point()
+            items = value.tolist() if is_offsets and has_data else []
+            storage = self.storage_id(value) if has_data else 0
+            return tuple(value.shape), value.requires_grad, stored, items, storage
+        if isinstance(value, (tuple, list)):
+            return [self._describe(item, reads_offsets) for item in value]
+        if isinstance(value, torch.ScriptObject):
+            return self._describe(private.packed_weights(value))
+        return int(value) if isinstance(value, int) else None
 
     def _reaches_only(self, roots: list[torch.Tensor], leaves: list[torch.Tensor]) -> bool:
         ours = {id(one) for one in leaves}

@@ -11,14 +11,13 @@ from typing import ClassVar
 import torch
 from torch import nn
 
-from layerwatt._core import Capture, Session, SharedHook, StoredCounts
-from layerwatt._torch import generation, private
+from layerwatt._core import Capture, Counting, Session
+from layerwatt._torch import adapter, generation, private
 from layerwatt._torch.calls import Listener
-from layerwatt._torch.census import Census
 from layerwatt._torch.cuda import CudaProbe, has_cuda
-from layerwatt._torch.hooks import Hooks, is_distributed, is_initialized
+from layerwatt._torch.hooks import Hooks, is_initialized
 from layerwatt._torch.layers import Layers
-from layerwatt._torch.replay import Replay
+from layerwatt._torch.rule_calls import RuleCalls
 from layerwatt._torch.stepped_window import SteppedWindow
 from layerwatt._torch.user_rules import UserRules
 
@@ -71,7 +70,6 @@ def _check_module(value: object, argument: str, remedy: str) -> None:
 class Watcher:
     """Feeds a session with the calls of one model, or of whatever modules run."""
 
-    replay: Replay | None = None  # What is left to count, once detached.
     _listener: Listener | None = None
     _layers: Layers
     _cuda: CudaProbe | None = None
@@ -85,7 +83,7 @@ class Watcher:
         operators: int,
         sample: float,
     ) -> None:
-        """Without `rules` it notes nothing for counting."""
+        """Without `rules` it counts nothing."""
         _check_module(model, "model", "Give a run's folder as path=.")
         _check_module(loss, "loss", "Wrap a function in a module, or leave it out.")
         self._model = model
@@ -93,26 +91,36 @@ class Watcher:
         self._rules = rules
         self._operators = operators
         self._sample = sample
+        self._engine = adapter.engine()
 
     def attach(self, session: Session, on_loss: Callable[[object], None]) -> None:
-        capture = Capture(
-            session, torch.compiler.disable(self._resolve), private.quick_next_sequence()
-        )
+        engine = self._engine
+        rules = None if self._rules is None else RuleCalls(self._rules, session)
+        counting = None
+        if rules is not None and engine.problem is None:
+            classes = torch.Tensor, nn.Parameter, nn.Module
+            operators = list(rules.rules.operators)
+            counting = Counting(
+                *classes, engine.tensor_offset, private.GLOBAL_HOOKS, operators, rules.operator
+            )
+        elif rules is not None:
+            session.warn(
+                "MACs, outputs and saved bytes are unknown, and layerwatt costs the job more, "
+                f"because {engine.problem}"
+            )
+        capture = Capture(session, engine.address, torch.compiler.disable(self._resolve), counting)
         if has_cuda():
             self._cuda = CudaProbe(session, capture)
             capture.watch_cuda(self._cuda)
-        self._layers = Layers(session, capture, self._model)
-        census = None if self._rules is None else Census(self._layers, capture, self._rules)
+        self._layers = Layers(session, capture, self._model, self._rules)
         sample = functools.partial(capture.sample, self._sample)
         window = SteppedWindow(session, self._operators, sample) if self._operators else None
         if window is None:
             sample()
-        carrier = private.hook_carrier()
-        shared = None if carrier is None else SharedHook(capture, *carrier)
-        passes = capture.backward_passes(shared)
-        self._listener = Listener(capture, session, passes, id(self._loss), on_loss, census, window)
-        if census is not None:
-            StoredCounts(False).attach_to(session)  # It says that counts are to come.
+        observes = engine.problem is None
+        self._listener = Listener(
+            capture, session, self._layers, observes, id(self._loss), on_loss, rules, window
+        )
         if self._loss is not None:
             self._layers.add_loss(self._loss)
         if self._model is not None:
@@ -153,17 +161,10 @@ class Watcher:
             if self._listener.window is not None:
                 self._listener.window.close()
             self.refresh()
-            self._close_census(self._listener)
         finally:
             self._listener.capture.close()
             self._layers.close()
             self._listener = None
-
-    def _close_census(self, listener: Listener) -> None:
-        try:
-            self.replay = None if listener.census is None else listener.census.close()
-        except Exception as error:  # noqa: BLE001 - the job goes on
-            listener.session.warn(f"MACs and memory are unknown: {type(error).__name__}.")
 
     def _resolve(self, module: nn.Module, nested: bool) -> None:
         try:
@@ -180,7 +181,7 @@ class Watcher:
 
     def _note_rank(self, session: Session) -> None:
         """Ranks that `multiprocessing` starts have no variable to tell them apart."""
-        if self._rank is None and is_distributed():
+        if self._rank is None and private.is_distributed():
             self._rank = f"{torch.distributed.get_rank()} {torch.distributed.get_world_size()}"
             session.attach("rank", self._rank.encode())
 

@@ -1,35 +1,118 @@
-"""The memory that a layer holds between calls: parameters, gradients and optimizer state."""
+"""The memory that a layer holds between calls: parameters, gradients and optimizer state.
+
+Parameters are counted as the model has them in theory, however they are stored. Bytes are what
+this process really holds, or for an offloaded weight what it takes once loaded.
+"""
 
 from __future__ import annotations
 
+import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
-from layerwatt._core import Holding, Tally
 from layerwatt._torch import private
-from layerwatt._torch.tracer import bytes_of, tensors_in
+from layerwatt._torch.tensors import bytes_of, tensors_in
 
 
-def hold_weights(
-    tally: Tally,
-    modules: Iterable[tuple[int, nn.Module]],
-    addresses: Mapping[int, int],
-    states: Mapping[int, int],
-) -> None:
-    """`addresses` has the id of the original of each copied tensor; `states` is by those."""
-    for layer, module in modules:
-        for one in private.own_parameters(module):
-            if not isinstance(one, torch.Tensor) or nn.parameter.is_lazy(one):
-                continue
-            address, size = addresses.get(id(one), id(one)), bytes_of(one)
-            tally.hold(layer, Holding.ELEMENTS, address, one.numel())
-            tally.hold(layer, Holding.PARAMETERS, address, size)
-            tally.hold(layer, Holding.GRADIENTS, address, size if one.requires_grad else 0)
-            tally.hold(layer, Holding.OPTIMIZER, address, states.get(address, 0))
+class Weight(NamedTuple):
+    key: int  # Equal for tied weights.
+    elements: int
+    bytes: int
+    gradient_bytes: int = 0
+    trained_as: int = 0  # The id of the tensor that an optimizer has for it.
+    share: float = 1  # Its part of that tensor.
+
+    def sizes(self, states: Mapping[int, int]) -> tuple[int, int, int, int]:
+        """`states` has the bytes of optimizer state, by the id of each parameter."""
+        state = round(states.get(self.trained_as, 0) * self.share)
+        return self.elements, self.bytes, self.gradient_bytes, state
+
+
+def _parameter(module: nn.Module, name: str, tensor: torch.Tensor) -> Weight:
+    elements, size = tensor.numel(), bytes_of(tensor)
+    if hasattr(tensor, "ds_numel"):  # DeepSpeed's third stage leaves an empty tensor.
+        shard = getattr(tensor, "ds_tensor", None)
+        elements, size = tensor.ds_numel, size if shard is None else bytes_of(shard)
+    elif (state := getattr(tensor, "quant_state", None)) is not None:  # bitsandbytes' four bits.
+        elements = torch.Size(getattr(state, "shape", tensor.shape)).numel()
+        size += sum(map(bytes_of, tensors_in(state)))
+    elif isinstance(scales := getattr(tensor, "SCB", None), torch.Tensor):  # And its eight.
+        size += bytes_of(scales)
+    key = private.offloaded_address(module, name) if tensor.is_meta else None
+    return Weight(key or id(tensor), elements, size, size * tensor.requires_grad, id(tensor))
+
+
+_unpacked: weakref.WeakKeyDictionary[nn.Module, tuple[list[int], list[tuple[int, int]]]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def _packed(module: nn.Module, objects: list[Any]) -> Iterator[Weight]:
+    """torch's own quantised layers keep their weights in C++ objects. Unpacking copies them."""
+    ids = [id(one) for one in objects]
+    if _unpacked.get(module, ([], []))[0] != ids:
+        # A half-precision weight is unpacked as a single-precision one.
+        is_half = getattr(module, "dtype", None) == torch.float16
+        tensors = [tensor for one in objects for tensor in private.unpacked_tensors(one)]
+        _unpacked[module] = (
+            ids,
+            [
+                (one.numel(), 2 * one.numel() if is_half and one.dim() > 1 else bytes_of(one))
+                for one in tensors
+            ],
+        )
+    for index, (elements, size) in enumerate(_unpacked[module][1]):
+        yield Weight(id(module) + 2 * index + 1, elements, size)
+
+
+def _integer_buffers(module: nn.Module, buffers: Mapping[str, Any]) -> Iterator[Weight]:
+    """GPTQ's and AWQ's layers keep several weights in each integer of a buffer."""
+    sizes = [
+        getattr(module, f"{side}_features", None) or getattr(module, f"{side}features", 0)
+        for side in ("in", "out")
+    ]
+    for name, one in buffers.items():
+        if one is not None and name in ("qweight", "qzeros", "scales", "g_idx", "bias"):
+            elements = {"qweight": sizes[0] * sizes[1], "bias": one.numel()}.get(name, 0)
+            yield Weight(id(one), elements, bytes_of(one))
+
+
+def weights_of(
+    module: nn.Module, flattened: Mapping[str, private.Flattened]
+) -> list[Weight] | None:
+    """The module's own, without its children's, or None while a lazy one has no size.
+
+    `flattened` has those that FSDP has taken from the module, by name.
+    """
+    weights = []
+    for name, one in private.named_parameters(module):
+        if nn.parameter.is_lazy(one):
+            return None
+        if isinstance(one, torch.Tensor) and name not in (*flattened, private.FLAT_PARAMETER):
+            weights.append(_parameter(module, name, one))
+    for part in flattened.values():
+        size = part.local_elements * part.flat.element_size()
+        share = 1 if part.trained_as is not part.flat else part.local_elements / part.flat.numel()
+        gradient = size * part.trained_as.requires_grad
+        weights.append(Weight(id(part), part.elements, size, gradient, id(part.trained_as), share))
+    if objects := private.packed_objects(module):
+        weights += _packed(module, objects)
+    if "qweight" in (buffers := private.named_buffers(module)):
+        weights += _integer_buffers(module, buffers)
+    return weights
+
+
+def flattened_in(root: nn.Module) -> dict[int, dict[str, private.Flattened]]:
+    """By the id of the module that each was taken from, and by name."""
+    found: dict[int, dict[str, private.Flattened]] = {}
+    for wrapper in nn.Module.modules(root) if private.is_distributed() else ():
+        for part in private.flattened_by(wrapper):
+            found.setdefault(part.module_id, {})[part.name] = part
+    return found
 
 
 def state_bytes(optimizer: Any) -> dict[int, int]:

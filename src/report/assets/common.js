@@ -211,3 +211,9 @@ const models = [];
     path[layer.depth] = layer;
   }
 }
+
+/** Marks a figure that rests on these phases' MACs: ~ if they are estimated, + if incomplete. */
+function markWork(text, phases) {
+  const rough = phases.some((phase) => phase?.macsEstimated) && !text.startsWith("~");
+  return (rough ? "~" : "") + text + (phases.some((phase) => phase?.incomplete) ? "+" : "");
+}

@@ -39,6 +39,9 @@ function addLayers() {
     row.low / most, whiskers ? row.high / most : 0);
   const byPhase = (title, key, format) => phases.map((phase) =>
     column(`${capital(phase)} ${title}`.trim(), (row) => row[phase]?.[key], format));
+  const workByPhase = (title, key, format) => phases.map((phase) =>
+    column(`${capital(phase)} ${title}`, (row) => row[phase]?.[key],
+      (value, row) => value != null && markWork(format(value), [row[phase]])));
   const overPhases = (key) => (row) =>
     phases.some((phase) => row[phase]?.[key] != null) ? sum(phases.map((phase) => row[phase]?.[key])) : null;
 
@@ -57,9 +60,9 @@ function addLayers() {
       field(hasEnergy ? "By phase" : "Time by phase", measure, bars),
     ],
     work: [
-      ...byPhase("MACs", "macs", show.amount),
-      ...byPhase("GFLOP/s", "gflops", show.plain),
-      ...byPhase("per GMAC", "perGmac", show.joules),
+      ...workByPhase("MACs", "macs", show.amount),
+      ...workByPhase("GFLOP/s", "gflops", show.plain),
+      ...workByPhase("per GMAC", "perGmac", show.joules),
       column("Host time", overPhases("host"), show.seconds),
       column("Device time", overPhases("device"), show.seconds),
     ],

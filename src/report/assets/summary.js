@@ -21,7 +21,8 @@ function reportTitle() {
 function headlines() {
   const { steps, carbon } = data;
   const uses = data.devices.filter((device) => device.use != null);
-  const macs = sum(models.flatMap((model) => PHASES.map((phase) => model[phase]?.macs)));
+  const work = models.flatMap((model) => PHASES.map((phase) => model[phase]));
+  const macs = sum(work.map((phase) => phase?.macs));
   const spread = steps.spread == null ? "" : `± ${show.seconds(steps.spread)} `;
   return [
     [energyWord, show.joules(data.joules),
@@ -33,7 +34,7 @@ function headlines() {
     ["Device use", uses.length && show.percent(largest(uses.map((device) => device.use))),
       uses.length > 1 ? `the busiest of ${uses.length}` : uses[0]?.name],
     ["In 16 bits", show.percent(data.halfShare), "of device compute"],
-    ["MACs", macs && show.amount(macs), `${show.amount(sum(models.map((m) => m.params)))} parameters`],
+    ["MACs", macs && markWork(show.amount(macs), work), `${show.amount(sum(models.map((m) => m.params)))} parameters`],
     ["CO₂e", carbon.kg != null && about + withUnit(1000 * carbon.kg, "g"),
       `at ${show.plain(carbon.gramsPerKwh)} g/kWh`],
     ["Cost", carbon.cost != null && about + show.plain(carbon.cost), "of the electricity"],

@@ -1,0 +1,121 @@
+// Lets the Python extension observe torch without linking it. adapter.py compiles this file against
+// the installed torch, and loads it.
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/SequenceNumber.h>
+
+#include <layerwatt/detail/torch_call.hpp>
+
+namespace layerwatt::v1::detail {
+
+struct Callbacks {
+  friend auto& member_of(Callbacks tag, const at::RecordFunction& record);
+};
+template struct PrivateMember<Callbacks, &at::RecordFunction::step_callbacks_>;
+
+namespace {
+
+Engine::Listener listener;
+
+/// Keeping every operator's results would cost an allocation each. The dispatcher asks whether
+/// they are wanted only after the start callback, so that callback can choose.
+class AdapterCall final : public TorchCall {
+ public:
+  using TorchCall::TorchCall;
+
+  void keep_results() const override {
+    const_cast<at::StepCallbacks&>(member_of(Callbacks{}, *record_)).needs_outputs_ = true;
+  }
+};
+
+std::unique_ptr<at::ObserverContext> begin_operator(const at::RecordFunction& record) {
+  listener.begin_operator(AdapterCall{record});
+  return nullptr;
+}
+void end_operator(const at::RecordFunction& record, at::ObserverContext* /*context*/) {
+  listener.end_operator(AdapterCall{record});
+}
+std::unique_ptr<at::ObserverContext> begin_node(const at::RecordFunction& record) {
+  listener.begin_node(node_of(record));
+  return nullptr;
+}
+void end_node(const at::RecordFunction& /*record*/, at::ObserverContext* /*context*/) {
+  listener.end_node();
+}
+
+/// Autograd swaps a thread's callbacks around each node, so only torch knows which are there now.
+void set_callback(const at::RecordFunctionCallback& callback, bool wanted) {
+  for (const auto& entry : at::get_record_function_tls_().sorted_tls_callbacks_) {
+    if (entry.callback_.start() != callback.start()) continue;
+    if (!wanted) at::removeCallback(entry.handle_);
+    return;
+  }
+  if (wanted) at::addThreadLocalCallback(callback);
+}
+
+std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15U;
+  return hash ^ (hash >> 29U);
+}
+
+class TorchEngine final : public Engine {
+ public:
+  void listen(const Listener& given) noexcept override { listener = given; }
+
+  void watch(bool operators, bool nodes) noexcept override {
+    set_callback(operators_, operators);
+    set_callback(nodes_, nodes);
+  }
+
+  std::uint64_t thread() noexcept override { return at::RecordFunction::currentThreadId(); }
+  std::uint64_t next_node() noexcept override { return at::sequence_number::peek(); }
+
+  Mode mode() noexcept override {
+    c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
+    const bool is_plain =
+        c10::default_included_set.isSupersetOf(local.included_) &&
+        !at::impl::torch_function_mode_enabled();
+    if (!is_plain) return {};
+    return {mix(local.excluded_.raw_repr(), c10::GradMode::is_enabled() ? 1 : 2) | 1U,
+            !at::SavedTensorDefaultHooks::get_tls_state().stack.empty()};
+  }
+
+  std::uint64_t signature(void* tensor) noexcept override {
+    const c10::TensorImpl& impl = *static_cast<c10::TensorImpl*>(tensor);
+    if (is_wrapper(impl) || impl.is_nested() || !impl.has_storage() || !has_size(impl)) return 0;
+    std::uint64_t hash = mix(impl.key_set().raw_repr(), impl.dtype().itemsize());
+    hash = mix(hash, (impl.requires_grad() ? 1U : 0U) + (impl.is_contiguous() ? 2U : 0U));
+    for (const std::int64_t size : impl.sizes()) hash = mix(hash, size);
+    return hash | 1U;
+  }
+
+  Storage reserve(void* tensor) noexcept override {
+    const c10::TensorImpl& impl = *static_cast<c10::TensorImpl*>(tensor);
+    if (!has_size(impl) || !impl.dtype_initialized()) return {};
+    const std::uint64_t bytes = impl.numel() * impl.dtype().itemsize();
+    const Storage storage = storage_of(impl);
+    if (storage.address == nullptr) return {nullptr, impl.layout() == at::kStrided ? bytes : 0};
+    return {impl.unsafe_storage().getWeakStorageImpl().release(), std::min(bytes, storage.bytes)};
+  }
+
+  void release(const void* storage) noexcept override {
+    const auto last_owner = c10::weak_intrusive_ptr<c10::StorageImpl>::reclaim(
+        static_cast<c10::StorageImpl*>(const_cast<void*>(storage)));
+  }
+
+ private:
+  at::RecordFunctionCallback operators_ = at::RecordFunctionCallback{begin_operator, end_operator}
+                                              .scopes({at::RecordScope::FUNCTION})
+                                              .needsInputs(true);
+  at::RecordFunctionCallback nodes_ =
+      at::RecordFunctionCallback{begin_node, end_node}.scopes({at::RecordScope::BACKWARD_FUNCTION});
+};
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] Engine* layerwatt_engine() {
+  static TorchEngine engine;
+  return &engine;
+}
+
+}  // namespace layerwatt::v1::detail

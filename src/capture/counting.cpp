@@ -1,0 +1,179 @@
+// Gives the operators that a capture hears of to its layers.
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "capture/capture.hpp"
+#include "count/checked.hpp"
+#include "model/text.hpp"
+#include "record/stopwatch.hpp"
+
+namespace layerwatt::capture {
+namespace {
+
+bool is_at_node(ThreadState& thread) {
+  return !thread.visits.empty() && !thread.visits.back().pass->embedded &&
+         thread.spans.frames().back().kind != Frame::Kind::call;
+}
+
+}  // namespace
+
+void Capture::begin_operator(ThreadState& thread, const Call& call) {
+  if (!is_open()) return;
+  const Stopwatch stopwatch{*own_time_};
+  const Overload* const overload =
+      thread.counter.begin(call, thread.wants_values || thread.unseen.is_following());
+  if (overload == nullptr || !thread.in_plain_node) return;
+
+  // A node that turns gradients on is running a checkpointed function again. Its modules have
+  // spans of their own, and its other products get one here.
+  const bool recomputes = call.makes_graph();
+  if (recomputes && overload->rule.kind != count::Rule::Kind::product) return;
+  const std::scoped_lock lock{thread.lock};
+  if (thread.spans.frames().empty()) return;
+  if (!recomputes) {
+    thread.spans.end_function();
+  } else if (const Frame& top = thread.spans.frames().back(); top.kind != Frame::Kind::function) {
+    const Site site{top.context.charged.layer(), Phase::recompute};
+    thread.spans.push({.site = site,
+                       .kind = Frame::Kind::function,
+                       .functions = top.functions,
+                       .context = top.context},
+                      std::nullopt, {top.on_device.place});
+  }
+}
+
+void Capture::end_operator(ThreadState& thread, const Call& call) {
+  const Stopwatch stopwatch{*own_time_};
+  std::optional<CountedOperator> counted = thread.counter.end(call);
+  if (!counted || !is_open()) return;
+  const bool is_free = counted->amount == Amount{} && counted->call.results.empty();
+  if (is_free) return;
+  const std::scoped_lock lock{thread.lock};
+  if (!thread.spans.frames().empty()) credit(thread, *counted, call.makes_graph());
+}
+
+void Capture::credit(ThreadState& thread, CountedOperator& counted, bool makes_graph) {
+  Frame& frame = thread.spans.frames().back();
+  const Context& context = frame.context;
+  Visit* const visit = is_at_node(thread) ? &thread.visits.back() : nullptr;
+  Site site = context.charged;
+  // After a node, the engine sums its gradients over broadcast axes, which is the node's work. It
+  // also runs hooks and adds gradients up, which is not.
+  const bool is_charged =
+      site.is_layer() && (visit == nullptr ? !frame.known
+                                           : visit->counted && (visit->in_node ||
+                                                                counted.call.name == "aten::sum"));
+  if (thread.wants_values && !thread.visits.empty() && thread.visits.back().pass->saved) {
+    const bool reads_saved = site.is_layer() && context.keeper != kNoLayer &&
+                             (visit == nullptr || (visit->counted && visit->in_node));
+    thread.visits.back().pass->saved->note(counted.call, reads_saved ? &context : nullptr);
+  }
+  if (!is_charged) return;
+  if (visit != nullptr) {
+    site = {site.layer(), makes_graph && !visit->makes_graph ? Phase::recompute : Phase::backward};
+  }
+
+  const bool is_replaced = context.replaced(site.phase());
+  const bool may_hide_kernels = visit == nullptr || visit->is_custom;
+  if (!is_replaced && may_hide_kernels &&
+      (counted.overload->allocates || thread.unseen.is_following())) {
+    // A node may rightly give zeros as a gradient, so only a forward pass counts as a function.
+    thread.unseen.note(counted.call, site.index(), thread.counter.functions() > frame.functions);
+  }
+
+  std::uint64_t& key = visit != nullptr ? visit->key : frame.key;
+  if (!counted.amount) {
+    key = 0;
+    if (is_replaced) return;
+    if (!counted.overload->has_user_rule) {
+      mark_incomplete(thread, site, counted.call.name);
+      return;
+    }
+    const std::scoped_lock lock{mutex_};
+    rule_calls_.push_back({site, std::string{counted.call.name}, std::move(counted.call.arguments),
+                           std::move(counted.call.results)});
+    has_rule_calls_ = true;
+    return;
+  }
+  Amount amount = *counted.amount;
+  if (key != 0) count::add_to(visit != nullptr ? visit->work : frame.work, amount);
+  if (is_replaced) amount = {0, amount.elementwise};
+  if (amount != Amount{}) session_->work().add(site, amount);
+}
+
+void Capture::finish_call(ThreadState& thread, const Frame& frame, bool returned) {
+  if (thread.unseen.is_following() && thread.unseen.settle(frame.site.index()) && returned) {
+    mark_incomplete(thread, frame.site, count::kUnseenKernel);
+  } else if (returned && frame.known) {
+    const bool is_replaced = frame.context.forward_replaced;
+    session_->work().add(frame.site, {is_replaced ? 0 : frame.work.macs, frame.work.elementwise});
+  } else if (returned && frame.key != 0) {
+    thread.known.remember(frame.key, frame.work);
+  }
+}
+
+void Capture::settle_unseen(ThreadState& thread, bool failed) {
+  if (!thread.unseen.is_following()) return;
+  const LayerId layer = thread.spans.context().layer;
+  for (const Phase phase : {Phase::backward, Phase::recompute}) {
+    const Site site{layer, phase};
+    if (thread.unseen.settle(site.index()) && !failed) {
+      mark_incomplete(thread, site, count::kUnseenKernel);
+    }
+  }
+}
+
+void Capture::mark_incomplete(ThreadState& thread, Site site, std::string_view cause) {
+  session_->work().mark_incomplete(site);
+  if (cause == count::kUnseenKernel && thread.wants_values && !thread.visits.empty()) {
+    thread.visits.back().pass->saved->give_up();
+  }
+  {
+    const std::scoped_lock lock{mutex_};
+    if (warned_.contains(cause)) return;
+    warned_.emplace(cause);
+  }
+  session_->warn(fmt::format(
+      "The MACs marked + are incomplete: there is no rule for {}. Give one with rules=.",
+      printable(cause)));
+}
+
+void Capture::note_unseen(std::string_view warning) {
+  if (!is_open() || !counts_) return;
+  ThreadState& thread = own();
+  const std::scoped_lock lock{thread.lock};
+  if (thread.wants_values && !thread.visits.empty()) thread.visits.back().pass->saved->give_up();
+  const Context& context = thread.spans.context();
+  if (!context.charged.is_layer() || context.replaced(context.charged.phase())) return;
+  session_->work().mark_incomplete(context.charged);
+  const std::scoped_lock warned_lock{mutex_};
+  if (!warned_.contains(warning)) session_->warn(*warned_.emplace(warning).first);
+}
+
+void Capture::apply_rule(Token token, std::optional<std::uint64_t> forward,
+                         std::optional<std::uint64_t> backward) {
+  if (!is_open()) return;
+  ThreadState& thread = own();
+  const std::scoped_lock lock{thread.lock};
+  const std::vector<Frame>& frames = thread.spans.frames();
+  const std::size_t depth = thread.spans.depth_of(token);
+  if (depth == frames.size() || !frames[depth].site.is_layer()) return;
+  const Frame& frame = frames[depth];
+  const bool is_inside_rule = depth > 0 && frames[depth - 1].context.forward_replaced;
+  if (!forward && !is_inside_rule) session_->work().mark_incomplete(frame.site);
+  if (forward && !is_inside_rule) session_->work().add(frame.site, {*forward});
+  if (backward && thread.spans.origins().find(frame.call) != nullptr) {
+    Origins::Call& call = thread.spans.origins().edit(frame.call);
+    call.has_backward_macs = true;
+    call.key = *backward;
+  }
+}
+
+std::vector<RuleCall> Capture::take_rule_calls() {
+  const std::scoped_lock lock{mutex_};
+  has_rule_calls_ = false;
+  return std::exchange(rule_calls_, {});
+}
+
+}  // namespace layerwatt::capture

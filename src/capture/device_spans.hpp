@@ -1,0 +1,82 @@
+// Mirrors spans on the CUDA device and stream that do their work.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "session/devices.hpp"
+
+namespace layerwatt::capture {
+
+struct DeviceMemory {
+  int device = 0;
+  std::uint64_t allocated = 0;
+  std::uint64_t peak = 0;  ///< Since the job last reset it; the profiler never does.
+};
+
+/// A module and its arguments, as the framework's own objects. Either may be null.
+struct Caller {
+  void* module = nullptr;
+  void* arguments = nullptr;
+};
+
+/// Asks the framework. It may wait for Python's lock, so no other lock is held while it is called.
+class DeviceProbe {
+ public:
+  virtual ~DeviceProbe() = default;
+  /// Whether the job has started to use CUDA.
+  virtual bool active() = 0;
+  virtual std::optional<DevicePlace> locate(Caller caller) = 0;
+  virtual std::optional<DeviceMemory> memory(int device) = 0;
+};
+
+/// Where a span is about to open.
+struct DeviceStart {
+  std::optional<DevicePlace> place;
+  std::optional<DeviceMemory> memory;  ///< Only in the few calls that are probed.
+};
+
+/// A span's twin on a device.
+struct DeviceSpan {
+  DeviceRecorder* recorder = nullptr;
+  DeviceRecorder::Lane lane = 0;
+  std::optional<DevicePlace> place;
+  std::optional<DeviceMemory> memory;  ///< At its start.
+};
+
+class DeviceSpans {
+ public:
+  // These are for one of the job's threads at a time.
+
+  void watch(SessionDevices& devices, std::shared_ptr<DeviceProbe> probe);
+  /// Throws Error if the device cannot be timed.
+  void add(int ordinal);
+  /// Whether `locate` is worth a call. Only an `outermost` span looks if CUDA has come into use.
+  [[nodiscard]] bool may_be_used(bool outermost) const { return probe_ && (active_ || outermost); }
+  DeviceStart locate(Site site, Caller caller);
+  [[nodiscard]] bool active() const { return active_; }
+  void close();
+
+  // These are for any thread.
+
+  [[nodiscard]] std::optional<DeviceMemory> memory(int device) const {
+    return probe_->memory(device);
+  }
+  DeviceSpan enter(Site site, const void* owner, const DeviceStart& start);
+  void exit(Site site, const DeviceSpan& span, const std::optional<DeviceMemory>& after);
+  void mark(EventKind kind, std::uint32_t value);
+
+ private:
+  std::shared_ptr<DeviceProbe> probe_;
+  bool active_ = false;
+  std::vector<std::uint64_t> calls_;  // By site index.
+
+  std::mutex mutex_;  // A recorder takes one thread at a time.
+  SessionDevices* devices_ = nullptr;
+  std::map<int, DeviceRecorder*> recorders_;
+};
+
+}  // namespace layerwatt::capture

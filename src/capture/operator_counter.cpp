@@ -1,0 +1,112 @@
+#include "capture/operator_counter.hpp"
+
+#include <algorithm>
+#include <exception>
+
+#include "capture/value_reader.hpp"
+#include "count/unseen_work.hpp"
+
+namespace layerwatt::capture {
+namespace {
+
+using v1::detail::Nature;
+using v1::detail::Wrapping;
+using RuleKind = count::Rule::Kind;
+
+count::Hint hint_of(Nature nature) {
+  if (nature == Nature::view) return count::Hint::view;
+  return nature == Nature::pointwise ? count::Hint::pointwise : count::Hint::none;
+}
+
+}  // namespace
+
+/// Null for an annotation.
+const Overload* OperatorCounter::overload_of(const Call& call) {
+  static const Overload function{.nature = Nature::function};
+  const char* const name = call.name();
+  const auto known = overloads_.find(name);
+  if (known != overloads_.end() && known->second.name == name) return &known->second;
+  const Nature nature = call.nature();
+  if (nature == Nature::note) return nullptr;
+  if (nature == Nature::function) return &function;
+  return &(overloads_[name] = {name, nature, count::find_rule(name, hint_of(nature)),
+                               user_rules_ != nullptr && user_rules_->contains(name),
+                               count::UnseenWork::allocates(name)});
+}
+
+const Overload* OperatorCounter::begin(const Call& call, bool with_values) {
+  const Overload* const overload = overload_of(call);
+  if (overload == nullptr) return nullptr;
+  if (overload->nature == Nature::function) {
+    open_.push_back({call.id(), overload, Part::function});
+    ++functions_;
+    return nullptr;
+  }
+  const RuleKind rule = overload->rule.kind;
+  const bool is_composite = overload->nature == Nature::composite && !overload->has_user_rule;
+  if (is_composite && rule != RuleKind::product && rule != RuleKind::elementwise) return nullptr;
+
+  Part part = Part::whole;
+  const Wrapping wrapping = call.wrapping();
+  if (wrapping == Wrapping::intercepted) return nullptr;
+  if (wrapping == Wrapping::fake) {
+    part = Part::ignored;
+  } else if (wrapping == Wrapping::wrapped || (is_composite && rule == RuleKind::elementwise)) {
+    part = Part::fallback;
+  } else if (is_composite && wrapping == Wrapping::none) {
+    return nullptr;
+  } else if (rule == RuleKind::none && !overload->has_user_rule &&
+             !overload->name.starts_with("aten::")) {
+    part = Part::unknown;
+  }
+
+  Open& opened = open_.emplace_back(call.id(), overload, part);
+  covered_ = part == Part::whole || part == Part::ignored;
+  if (part == Part::ignored) return nullptr;
+  opened.products_before = products_;
+  opened.counted_before = counted_;
+  opened.with_values = with_values || rule == RuleKind::product || overload->allocates ||
+                       overload->has_user_rule || wrapping == Wrapping::ragged;
+  if (opened.with_values) {
+    ValueReader reader;
+    call.arguments(reader);
+    opened.arguments = std::move(reader.values);
+  } else if (rule == RuleKind::elementwise) {
+    opened.largest = call.largest_argument();
+  }
+  if (opened.with_values || rule == RuleKind::elementwise) call.keep_results();
+  return overload;
+}
+
+std::optional<CountedOperator> OperatorCounter::end(const Call& call) {
+  Open closed = std::move(open_.back());
+  open_.pop_back();
+  covered_ = false;
+  if (closed.part == Part::function) --functions_;
+  if (closed.part == Part::function || closed.part == Part::ignored) return std::nullopt;
+
+  const Overload& overload = *closed.overload;
+  const bool is_product = overload.rule.kind == RuleKind::product;
+  const bool was_counted_inside =
+      is_product ? products_ > closed.products_before : counted_ > closed.counted_before;
+  if (closed.part == Part::fallback && was_counted_inside) return std::nullopt;
+  if (std::uncaught_exceptions() > 0) return std::nullopt;  // It did not get to its work.
+  ++counted_;
+  if (is_product) ++products_;
+
+  CountedOperator counted{&overload, std::nullopt,
+                          {overload.name, std::move(closed.arguments), {}, hint_of(overload.nature)}};
+  if (closed.with_values) {
+    ValueReader reader;
+    call.results(reader);
+    counted.call.results = std::move(reader.values);
+    if (!overload.has_user_rule) counted.amount = count::apply(overload.rule, counted.call);
+  } else if (overload.rule.kind == RuleKind::elementwise) {
+    counted.amount = Amount{0, std::max(closed.largest, call.largest_result())};
+  } else if (overload.rule.kind == RuleKind::free) {
+    counted.amount = Amount{};
+  }
+  return counted;
+}
+
+}  // namespace layerwatt::capture

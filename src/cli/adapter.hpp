@@ -1,0 +1,13 @@
+// The Python package compiles an adapter for the installed torch when it is first used. That takes
+// seconds, which must not be measured as part of the user's command.
+#pragma once
+
+#include <string>
+
+namespace layerwatt::cli {
+
+/// Has the adapter built now, if the program is Python or a Python script and none is cached. The
+/// job itself reports any failure.
+void build_adapter(const std::string& program);
+
+}  // namespace layerwatt::cli
