@@ -51,7 +51,7 @@ def tiny() -> Job:
 
 
 def decode() -> Job:
-    """A step is one `generate()` of 16 tokens, so that every call has new shapes."""
+    """A step is one `generate()` of 8 tokens, so that every call has new shapes."""
     import transformers
 
     config = transformers.LlamaConfig(
@@ -63,9 +63,7 @@ def decode() -> Job:
         pad_token_id=0,
     )
     model, prompt = transformers.LlamaForCausalLM(config).eval(), torch.arange(3, 11)[None]
-    return Job(
-        model, lambda: model.generate(prompt, min_new_tokens=16, max_new_tokens=16), 1, 1, 100
-    )
+    return Job(model, lambda: model.generate(prompt, min_new_tokens=8, max_new_tokens=8), 1, 1, 200)
 
 
 def resnet18() -> Job:

@@ -3,7 +3,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN layerwatt ${sources})
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN layerwatt ${sources})
 target_include_directories(_core PRIVATE .)
 target_link_libraries(_core PRIVATE layerwatt_capture layerwatt_report layerwatt_results)
 install(TARGETS _core DESTINATION layerwatt)

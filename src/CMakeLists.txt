@@ -23,6 +23,9 @@ layerwatt_stage(session USES record runfile sensors)
 layerwatt_stage(analysis USES model PRIVATE layerwatt_eigen)
 layerwatt_stage(count USES analysis)
 layerwatt_stage(capture USES count session)
+# Its code runs between the job's operators, when it is seldom in the processor's caches, so the
+# fewer lines of them it takes the faster it is.
+target_compile_options(layerwatt_capture PRIVATE $<$<CONFIG:Release>:-O2>)
 target_include_directories(layerwatt_capture PUBLIC "${PROJECT_SOURCE_DIR}/include")
 layerwatt_stage(import USES model PRIVATE ZLIB::ZLIB)
 layerwatt_stage(trace USES analysis)

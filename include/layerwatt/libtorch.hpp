@@ -63,7 +63,8 @@ class Watch {
       if (!weight.defined()) continue;
       tensors_.emplace_back(weight.getIntrusivePtr());
       if (weight.has_storage()) storages_.push_back(weight.storage().getWeakStorageImpl());
-      observer_.add_weight(&module, weight.unsafeGetTensorImpl(), detail::storage_of(*weight.unsafeGetTensorImpl()).address,
+      observer_.add_weight(&module, weight.unsafeGetTensorImpl(),
+                           detail::storage_of(*weight.unsafeGetTensorImpl()).address,
                            !weight.is_cpu());
     }
     for (const auto& child : children) {
@@ -74,7 +75,8 @@ class Watch {
  private:
   static std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& record) {
     const detail::TorchCall call{record};
-    detail::is_task(record) ? detail::Observer::begin_task() : detail::Observer::begin_operator(call);
+    detail::is_task(record) ? detail::Observer::begin_task()
+                            : detail::Observer::begin_operator(call);
     return nullptr;
   }
   static void end(const at::RecordFunction& record, at::ObserverContext* /*context*/) {

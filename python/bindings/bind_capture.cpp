@@ -3,8 +3,8 @@
 
 #include "bindings/bind.hpp"
 #include "bindings/capture.hpp"
+#include "bindings/module_call.hpp"
 #include "bindings/node_hooks.hpp"
-#include "bindings/quick_function.hpp"
 #include "capture/self_test.hpp"
 #include "count/holdings.hpp"
 
@@ -13,24 +13,14 @@ namespace {
 
 using capture::Engine;
 
-nb::object enter_module(PythonCapture& capture, PyObject* const* arguments) {
-  const Stopwatch stopwatch{capture.core()->own_time()};
-  return nb::steal(PyLong_FromLong(capture.enter_module(arguments[0], arguments[1], arguments[2])));
-}
-
-/// The keywords stand in for the output of a call that has none, since None is an output.
-nb::object leave_module(PythonCapture& capture, PyObject* const* arguments) {
-  const Stopwatch stopwatch{capture.core()->own_time()};
-  capture.leave_module(arguments[0], arguments[1] == arguments[0] ? nullptr : arguments[1]);
-  return nb::none();
-}
-
 Engine& engine_at(std::uintptr_t address) {
   return *reinterpret_cast<Engine*>(address);  // NOLINT(performance-no-int-to-ptr): from ctypes.
 }
 
 /// Gives the parameters of the layers, with their children's, and stores their bytes if asked to.
-std::vector<std::uint64_t> weigh(PythonCapture& self, const nb::list& weights, const std::vector<LayerId>& layers, bool stores, bool has_optimizer) {
+std::vector<std::uint64_t> weigh(PythonCapture& self, const nb::list& weights,
+                                 const std::vector<LayerId>& layers, bool stores,
+                                 bool has_optimizer) {
   using Weight = std::tuple<LayerId, std::uint64_t, std::array<std::uint64_t, 4>>;
   std::array<std::vector<count::Held>, 4> held;
   for (const nb::handle one : weights) {
@@ -47,9 +37,9 @@ std::vector<std::uint64_t> weigh(PythonCapture& self, const nb::list& weights, c
   for (const LayerId layer : layers) {
     parameters.push_back(sums[0].at(layer));
     if (!stores || !self.core()->is_open()) continue;
-    self.session().work().add_bytes(
-        layer, {sums[1][layer], sums[2][layer],
-                has_optimizer ? std::optional{sums[3][layer]} : std::nullopt});
+    self.session().work().add_bytes(layer,
+                                    {sums[1][layer], sums[2][layer],
+                                     has_optimizer ? std::optional{sums[3][layer]} : std::nullopt});
   }
   return parameters;
 }
@@ -83,6 +73,7 @@ void bind_enums(nb::module_& module) {
 void bind_capture(nb::module_& module) {
   using Self = PythonCapture;
   bind_enums(module);
+  bind_module_call(module);
   module.def("check_sample", &StepSampler::check);
   module.def("unobserved_engine", [](nb::callable next_node) {
     return reinterpret_cast<std::uintptr_t>(
@@ -107,8 +98,8 @@ void bind_capture(nb::module_& module) {
           "__init__",
           [](Self* self, std::shared_ptr<Session> session, std::uintptr_t engine,
              nb::callable resolve, std::optional<Self::Counting> counting) {
-            new (self)
-                Self{std::move(session), engine_at(engine), std::move(resolve), std::move(counting)};
+            new (self) Self{std::move(session), engine_at(engine), std::move(resolve),
+                            std::move(counting)};
           },
           "session"_a, "engine"_a, "resolve"_a, "counting"_a.none())
       .def("bind",
@@ -123,8 +114,14 @@ void bind_capture(nb::module_& module) {
           },
           "layer"_a, "parent"_a.none())
       .def("weigh", &weigh)
-      .def_prop_ro("enter_module", &quick_function<enter_module, 3, Self>)
-      .def_prop_ro("leave_module", &quick_function<leave_module, 2, Self>)
+      .def("enter_module", &Self::enter_module)
+      .def(
+          "leave_module",
+          // The keywords stand in for the output of a call that has none, since None is an output.
+          [](Self& self, nb::handle keywords, nb::handle output) {
+            self.leave_module(token_of(keywords), output.is(keywords) ? nb::handle{} : output);
+          },
+          "keywords"_a, "output"_a.none())
       .def("enter", [](Self& self, Activity activity,
                        Token token) { self.core()->enter_activity(activity, token); })
       .def("leave", [](Self& self, Token token) { self.core()->leave(token); })
@@ -150,7 +147,7 @@ void bind_capture(nb::module_& module) {
             const Stopwatch stopwatch{self.core()->own_time()};
             return self.core()->begin_backward(
                 {token, whole, accumulates, one_thread,
- not_saved ? std::optional{self.storages_of(*not_saved)} : std::nullopt});
+                 not_saved ? std::optional{self.storages_of(*not_saved)} : std::nullopt});
           },
           "token"_a, "whole"_a, "accumulates"_a, "one_thread"_a, "not_saved"_a.none())
       .def("end_backward",
@@ -158,8 +155,10 @@ void bind_capture(nb::module_& module) {
              self.core()->end_backward(token);
              self.run_rules();
            })
-      .def("hook_nodes", [](Self& self, const nb::list& roots,
-                            nb::list handles) { hook_nodes(self.core(), roots, std::move(handles)); })
+      .def("hook_nodes",
+           [](Self& self, const nb::list& roots, nb::list handles) {
+             hook_nodes(self.core(), roots, std::move(handles));
+           })
       .def("close", &Self::close);
   nb::class_<NodeHook>(module, "_Hook")
       .def("__call__", [](const NodeHook& self, nb::handle /*gradients*/) { self(); });

@@ -37,11 +37,12 @@ class PythonCapture::CudaProbe final : public capture::DeviceProbe {
   void close() { probe_.reset(); }
   bool active() override { return ask<bool>("active").value_or(false); }
   std::optional<DevicePlace> locate(capture::Caller caller) override {
-    const auto or_none = [](void* object) {
-      return nb::handle{object != nullptr ? static_cast<PyObject*>(object) : Py_None};
-    };
-    const auto place = ask<std::pair<int, DeviceClock::Stream>>("locate", or_none(caller.module),
-                                                                or_none(caller.arguments));
+    nb::list arguments;
+    for (void* const one : std::span{caller.arguments, caller.count}) {
+      arguments.append(nb::handle{static_cast<PyObject*>(one)});
+    }
+    const nb::handle module{caller.module ? static_cast<PyObject*>(caller.module) : Py_None};
+    const auto place = ask<std::pair<int, DeviceClock::Stream>>("locate", module, arguments);
     return place ? std::optional<DevicePlace>{{place->first, place->second}} : std::nullopt;
   }
   std::optional<capture::DeviceMemory> memory(int device) override {
@@ -97,23 +98,46 @@ unsigned PythonCapture::enter_module(nb::handle module, nb::handle arguments, nb
   const Binding binding = found != nullptr && found->role != Role::guest
                               ? *found
                               : resolve(module, token_of(keywords), found);
+  const std::span<PyObject* const> given{&PyTuple_GET_ITEM(arguments.ptr(), 0), nb::len(arguments)};
+  const Stopwatch stopwatch{core_->own_time(), countdown_};
   const bool may_be_known = binding.stock != Stock::no && tensors_;
-  const auto [site, top_level] = core_->enter_module(
+  const auto [site, top_level, is_plain] = core_->enter_module(
       {token_of(keywords),
        binding.role,
        binding.layer,
        binding.has_rule,
-       may_be_known ? tensors_->key_of(binding, module.ptr(), arguments.ptr(), keywords.ptr()) : 0,
-       {module.ptr(), arguments.ptr()}});
+       may_be_known ? tensors_->key_of(binding, module.ptr(), given, nb::len(keywords) > 0) : 0,
+       {module.ptr(), reinterpret_cast<void* const*>(given.data()), given.size()}});
   const bool wants_output = site == Activity::criterion || (binding.has_rule && site.is_layer());
   return (wants_output ? kWantsOutput : 0) | (top_level ? kTopLevel : 0);
 }
 
-void PythonCapture::leave_module(nb::handle keywords, nb::handle output) {
+Route PythonCapture::enter_layer(Token token, std::span<PyObject* const> call, bool has_keywords) {
+  static PyObject* const compiled_call = PyUnicode_InternFromString("_compiled_call_impl");
+  const Stopwatch stopwatch{core_->own_time(), countdown_};
+  PyObject* const module = call.front();
+  const Binding* const binding = modules_.find(token_of(module));
+  if (binding == nullptr || binding->role != Role::layer || binding->has_rule)
+    return Route::wrapper;
+  const std::span<PyObject* const> given = call.subspan(1);
+  const bool may_be_known = binding->stock != Stock::no && tensors_;
+  const std::uint64_t key =
+      may_be_known ? tensors_->key_of(*binding, module, given, has_keywords) : 0;
+  if (key == 0 && !nb::getattr(module, compiled_call, nb::none()).is_none()) return Route::wrapper;
+  const capture::Caller caller{module, reinterpret_cast<void* const*>(given.data()), given.size()};
+  const bool is_plain =
+      core_->enter_module({token, Role::layer, binding->layer, false, key, caller}).is_plain;
+  // torch.profiler tells modules apart by the frames of `_call_impl`, when it records stacks.
+  const bool is_watched = PyThreadState_Get()->c_profilefunc != nullptr;
+  return is_plain && !is_watched ? Route::forward : Route::call_impl;
+}
+
+void PythonCapture::leave_module(Token token, nb::handle output) {
+  const Stopwatch stopwatch{core_->own_time(), countdown_};
   if (!output || !tensors_) {
-    core_->leave(token_of(keywords));
+    core_->leave(token);
   } else if (void* const tensor = tensors_->as_tensor(output.ptr())) {
-    core_->leave(token_of(keywords), std::span{&tensor, 1});
+    core_->leave(token, std::span{&tensor, 1});
   } else {
     // Holding the tensors keeps another thread from freeing them while Python is called.
     std::vector<nb::object> held;
@@ -121,9 +145,9 @@ void PythonCapture::leave_module(nb::handle keywords, nb::handle output) {
     std::vector<void*> tensors;
     tensors.reserve(held.size());
     for (const nb::object& one : held) tensors.push_back(tensors_->as_tensor(one.ptr()));
-    core_->leave(token_of(keywords), tensors);
+    core_->leave(token, tensors);
   }
-  if (core_->has_rule_calls()) run_rules();
+  if (output && core_->has_rule_calls()) run_rules();
 }
 
 std::vector<std::uintptr_t> PythonCapture::storages_of(const nb::list& tensors) const {

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "bindings/module_table.hpp"
 #include "bindings/tensors.hpp"
@@ -29,6 +30,13 @@ class UnobservedEngine final : public capture::Engine {
 
  private:
   nb::handle next_node_;
+};
+
+/// Which of a module's methods is to take its call.
+enum class Route : std::uint8_t {
+  wrapper,  ///< No span was opened.
+  call_impl,
+  forward,  ///< It has no hooks, so `_call_impl` would only look for them again.
 };
 
 /// Every method needs the GIL.
@@ -59,8 +67,11 @@ class PythonCapture {
 
   /// Gives those of the flags above that hold. `keywords` names the span.
   unsigned enter_module(nb::handle module, nb::handle arguments, nb::handle keywords);
+  /// The same for a known layer that needs nothing of Python. `call` is the module and its
+  /// positional arguments.
+  Route enter_layer(Token token, std::span<PyObject* const> call, bool has_keywords);
   /// `output` is null if the call has raised an exception.
-  void leave_module(nb::handle keywords, nb::handle output);
+  void leave_module(Token token, nb::handle output);
   [[nodiscard]] std::vector<std::uintptr_t> storages_of(const nb::list& tensors) const;
   /// Runs the user's rules for the operators that have been seen since the last call.
   void run_rules();
@@ -84,6 +95,7 @@ class PythonCapture {
   nb::object run_rule_;
   std::optional<Tensors> tensors_;
   std::shared_ptr<CudaProbe> cuda_;
+  int countdown_ = Stopwatch::kFirstCountdown;  // Of the stopwatch.
   ModuleTable modules_;
 };
 

@@ -32,7 +32,8 @@ void Tensors::collect(PyObject* value, std::vector<nb::object>& found) const {
   collect(value, kDepth, budget, found);
 }
 
-void Tensors::collect(PyObject* value, int depth, int& budget, std::vector<nb::object>& found) const {
+void Tensors::collect(PyObject* value, int depth, int& budget,
+                      std::vector<nb::object>& found) const {
   if (is_instance(value, torch_.tensor)) {
     found.push_back(nb::borrow(value));
   } else if (depth == 0 || --budget < 0) {
@@ -67,19 +68,25 @@ std::uint64_t Tensors::signature(PyObject* value) const {
   return is_ordinary ? engine_->signature(tensor_in(value)) : 0;
 }
 
-std::uint64_t Tensors::key_of(const Binding& binding, PyObject* module, PyObject* arguments,
-                              PyObject* keywords) const {
+std::uint64_t Tensors::key_of(const Binding& binding, PyObject* module,
+                              std::span<PyObject* const> arguments, bool has_keywords) const {
   // The names live as long as the interpreter.
   static PyObject* const forward = PyUnicode_InternFromString("forward");
+  static PyObject* const compiled_call = PyUnicode_InternFromString("_compiled_call_impl");
   static PyObject* const parameters = PyUnicode_InternFromString("_parameters");
   static PyObject* const weight = PyUnicode_InternFromString("weight");
   static PyObject* const bias = PyUnicode_InternFromString("bias");
   static const std::array hook_tables{PyUnicode_InternFromString("_forward_hooks"),
-                                      PyUnicode_InternFromString("_forward_pre_hooks")};
+                                      PyUnicode_InternFromString("_forward_pre_hooks"),
+                                      PyUnicode_InternFromString("_backward_hooks"),
+                                      PyUnicode_InternFromString("_backward_pre_hooks")};
 
   if (Py_TYPE(module) != binding.type) return 0;
   const nb::object state = attributes_of(module);
-  if (!state || PyDict_GetItem(state.ptr(), forward) != nullptr) return 0;
+  if (!state) return 0;
+  for (PyObject* const name : {forward, compiled_call}) {
+    if (PyDict_GetItem(state.ptr(), name) != nullptr) return 0;
+  }
   for (PyObject* const name : hook_tables) {
     if (!is_empty_dict(PyDict_GetItem(state.ptr(), name))) return 0;
   }
@@ -89,8 +96,8 @@ std::uint64_t Tensors::key_of(const Binding& binding, PyObject* module, PyObject
   std::uint64_t key = capture::mix(reinterpret_cast<std::uintptr_t>(binding.type), 0);
   if (binding.stock == Stock::container) return key | 1U;
 
-  if (PyTuple_GET_SIZE(arguments) != 1 || PyDict_GET_SIZE(keywords) != 0) return 0;
-  const std::uint64_t input = signature(PyTuple_GET_ITEM(arguments, 0));
+  if (arguments.size() != 1 || has_keywords) return 0;
+  const std::uint64_t input = signature(arguments.front());
   if (input == 0) return 0;
   key = capture::mix(key, input);
   if (binding.stock == Stock::function) return key | 1U;

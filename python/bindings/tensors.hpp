@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "bindings/module_table.hpp"
@@ -36,8 +37,8 @@ class Tensors {
   /// Adds the tensors in a result: also those in its containers and its plain objects.
   void collect(PyObject* value, std::vector<nb::object>& found) const;
   /// Equal for calls that must do the same work, and 0 if this one may do anything.
-  [[nodiscard]] std::uint64_t key_of(const Binding& binding, PyObject* module, PyObject* arguments,
-                                     PyObject* keywords) const;
+  [[nodiscard]] std::uint64_t key_of(const Binding& binding, PyObject* module,
+                                     std::span<PyObject* const> arguments, bool has_keywords) const;
 
  private:
   void collect(PyObject* value, int depth, int& budget, std::vector<nb::object>& found) const;

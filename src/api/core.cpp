@@ -85,8 +85,10 @@ void Core::store_work() {
   count::ObservedWork work{.launch_times = launch_times_};
   for (const LayerRecord& layer : layers_) {
     for (const layerwatt::Phase phase : kPhases) {
-      const auto& [known, macs, elementwise, incomplete] = layer.tallies[static_cast<std::size_t>(phase)];
-      if (known) work.sites[Site{layer.id, phase}.index()] = {macs, elementwise, {}, {}, !incomplete};
+      const auto& [known, macs, elementwise, incomplete] =
+          layer.tallies[static_cast<std::size_t>(phase)];
+      if (known)
+        work.sites[Site{layer.id, phase}.index()] = {macs, elementwise, {}, {}, !incomplete};
     }
   }
   for (const auto& [key, total] : operators_) {

@@ -85,6 +85,7 @@ bool Capture::begin_backward(const BackwardCall& call) {
   pass->context.unsampled = outer.unsampled || is_passed_over;
   // A worker must hear even of a pass with no spans, to know what its operators and modules are.
   pass->watches_nodes = !call.one_thread || !(pass->context.unsampled || pass->embedded);
+  pass->one_thread = call.one_thread;
   pass->repeats_work = call.whole;
   if (devices_.may_be_used(!outer.busy)) pass->place = devices_.locate(Activity::other, {}).place;
   pass->probes_memory = pass->place && !is_passed_over && std::has_single_bit(++passes_begun_);
@@ -159,22 +160,22 @@ void Capture::end_backward(Token token) {
 /// The thread's lock is held. After an error, passes inside this one may still be open.
 void Capture::leave_pass(ThreadState& thread, const BackwardPass& pass,
                          const std::optional<DeviceMemory>& memory) {
-  const auto visit = std::ranges::find(thread.visits, &pass,
-                                       [](const Visit& one) { return one.pass.get(); });
+  const auto visit =
+      std::ranges::find(thread.visits, &pass, [](const Visit& one) { return one.pass.get(); });
   if (visit == thread.visits.end()) return;
   thread.spans.pop_to(thread.spans.depth_of(pass.token), thread.visits.back().next, memory);
   thread.visits.erase(visit, thread.visits.end());
 }
 
-/// A thread that waits for a pass of its own runs that pass's nodes. One of autograd's workers runs
-/// those of the maker's pass, if it has one, and else of the latest.
+/// One of autograd's workers runs the nodes of the maker's pass, if it has one, and else of the
+/// latest.
 std::shared_ptr<BackwardPass> Capture::join_pass(ThreadState& thread, const Node& node) {
   std::shared_ptr<BackwardPass> current;
   {
     const std::scoped_lock lock{thread.lock};
     if (!thread.visits.empty()) current = thread.visits.back().pass;
   }
-  if (current && (current->caller == thread.id || node.sequence == kUnnumbered)) return current;
+  if (current && node.sequence == kUnnumbered) return current;
   std::shared_ptr<BackwardPass> pass;
   {
     const std::scoped_lock lock{mutex_};
@@ -293,17 +294,19 @@ void Capture::plan_node(ThreadState& thread, const Node& node, std::uint64_t key
 void Capture::finish_node(ThreadState& thread) {
   Visit& visit = thread.visits.back();
   if (visit.key != 0 && !visit.in_node) thread.known.remember(visit.key, visit.work);
-  visit.counted = false;
+  visit.counted = visit.recomputed = false;
   visit.key = 0;
   visit.work = {};
 }
 
 void Capture::begin_node(ThreadState& thread, const Node& node) {
   if (!is_open()) return;
-  const Stopwatch stopwatch{*own_time_};
-  const std::shared_ptr<BackwardPass> pass = join_pass(thread, node);
+  const Stopwatch stopwatch{*own_time_, thread.countdown};
+  if (thread.own_pass == nullptr) thread.served_pass = join_pass(thread, node);
+  BackwardPass* const pass =
+      thread.own_pass != nullptr ? thread.own_pass : thread.served_pass.get();
   thread.wants_operators = thread.wants_values = thread.in_plain_node = false;
-  if (!pass) return;
+  if (pass == nullptr) return;
   const bool has_spans = !pass->embedded && !pass->context.unsampled;
   const bool moves = has_spans && node.sequence != kUnnumbered;
   std::vector<Step>& path = thread.path;
@@ -312,7 +315,7 @@ void Capture::begin_node(ThreadState& thread, const Node& node) {
 
   std::unique_lock lock{thread.lock};
   const auto is_visiting = [&] {
-    return !thread.visits.empty() && thread.visits.back().pass == pass;
+    return !thread.visits.empty() && thread.visits.back().pass.get() == pass;
   };
   if (!is_visiting()) return;
   const bool is_first = !std::exchange(thread.visits.back().has_run, true);
@@ -329,7 +332,8 @@ void Capture::begin_node(ThreadState& thread, const Node& node) {
       path[step].is_elsewhere = is_open_elsewhere(thread, *pass, path[step].origin);
     }
     if (pass->probes_memory && moves && !stays) {
-      const auto& place = path.empty() || !path.back().call.place ? pass->place : path.back().call.place;
+      const auto& place =
+          path.empty() || !path.back().call.place ? pass->place : path.back().call.place;
       memory = devices_.memory(place->device);
     }
     lock.lock();

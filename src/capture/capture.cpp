@@ -56,7 +56,7 @@ void Capture::close() {
     thread->closed = true;
     thread->spans.pop_to(0, 0);
     thread->spans.origins() = Origins{};
-    thread->visits.clear();
+    thread->ended_visits = std::exchange(thread->visits, {});
   }
   devices_.close();
   update_watch(*engine_);
@@ -104,6 +104,10 @@ void Capture::choose_watch(ThreadState& thread) const {
   const std::vector<Frame>& frames = thread.spans.frames();
   const Visit* const visit = thread.visits.empty() ? nullptr : &thread.visits.back();
   thread.wants_nodes = visit != nullptr && visit->pass->watches_nodes;
+  thread.own_pass =
+      visit != nullptr && visit->pass->caller == thread.id ? visit->pass.get() : nullptr;
+  thread.is_quiet = thread.own_pass != nullptr && thread.own_pass->one_thread && !visit->counted &&
+                    !visit->makes_graph && !visit->pass->saved;
   if (!counts_) return;
   thread.wants_values = visit != nullptr && visit->pass->saved;
   const bool at_node = visit != nullptr && !visit->pass->embedded && frames.size() >= visit->base &&
@@ -144,6 +148,7 @@ Entered Capture::enter_module(const ModuleCall& call) {
   const std::optional<Site> site = is_wrapped ? std::nullopt : site_of(call, outer);
   // What a module that is no layer does may count as its caller's own work.
   if (!site || !site->is_layer()) thread.spans.forget_work();
+  bool is_plain = false;
   if (site) {
     Frame frame{.token = call.token,
                 .site = *site,
@@ -161,8 +166,10 @@ Entered Capture::enter_module(const ModuleCall& call) {
       if (thread.closed) return {};
     }
     std::uint64_t node_key = 0;
-    if (const Engine::Mode mode = call.key != 0 && site->is_layer() ? engine_->mode() : Engine::Mode{};
+    if (const Engine::Mode mode =
+            call.key != 0 && site->is_layer() ? engine_->mode() : Engine::Mode{};
         mode.signature != 0) {
+      is_plain = true;
       frame.key = mix(call.key, mode.signature) | 1U;
       const Amount* const known = thread.known.find(frame.key);
       frame.known = known != nullptr;
@@ -181,7 +188,7 @@ Entered Capture::enter_module(const ModuleCall& call) {
   if (site == Activity::unsampled && !outer.in_backward && outer.layer == kNoLayer) {
     mark(EventKind::unsampled_call, Site{call.layer, Phase::forward}.index());
   }
-  return {site.value_or(Site{}), top_level};
+  return {site.value_or(Site{}), top_level, is_plain};
 }
 
 void Capture::enter_activity(Activity activity, Token token) {

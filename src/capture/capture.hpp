@@ -48,6 +48,7 @@ struct ModuleCall {
 struct Entered {
   Site site;               ///< Of the span that was opened, or `other`.
   bool top_level = false;  ///< It is a forward call of a layer, inside no other.
+  bool is_plain = false;   ///< It has a key, and no mode or tracer can step in.
 };
 
 struct BackwardCall {
@@ -139,7 +140,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   void plan_node(ThreadState& thread, const Node& node, std::uint64_t key);
   static void finish_node(ThreadState& thread);
   static void leave_pass(ThreadState& thread, const BackwardPass& pass,
-                  const std::optional<DeviceMemory>& memory);
+                         const std::optional<DeviceMemory>& memory);
 
   // counting.cpp
   void credit(ThreadState& thread, CountedOperator& counted, bool makes_graph);

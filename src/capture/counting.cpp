@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "capture/capture.hpp"
+#include "capture/threads.hpp"
 #include "count/checked.hpp"
 #include "model/text.hpp"
 #include "record/stopwatch.hpp"
@@ -20,9 +21,10 @@ bool is_at_node(ThreadState& thread) {
 
 void Capture::begin_operator(ThreadState& thread, const Call& call) {
   if (!is_open()) return;
-  const Stopwatch stopwatch{*own_time_};
+  const Stopwatch stopwatch{*own_time_, thread.countdown};
   const Overload* const overload =
       thread.counter.begin(call, thread.wants_values || thread.unseen.is_following());
+  if (thread.counter.is_muted()) update_watch(*engine_);
   if (overload == nullptr || !thread.in_plain_node) return;
 
   // A node that turns gradients on is running a checkpointed function again. Its modules have
@@ -44,8 +46,10 @@ void Capture::begin_operator(ThreadState& thread, const Call& call) {
 }
 
 void Capture::end_operator(ThreadState& thread, const Call& call) {
-  const Stopwatch stopwatch{*own_time_};
+  const Stopwatch stopwatch{*own_time_, thread.countdown};
+  const bool was_muted = thread.counter.is_muted();
   std::optional<CountedOperator> counted = thread.counter.end(call);
+  if (was_muted) update_watch(*engine_);
   if (!counted || !is_open()) return;
   const bool is_free = counted->amount == Amount{} && counted->call.results.empty();
   if (is_free) return;
@@ -61,13 +65,17 @@ void Capture::credit(ThreadState& thread, CountedOperator& counted, bool makes_g
   // After a node, the engine sums its gradients over broadcast axes, which is the node's work. It
   // also runs hooks and adds gradients up, which is not.
   const bool is_charged =
-      site.is_layer() && (visit == nullptr ? !frame.known
-                                           : visit->counted && (visit->in_node ||
-                                                                counted.call.name == "aten::sum"));
+      site.is_layer() &&
+      (visit == nullptr ? !frame.known
+                        : visit->counted && (visit->in_node || counted.call.name == "aten::sum"));
   if (thread.wants_values && !thread.visits.empty() && thread.visits.back().pass->saved) {
-    const bool reads_saved = site.is_layer() && context.keeper != kNoLayer &&
-                             (visit == nullptr || (visit->counted && visit->in_node));
-    thread.visits.back().pass->saved->note(counted.call, reads_saved ? &context : nullptr);
+    Visit& latest = thread.visits.back();
+    const bool recomputes = visit == nullptr || (makes_graph && !visit->makes_graph);
+    latest.recomputed = latest.recomputed || recomputes;
+    const bool reads_saved =
+        site.is_layer() && context.keeper != kNoLayer &&
+        (recomputes || (latest.counted && latest.in_node && !latest.recomputed));
+    latest.pass->saved->note(counted.call, reads_saved ? &context : nullptr);
   }
   if (!is_charged) return;
   if (visit != nullptr) {

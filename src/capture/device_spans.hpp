@@ -17,10 +17,11 @@ struct DeviceMemory {
   std::uint64_t peak = 0;  ///< Since the job last reset it; the profiler never does.
 };
 
-/// A module and its arguments, as the framework's own objects. Either may be null.
+/// A module and its arguments, as the framework's own objects. An activity has none.
 struct Caller {
   void* module = nullptr;
-  void* arguments = nullptr;
+  void* const* arguments = nullptr;
+  std::size_t count = 0;
 };
 
 /// Asks the framework. It may wait for Python's lock, so no other lock is held while it is called.

@@ -13,6 +13,10 @@ using v1::detail::Nature;
 using v1::detail::Wrapping;
 using RuleKind = count::Rule::Kind;
 
+constexpr std::uint64_t kSpread = 0x9E3779B97F4A7C15U;
+// Turning the reports off and on again costs about as much as this many of them.
+constexpr std::uint32_t kCallsWorthMuting = 2;
+
 count::Hint hint_of(Nature nature) {
   if (nature == Nature::view) return count::Hint::view;
   return nature == Nature::pointwise ? count::Hint::pointwise : count::Hint::none;
@@ -21,21 +25,32 @@ count::Hint hint_of(Nature nature) {
 }  // namespace
 
 /// Null for an annotation.
-const Overload* OperatorCounter::overload_of(const Call& call) {
-  static const Overload function{.nature = Nature::function};
+Overload* OperatorCounter::overload_of(const Call& call) {
+  static Overload function{.nature = Nature::function};
   const char* const name = call.name();
-  const auto known = overloads_.find(name);
-  if (known != overloads_.end() && known->second.name == name) return &known->second;
-  const Nature nature = call.nature();
-  if (nature == Nature::note) return nullptr;
-  if (nature == Nature::function) return &function;
-  return &(overloads_[name] = {name, nature, count::find_rule(name, hint_of(nature)),
-                               user_rules_ != nullptr && user_rules_->contains(name),
-                               count::UnseenWork::allocates(name)});
+  auto& [address, recent] = recent_[(reinterpret_cast<std::uintptr_t>(name) * kSpread) >> 58U];
+  if (address == name) return recent;
+  // A library's operator can be unregistered, and its name's address then go to another.
+  auto known = overloads_.find(name);
+  if (known == overloads_.end() || known->second.name != name) {
+    const Nature nature = call.nature();
+    if (nature == Nature::note) return nullptr;
+    if (nature == Nature::function) return &function;
+    const Overload overload{name,
+                            nature,
+                            count::find_rule(name, hint_of(nature)),
+                            user_rules_ != nullptr && user_rules_->contains(name),
+                            count::UnseenWork::allocates(name),
+                            std::string_view{name}.starts_with("aten::")};
+    known = overloads_.insert_or_assign(name, overload).first;
+  }
+  if (!known->second.is_built_in) return &known->second;
+  address = name;
+  return recent = &known->second;
 }
 
 const Overload* OperatorCounter::begin(const Call& call, bool with_values) {
-  const Overload* const overload = overload_of(call);
+  Overload* const overload = overload_of(call);
   if (overload == nullptr) return nullptr;
   if (overload->nature == Nature::function) {
     open_.push_back({call.id(), overload, Part::function});
@@ -43,6 +58,8 @@ const Overload* OperatorCounter::begin(const Call& call, bool with_values) {
     return nullptr;
   }
   const RuleKind rule = overload->rule.kind;
+  const bool is_view = overload->nature == Nature::view && rule == RuleKind::free;
+  if (is_view && !with_values && !overload->allocates && !overload->has_user_rule) return nullptr;
   const bool is_composite = overload->nature == Nature::composite && !overload->has_user_rule;
   if (is_composite && rule != RuleKind::product && rule != RuleKind::elementwise) return nullptr;
 
@@ -55,13 +72,14 @@ const Overload* OperatorCounter::begin(const Call& call, bool with_values) {
     part = Part::fallback;
   } else if (is_composite && wrapping == Wrapping::none) {
     return nullptr;
-  } else if (rule == RuleKind::none && !overload->has_user_rule &&
-             !overload->name.starts_with("aten::")) {
+  } else if (rule == RuleKind::none && !overload->has_user_rule && !overload->is_built_in) {
     part = Part::unknown;
   }
 
   Open& opened = open_.emplace_back(call.id(), overload, part);
   covered_ = part == Part::whole || part == Part::ignored;
+  muted_ = covered_ && overload->inner_calls >= kCallsWorthMuting;
+  inner_calls_ = 0;
   if (part == Part::ignored) return nullptr;
   opened.products_before = products_;
   opened.counted_before = counted_;
@@ -81,7 +99,8 @@ const Overload* OperatorCounter::begin(const Call& call, bool with_values) {
 std::optional<CountedOperator> OperatorCounter::end(const Call& call) {
   Open closed = std::move(open_.back());
   open_.pop_back();
-  covered_ = false;
+  if (covered_ && !muted_) closed.overload->inner_calls = inner_calls_;
+  covered_ = muted_ = false;
   if (closed.part == Part::function) --functions_;
   if (closed.part == Part::function || closed.part == Part::ignored) return std::nullopt;
 
@@ -94,8 +113,10 @@ std::optional<CountedOperator> OperatorCounter::end(const Call& call) {
   ++counted_;
   if (is_product) ++products_;
 
-  CountedOperator counted{&overload, std::nullopt,
-                          {overload.name, std::move(closed.arguments), {}, hint_of(overload.nature)}};
+  CountedOperator counted{
+      &overload,
+      std::nullopt,
+      {overload.name, std::move(closed.arguments), {}, hint_of(overload.nature)}};
   if (closed.with_values) {
     ValueReader reader;
     call.results(reader);

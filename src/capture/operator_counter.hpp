@@ -5,6 +5,7 @@
 // subclass that is an inner call.
 #pragma once
 
+#include <array>
 #include <layerwatt/detail/engine.hpp>
 #include <optional>
 #include <set>
@@ -26,6 +27,8 @@ struct Overload {
   count::Rule rule;
   bool has_user_rule = false;
   bool allocates = false;
+  bool is_built_in = false;
+  std::uint32_t inner_calls = 0;  ///< The operators that it called when they were last seen.
 };
 
 /// An operator that has run, and that counts.
@@ -44,6 +47,10 @@ class OperatorCounter {
 
   /// Whether an operator that begins now is inside one that counts, and so is of no interest.
   [[nodiscard]] bool is_covered() const { return covered_; }
+  /// Says that one did begin.
+  void pass_over() { ++inner_calls_; }
+  /// Whether it has so many inside it that turning the engine's reports off for them pays.
+  [[nodiscard]] bool is_muted() const { return muted_; }
   /// Only if not covered. Gives the overload if this call may count. `with_values` asks for its
   /// arguments and results.
   const Overload* begin(const Call& call, bool with_values = false);
@@ -67,7 +74,7 @@ class OperatorCounter {
   };
   struct Open {
     const void* id;
-    const Overload* overload;
+    Overload* overload;
     Part part;
     bool with_values = false;
     std::uint64_t largest = 0;
@@ -76,11 +83,15 @@ class OperatorCounter {
     std::vector<count::Value> arguments;
   };
 
-  const Overload* overload_of(const Call& call);
+  Overload* overload_of(const Call& call);
 
   const OperatorNames* user_rules_ = nullptr;
   std::unordered_map<const char*, Overload> overloads_;
+  // The map's nodes lie far apart, so a compact cache stands in front of it.
+  std::array<std::pair<const char*, Overload*>, 64> recent_{};
   std::vector<Open> open_;
+  std::uint32_t inner_calls_ = 0;
+  bool muted_ = false;
   bool covered_ = false;  // The innermost of those is `whole` or `ignored`.
   std::size_t functions_ = 0;
   std::uint64_t products_ = 0;

@@ -5,7 +5,6 @@
 #include <memory>
 #include <mutex>
 #include <set>
-#include <unordered_map>
 #include <vector>
 
 #include "capture/operator_counter.hpp"
@@ -25,11 +24,12 @@ struct BackwardPass {
   // These are set at its start.
   Token token = 0;
   std::shared_ptr<BackwardPass> outer;  ///< The pass whose node started it, if any.
-  std::uint64_t caller = 0;  ///< The thread that waits for it.
-  Context context;           ///< In which its nodes run.
+  std::uint64_t caller = 0;             ///< The thread that waits for it.
+  Context context;                      ///< In which its nodes run.
   /// It is a gradient that a layer takes as part of its forward pass, so it has no spans.
   bool embedded = false;
   bool outermost = false;
+  bool one_thread = false;
   bool watches_nodes = true;
   bool probes_memory = false;
   std::optional<DevicePlace> place;   ///< Of the nodes that no layer made.
@@ -60,9 +60,10 @@ struct Visit {
   // Of the latest node.
   bool in_node = false;
   bool makes_graph = false;
-  bool is_custom = false;  ///< It is a user's own function.
-  bool counted = false;    ///< Its operators are watched, and go to its owner.
-  std::uint64_t key = 0;   ///< If not 0, `work` is remembered under it.
+  bool is_custom = false;   ///< It is a user's own function.
+  bool recomputed = false;  ///< What it reads from here on was made again, not saved.
+  bool counted = false;     ///< Its operators are watched, and go to its owner.
+  std::uint64_t key = 0;    ///< If not 0, `work` is remembered under it.
   Amount work;
 };
 
@@ -77,17 +78,34 @@ struct Step {
 class KnownWork {
  public:
   [[nodiscard]] const Amount* find(std::uint64_t key) const {
-    const auto found = amounts_.find(key);
-    return found == amounts_.end() ? nullptr : &found->second;
+    if (slots_.empty()) return nullptr;
+    const Slot& slot = slots_[place_of(key)];
+    return slot.key == key ? &slot.amount : nullptr;
   }
+  /// When it is half full it starts again, so that changing shapes cannot make it grow.
   void remember(std::uint64_t key, const Amount& amount) {
-    if (amounts_.size() == kMostKeys) amounts_.clear();
-    amounts_[key] = amount;
+    if (slots_.empty() || ++taken_ > kSlots / 2) {
+      slots_.assign(kSlots, {});
+      taken_ = 1;
+    }
+    slots_[place_of(key)] = {key, amount};
   }
 
  private:
-  static constexpr std::size_t kMostKeys = 4096;
-  std::unordered_map<std::uint64_t, Amount> amounts_;
+  struct Slot {
+    std::uint64_t key = 0;
+    Amount amount;
+  };
+  static constexpr std::size_t kSlots = 2048;
+
+  [[nodiscard]] std::size_t place_of(std::uint64_t key) const {
+    std::size_t place = (key >> 1U) % kSlots;
+    while (slots_[place].key != key && slots_[place].key != 0) place = (place + 1) % kSlots;
+    return place;
+  }
+
+  std::vector<Slot> slots_;
+  std::size_t taken_ = 0;
 };
 
 struct ThreadState {
@@ -100,7 +118,8 @@ struct ThreadState {
   bool closed = false;  ///< The capture's session may be gone.
   bool ran_layer = false;
   SpanStack spans;
-  std::vector<Visit> visits;  ///< The innermost last.
+  std::vector<Visit> visits;        ///< The innermost last.
+  std::vector<Visit> ended_visits;  ///< Keeps their passes alive for a node that is beginning.
 
   // The rest is the thread's own.
   OperatorCounter counter;
@@ -108,9 +127,14 @@ struct ThreadState {
   count::UnseenWork unseen;
   KnownWork known;
   std::vector<Step> path;  ///< Kept only to spare an allocation at each node.
+  int countdown = Stopwatch::kFirstCountdown;
   bool wants_operators = false;
   bool wants_values = false;
   bool wants_nodes = false;
+  BackwardPass* own_pass = nullptr;           ///< The innermost, if this thread waits for it.
+  std::shared_ptr<BackwardPass> served_pass;  ///< Keeps a worker's alive while it is in a node.
+  /// Nothing depends on the end of the latest node, nor on the start of an unnumbered one.
+  bool is_quiet = false;
   bool in_plain_node = false;  ///< In one that makes no graph, and in no module inside it.
 
   ThreadState(std::shared_ptr<Capture> owner, v1::detail::Engine& engine, Recorder& recorder,

@@ -70,7 +70,9 @@ void for_each_state(const auto& work) noexcept {
 
 void begin_operator(const Call& call) noexcept {
   for_each_state([&](ThreadState& state) {
-    if (state.wants_operators && !state.counter.is_covered()) {
+    if (state.counter.is_covered()) {
+      state.counter.pass_over();
+    } else if (state.wants_operators) {
       state.capture->begin_operator(state, call);
     }
   });
@@ -88,11 +90,15 @@ void begin_node(const Node& node) noexcept {
   } catch (const std::exception&) {
     return;
   }
-  for_each_state([&](ThreadState& state) { state.capture->begin_node(state, node); });
+  for_each_state([&](ThreadState& state) {
+    if (!state.is_quiet || node.sequence != kUnnumbered) state.capture->begin_node(state, node);
+  });
 }
 
 void end_node() noexcept {
-  for_each_state([](ThreadState& state) { state.capture->end_node(state); });
+  for_each_state([](ThreadState& state) {
+    if (!state.is_quiet) state.capture->end_node(state);
+  });
 }
 
 }  // namespace
@@ -140,7 +146,7 @@ void update_watch(Engine& engine) {
   bool nodes = false;
   for_each_state([&](const ThreadState& state) {
     if (!state.capture->is_open()) return;
-    operators = operators || state.wants_operators;
+    operators = operators || (state.wants_operators && !state.counter.is_muted());
     nodes = nodes || state.wants_nodes;
   });
   engine.watch(operators, nodes);

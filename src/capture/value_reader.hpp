@@ -21,7 +21,8 @@ class ValueReader : public v1::detail::Values {
              .needs_gradient = tensor.needs_gradient,
              .type = tensor.type,
              .storage = reinterpret_cast<std::uintptr_t>(tensor.storage.address),
-             .storage_bytes = tensor.storage.bytes};
+             .storage_bytes = tensor.storage.bytes,
+             .holds_integers = tensor.holds_integers};
   }
   void sparse(const v1::detail::TensorInfo& tensor, std::uint64_t stored_elements) override {
     add() = {.kind = Kind::sparse,

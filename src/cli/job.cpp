@@ -8,7 +8,6 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
-
 #include <sstream>
 
 #include "model/environment.hpp"

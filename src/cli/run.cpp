@@ -224,7 +224,7 @@ int run_command(Arguments arguments) {
 
 }  // namespace
 
-const Command kRunCommand{"run", "run [-o RUN] [--sample SHARE] [--no-count] -- COMMAND...", kRunHelp,
-                          run_command};
+const Command kRunCommand{"run", "run [-o RUN] [--sample SHARE] [--no-count] -- COMMAND...",
+                          kRunHelp, run_command};
 
 }  // namespace layerwatt::cli

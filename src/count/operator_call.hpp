@@ -29,6 +29,7 @@ struct Value {
   int type = 0;                ///< The engine's number for the type of a tensor's elements.
   std::uintptr_t storage = 0;  ///< Equal for views of one tensor, and 0 if it has no memory.
   std::uint64_t storage_bytes = 0;
+  bool holds_integers = false;
 };
 
 /// Visits the tensors that have memory, also those in lists.

@@ -25,7 +25,7 @@ struct Forecast {
   std::optional<double> macs_per_call;
   bool varies = false;  ///< Its calls differ in cost.
   bool estimated = false;
-  double scale = 1;     ///< The calls that were recorded, over `calls`.
+  double scale = 1;  ///< The calls that were recorded, over `calls`.
 };
 
 struct LayerForecast {

@@ -9,7 +9,8 @@ namespace {
 
 void add_products(RuleTable& table) {
   table.add(
-      "mm bmm mv dot vdot _sparse_mm_reduce_impl _int_mm _scaled_mm _scaled_mm_v2 mkldnn_linear _mixed_dtypes_linear "
+      "mm bmm mv dot vdot _sparse_mm_reduce_impl _int_mm _scaled_mm _scaled_mm_v2 mkldnn_linear "
+      "_mixed_dtypes_linear "
       "_weight_int4pack_mm* _weight_int8pack_mm _dyn_quant_matmul_4bit _euclidean_dist "
       "_cdist_forward mkl::_mkl_linear mkldnn::_linear_pointwise onednn::qlinear_pointwise "
       "onednn::linear_dynamic_fp16 onednn::linear_relu_dynamic_fp16 quantized::linear "
@@ -77,8 +78,9 @@ void add_attention(RuleTable& table) {
   table.add(
       "_flash_attention_forward torch_attn::_varlen_attn flash_attn::_flash_attn_varlen_forward",
       attention({0, kTokens, 3}));
-  table.add("_flash_attention_backward _efficient_attention_backward torch_attn::_varlen_attn_backward",
-            attention_backward({1, kTokens, 6}));
+  table.add(
+      "_flash_attention_backward _efficient_attention_backward torch_attn::_varlen_attn_backward",
+      attention_backward({1, kTokens, 6}));
   table.add("_efficient_attention_forward", attention({0, kTokens, 4}));
   table.add("_cudnn_attention_forward", attention({0, kHeads, 4}));
   table.add("_cudnn_attention_backward", attention_backward({1, kHeads, 9}));

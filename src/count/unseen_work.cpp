@@ -50,6 +50,8 @@ void UnseenWork::note(const OperatorCall& call, Owner owner, bool in_function) {
   if (call.results.empty() || buffers_.size() >= kMostBuffers) return;
   const Value& made = call.results.front();
   if (made.storage == 0 || uses(call.arguments, made.storage) != (call.name == kFromArray)) return;
+  // Integers are sizes and indices, and a buffer of one element or none is a placeholder.
+  if (made.holds_integers) return;
   if (std::ranges::all_of(made.shape, [](auto size) { return size == 1; })) return;
   if (std::ranges::count(made.shape, 0) > 0) return;
   if (is_unfilled(call.name)) buffers_.push_back({made.storage, owner, false});

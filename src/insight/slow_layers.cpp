@@ -48,7 +48,8 @@ std::vector<OwnWork> own_work(const Profile& profile, Phase phase) {
 
 /// The pace that the fastest quarter of the model's MACs keep.
 std::optional<double> seconds_per_mac(std::vector<OwnWork> rows) {
-  std::erase_if(rows, [](const OwnWork& row) { return row.macs < 1 || row.cost->work->complete == false; });
+  std::erase_if(
+      rows, [](const OwnWork& row) { return row.macs < 1 || row.cost->work->complete == false; });
   const auto pace = [](const OwnWork& row) { return row.cost->self_seconds / row.macs; };
   std::ranges::sort(rows, {}, pace);
   double left = 0;

@@ -5,6 +5,20 @@
 namespace layerwatt {
 
 Origins::CallId Origins::owner(Sequence node) const {
+  // Autograd runs the newest node first, so the answer is mostly at or just before the last one.
+  CallId low = last_found_;
+  for (int step = 0; step < 4 && find(low) != nullptr && at(low).begin > node; ++step) --low;
+  const bool is_found = find(low) != nullptr && at(low).begin <= node &&
+                        (low + 1 == end_ || at(low + 1).begin > node);
+  last_found_ = low = is_found ? low : latest_before(node);
+  for (const Call* call = find(low); call != nullptr; call = find(low)) {
+    if (node < call->end) return low;
+    low = call->parent;
+  }
+  return kNoCall;
+}
+
+Origins::CallId Origins::latest_before(Sequence node) const {
   // The node is most likely a recent one, so the search widens from the end.
   CallId low = end_;
   CallId high = end_;
@@ -17,11 +31,7 @@ Origins::CallId Origins::owner(Sequence node) const {
     const CallId middle = low + ((high - low) / 2);
     (at(middle).begin <= node ? low : high) = middle;
   }
-  for (const Call* call = find(low); call != nullptr; call = find(low)) {
-    if (node < call->end) return low;
-    low = call->parent;
-  }
-  return kNoCall;
+  return low;
 }
 
 bool Origins::forgotten(Sequence node) const {

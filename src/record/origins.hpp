@@ -63,12 +63,15 @@ class Origins {
   [[nodiscard]] bool forgotten(Sequence node) const;
 
  private:
+  /// The last call that began at or before the node.
+  [[nodiscard]] CallId latest_before(Sequence node) const;
   [[nodiscard]] std::size_t place_of(CallId id) const { return id & (capacity_ - 1); }
   [[nodiscard]] const Call& at(CallId id) const { return calls_[place_of(id)]; }
 
   std::size_t capacity_;
   CallId first_ = 0;
   CallId end_ = 0;
+  mutable CallId last_found_ = kNoCall;
   // A ring, in order of entry and so of `begin`. Small blocks that lived long would scatter the
   // job's own allocations, which slows it.
   std::vector<Call> calls_;

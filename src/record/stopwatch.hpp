@@ -24,7 +24,11 @@ struct OwnTimeEstimate {
 /// would double its cost, so one in many stands for the rest. They must not nest.
 class Stopwatch {
  public:
-  explicit Stopwatch(OwnTimeEstimate& estimate) noexcept {
+  static constexpr int kFirstCountdown = 63;
+
+  explicit Stopwatch(OwnTimeEstimate& estimate) noexcept : Stopwatch{estimate, thread_countdown} {}
+  /// With a counter of the caller's, which is quicker to reach than the thread's.
+  Stopwatch(OwnTimeEstimate& estimate, int& countdown) noexcept {
     if (--countdown > 0) return;
     countdown = kOneIn;
     estimate_ = &estimate;
@@ -42,7 +46,7 @@ class Stopwatch {
  private:
   static constexpr int kOneIn = 127;  // A prime, so that it keeps step with few models.
   static constexpr Nanos kLongest = 50 * kMicrosecond;  // Past this, the thread was waiting.
-  static constinit inline thread_local int countdown = kOneIn / 2;
+  static constinit inline thread_local int thread_countdown = kFirstCountdown;
 
   OwnTimeEstimate* estimate_ = nullptr;
   Nanos start_ = 0;

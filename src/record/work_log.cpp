@@ -29,13 +29,16 @@ void WorkLog::add_bytes(LayerId layer, const Memory& memory) {
 
 std::optional<WorkBatch> WorkLog::take() {
   const std::scoped_lock lock{lock_};
-  if (!std::exchange(flags_changed_, false) && batch_.sites.empty() && batch_.bytes.empty()) {
-    return std::nullopt;
-  }
-  WorkBatch taken = batch_;  // A copy, so that the job's threads need not allocate again.
-  batch_.sites.clear();
+  WorkBatch taken = batch_;
   batch_.bytes.clear();
-  return taken;
+  for (std::size_t index = 0; index < sites_.size(); ++index) {
+    if (sites_[index] == SiteWork{}) continue;
+    taken.sites.push_back(std::exchange(sites_[index], {}));
+    taken.sites.back().site = Site::at(index);
+  }
+  const bool is_news = flags_changed_ || !taken.sites.empty() || !taken.bytes.empty();
+  flags_changed_ = false;
+  return is_news ? std::optional{std::move(taken)} : std::nullopt;
 }
 
 }  // namespace layerwatt

@@ -32,19 +32,14 @@ class WorkLog {
 
  private:
   SiteWork& work_at(Site site) {
-    if (places_.size() <= site.index()) places_.resize(site.index() + 1);
-    std::uint32_t& place = places_[site.index()];
-    if (place >= batch_.sites.size() || batch_.sites[place].site != site) {
-      place = static_cast<std::uint32_t>(batch_.sites.size());
-      batch_.sites.push_back({site});
-    }
-    return batch_.sites[place];
+    if (sites_.size() <= site.index()) sites_.resize(site.index() + 1);
+    return sites_[site.index()];
   }
 
   SpinLock lock_;
-  WorkBatch batch_;
-  std::vector<std::uint32_t> places_;  // In the batch, by site. Those of earlier batches are stale.
-  std::vector<Memory> largest_;        // By layer.
+  std::vector<SiteWork> sites_;  // By index.
+  WorkBatch batch_;              // But for its sites.
+  std::vector<Memory> largest_;  // By layer.
   bool flags_changed_ = false;
 };
 

@@ -42,7 +42,8 @@ constexpr std::array<std::string_view, 34> kCsvColumns{"kind",
                                                        "utilisation",
                                                        "note",
                                                        "tokens",
-                                                       "joules_per_token", "macs_basis"};
+                                                       "joules_per_token",
+                                                       "macs_basis"};
 
 class Sheet {
  public:

@@ -133,10 +133,11 @@ class LayerTables {
       const Work work = cost.work.value_or(Work{});
       const std::string about = work.estimated ? "~" : "";
       const std::string per_gmac = style_.joules(work.joules_per_gmac);
-      row.insert(row.end(),
-                 {cost.work ? about + format_count(work.macs) + (work.complete == false ? "+" : "") : "",
-                  work.gflops_per_second ? about + format_plain(*work.gflops_per_second) : "",
-                  per_gmac.empty() || style_.estimated ? per_gmac : about + per_gmac});
+      row.insert(
+          row.end(),
+          {cost.work ? about + format_count(work.macs) + (work.complete == false ? "+" : "") : "",
+           work.gflops_per_second ? about + format_plain(*work.gflops_per_second) : "",
+           per_gmac.empty() || style_.estimated ? per_gmac : about + per_gmac});
       if (!cost.device_seconds) continue;
       host = host.value_or(0) + cost.host_seconds.value_or(0);
       device = device.value_or(0) + *cost.device_seconds;

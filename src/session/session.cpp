@@ -215,7 +215,8 @@ class Session::Active {
   void note_own_time() {
     const std::scoped_lock lock{pending_mutex_};
     if (!sampler_) return;
-    notes_.own_time = {recorder_->own_time_estimate()->total, sampler_->cpu_time() + writer_cpu_time_};
+    notes_.own_time = {recorder_->own_time_estimate()->total,
+                       sampler_->cpu_time() + writer_cpu_time_};
     notes_.dropped = recorder_->dropped();
     notes_changed_ = true;
   }

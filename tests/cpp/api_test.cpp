@@ -179,9 +179,7 @@ class ScriptedEngine {
       values.tensor({kShape.data(), 2, true, 0, weight_});
       results(values);
     }
-    void results(detail::Values& values) const override {
-      values.tensor({kShape.data(), 2, true});
-    }
+    void results(detail::Values& values) const override { values.tensor({kShape.data(), 2, true}); }
     [[nodiscard]] detail::Wrapping wrapping() const override { return detail::Wrapping::none; }
     [[nodiscard]] std::uint64_t largest_argument() const override { return kSide * kSide; }
     [[nodiscard]] std::uint64_t largest_result() const override { return kSide * kSide; }

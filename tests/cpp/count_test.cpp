@@ -49,9 +49,9 @@ TEST(CountRules, VendorsConvolutions) {
 TEST(CountRules, PackedAttentionIsExactOnlyWhereItsLengthsAreKnown) {
   const auto count_packed = [](const Value& offsets, std::int64_t longest) {
     const Value packed = tensor_of({1, 12, 4, 16});
-    return *count::count_operator({"aten::_efficient_attention_forward",
-                                   {packed, packed, packed, {}, offsets, offsets,
-                                    number_of(longest), number_of(longest)}});
+    return *count::count_operator(
+        {"aten::_efficient_attention_forward",
+         {packed, packed, packed, {}, offsets, offsets, number_of(longest), number_of(longest)}});
   };
   constexpr std::uint64_t kPair = 4 * 2 * std::uint64_t{16};
   Value offsets = tensor_of({4});

@@ -43,6 +43,17 @@ def mlp():
     return nn.Sequential(nn.Linear(4, 8), nn.ReLU(inplace=True), nn.Linear(8, 2))
 
 
+class Fn(nn.Module):
+    def __init__(self, function, **children):
+        super().__init__()
+        self.function = function
+        for name, child in children.items():
+            setattr(self, name, child)
+
+    def forward(self, *args, **kwargs):
+        return self.function(*args, **kwargs)
+
+
 class _Pause(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):

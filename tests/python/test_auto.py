@@ -19,7 +19,7 @@ def run_script(tmp_path):
     return run
 
 
-def test_all_threads_are_counted_and_forward_leaves_no_second_mark(run_script, tmp_path):
+def test_all_threads_are_counted_and_forward_runs_once(run_script, tmp_path):
     (tmp_path / "profile.py").write_text("print('mine', end='')")  # Dynamo imports Python's.
     done, report = run_script("""
         import logging, time, torch

@@ -11,8 +11,15 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import layerwatt
-from layerwatt._torch import private
+from layerwatt._torch import adapter, private
 from support import PAUSE, SlowBackward, calls_of, mlp, outside_of, rows_of
+
+
+@pytest.fixture(autouse=True, params=["observer", "hooks"])
+def way_of_following(request, monkeypatch):
+    """Without a compiler, hooks on the graph take the observer's place."""
+    if request.param == "hooks":
+        monkeypatch.setattr(adapter, "engine", lambda: adapter.unobserved("a test says so."))
 
 
 def with_slow_middle():
@@ -101,9 +108,8 @@ def test_a_pass_inside_a_pass_over_the_same_graph_leaves_the_owners_right():
 
 
 def test_a_torch_without_the_quick_ways_gives_the_same_calls(monkeypatch):
-    monkeypatch.setattr(private, "hook_carrier", lambda: None)
     monkeypatch.setattr(private, "only_dispatches", lambda _: False)
-    monkeypatch.setattr(private, "quick_next_sequence", lambda: private.next_sequence)
+    monkeypatch.setattr(private, "runs_only_known_hooks", lambda: False)
     model = with_slow_middle()
     with layerwatt.profile(model) as run:
         model(torch.ones(1, 4)).sum().backward()

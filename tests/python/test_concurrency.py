@@ -1,7 +1,9 @@
 """Workers, threads, forks and parallel wrappers."""
 
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import layerwatt
-from support import calls_of, mlp, outside_of
+from support import calls_of, mlp, outside_of, run_python
 
 ONE_STEP = {(name, phase): 1 for name in ("", "0", "1", "2") for phase in ("forward", "backward")}
 
@@ -80,3 +82,18 @@ def test_a_data_parallel_replica_counts_as_its_original():
         for _ in range(3):
             model._replicate_for_data_parallel()(torch.ones(1))
     assert calls_of(run) == {("", "forward"): 3}
+
+
+@pytest.mark.skipif(
+    not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"),
+    reason="this torch cannot make a device in Python",
+)
+def test_a_devices_own_worker_keeps_the_owners_and_the_counts():
+    done = run_python(Path(__file__).with_name("worker_job.py").read_text())
+    assert done.returncode == 0, done.stderr
+    threads, rows = json.loads(done.stdout)
+    assert threads == 2
+    assert {row["calls"] for row in rows} == {3}
+    backward = {row["name"]: row for row in rows if row["phase"] == "backward"}
+    assert [backward[name]["macs"] for name in ("", "0", "1")] == [3 * 32, 3 * 16, 3 * 16]
+    assert backward["1"]["self_seconds"] >= 3 * 0.05

@@ -2,9 +2,12 @@
 
 import contextlib
 import copy
+import dataclasses
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy
 import pytest
 import torch
 import torchvision
@@ -16,21 +19,10 @@ from torch.utils.checkpoint import checkpoint
 
 import layerwatt
 from layerwatt import count
-from support import calls_of, mlp
+from support import Fn, calls_of, mlp
 
 aten = torch.ops.aten
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-class Fn(nn.Module):
-    def __init__(self, function, **children):
-        super().__init__()
-        self.function = function
-        for name, child in children.items():
-            setattr(self, name, child)
-
-    def forward(self, *args, **kwargs):
-        return self.function(*args, **kwargs)
 
 
 def x(*shape, grad=False, device="cpu"):
@@ -307,6 +299,77 @@ def test_everything_is_left_as_it_was():
     assert nn.Module.__call__ is call
     assert model.body[2].has_uninitialized_params()
     assert model(batch, index=torch.arange(3))["out"].shape == (3, 4)
+
+
+@pytest.mark.parametrize(
+    "draw", [random.random, lambda: torch.rand(1, dtype=torch.float64).item(), numpy.random.rand]
+)
+def test_another_threads_draws_are_not_repeated(draw):
+    draws = []
+
+    def forward(a):
+        pool.submit(lambda: draws.append(draw())).result()
+        return functional.dropout(a) + torch.randn_like(a) + torch.rand(1)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        count(Fn(forward), (x(4),))
+    assert draw() != draws[0]
+
+
+def test_torchs_generator_stays_where_it_was_beside_a_busy_thread():
+    def forward(a):
+        pool.submit(int).result()
+        return functional.dropout(a) + torch.randn_like(a) + torch.randint(3, (4,))
+
+    batch, before = x(4), torch.get_rng_state()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        count(Fn(forward), (batch,))
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_another_thread_still_compiles_meanwhile():
+    graphs = []
+    torch._dynamo.reset()
+    theirs, ours = (
+        torch.compile(function, backend=lambda graph, _: graphs.append(graph) or graph)
+        for function in (lambda a: a.sin(), lambda a: a @ a)
+    )
+    with ThreadPoolExecutor(1) as pool:
+        model = Fn(lambda a: (pool.submit(theirs, torch.ones(2)).result(), ours(a)))
+        assert (count(model, (x(2, 2),)).macs, len(graphs)) == (8, 1)
+    ours(x(2, 2))
+    assert len(graphs) == 2
+
+
+def test_arrays_slots_and_class_attributes_are_left_as_they_were():
+    @dataclasses.dataclass(slots=True)
+    class Cache:
+        keys: torch.Tensor
+
+    class Keeper(nn.Linear):
+        table = torch.ones(1)
+
+        def forward(self, a, cache):
+            self.heat *= 0.5
+            Keeper.table = cache.keys = torch.cat([cache.keys, a])
+            return super().forward(a)
+
+    for device in ("cpu", "meta"):
+        model, cache = Keeper(4, 4, device=device), Cache(torch.ones(0, 4))
+        model.heat = numpy.ones(1)
+        assert count(model, (x(2, 4), cache)).macs == 32
+        assert (model.heat[0], len(cache.keys), Keeper.table.tolist()) == (1, 0, [1])
+
+
+def test_autocasts_cache_keeps_no_weight_without_a_gradient():
+    outsider = [nn.Parameter(x(4, 4))]
+    model = Fn(lambda a: a @ outsider[0])
+    with torch.autocast("cpu"):
+        with torch.no_grad():
+            count(model, (x(2, 4),))
+        assert model(x(2, 4)).requires_grad
 
 
 def test_a_compiled_model_is_counted_and_still_compiles():

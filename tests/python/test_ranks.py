@@ -84,6 +84,8 @@ def test_every_rank_can_give_one_folder_and_fsdp_keeps_the_bare_names(tmp_path):
         assert {name: row["type"] for name, row in rows.items()} == NAMES, run
         assert {row["calls"] for row in rows.values()} == {4}, run
         assert [rows[name]["params"] for name in ("", "body.0", "head")] == [58, 40, 18], run
+        # Each of the two ranks holds half of the 58 parameters.
+        assert rows[""]["parameter_bytes"] == 4 * 29, run
         assert rows[""]["macs"] == 4 * FORWARD_MACS, (run, report["warnings"])
         assert "collectives" in [row["name"] for row in report["outside"]]
     assert report_of("explicit.lw")["ranks"][1]["collective_seconds"] > ranks_job.PAUSE

@@ -1,5 +1,6 @@
 """The model stays as it was."""
 
+import contextlib
 import copy
 import gc
 import pickle
@@ -15,7 +16,7 @@ from torch.utils.data import DataLoader
 
 import layerwatt
 from models import MODELS
-from support import calls_of, mlp, rows_of, run_python
+from support import Fn, calls_of, mlp, rows_of, run_python
 
 
 def train(model, step):
@@ -167,7 +168,8 @@ def test_nothing_is_kept_alive():
     assert calls_of(run)["", "backward"] == 1
 
 
-def test_a_very_deep_graph_is_freed_without_overflowing_the_stack():
+@pytest.mark.parametrize("has_compiler", [True, False])
+def test_a_very_deep_graph_is_freed_without_overflowing_the_stack(tmp_path, has_compiler):
     done = run_python(
         """
         import torch, layerwatt
@@ -177,6 +179,63 @@ def test_a_very_deep_graph_is_freed_without_overflowing_the_stack():
                 state = cell(torch.ones(1, 1), state)
             state.sum().backward()
             del state
-        """
+        """,
+        **({} if has_compiler else {"CXX": "no-compiler", "XDG_CACHE_HOME": str(tmp_path)}),
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_an_onnx_export_gives_the_same_file(tmp_path, dynamo):
+    if dynamo and torch.__version__ < "2.5":
+        pytest.skip("this torch has only the tracing exporter")
+    model = nn.Sequential(Fn(lambda x: model[0].body(x).relu() * x.shape[0], body=mlp())).eval()
+    files = []
+    for profiled in (False, True, False):
+        with layerwatt.profile(model) if profiled else contextlib.nullcontext() as run:
+            model(torch.ones(2, 4))
+            files.append(tmp_path / str(len(files)) / "model.onnx")
+            files[-1].parent.mkdir()
+            torch.onnx.export(model, (torch.ones(2, 4),), str(files[-1]), dynamo=dynamo)
+            if profiled:
+                assert rows_of(run)["", "forward"]["macs"] == 96 * calls_of(run)["", "forward"]
+    assert len({file.read_bytes() for file in files}) == 1
+
+
+def test_keras_on_torch_is_counted_and_left_unchanged():
+    done = run_python(
+        """
+        import contextlib, keras, numpy, layerwatt
+
+        def fit(profile):
+            keras.utils.set_random_seed(0)
+            layers = keras.layers
+            model = keras.Sequential(
+                [keras.Input((4,)), layers.Dense(8, "relu"), layers.Dropout(0.5), layers.Dense(2)]
+            )
+            model.compile("adam", "mse")
+            with profile(model) as run:
+                model.fit(numpy.ones((10, 4)), numpy.ones((10, 2)), 4, epochs=2, verbose=0)
+            return run, [*model.get_weights(), model.predict(numpy.ones((1, 4)), verbose=0)]
+
+        _, bare = fit(lambda _: contextlib.nullcontext())
+        run, profiled = fit(layerwatt.profile)
+        assert all(map(numpy.array_equal, bare, profiled))
+        report = run.report().to_dict()
+        assert not [one for one in report["warnings"] if "MAC" in one], report["warnings"]
+        print([(row["macs"], row["params"]) for row in report["layers"] if row["name"] == ""])
+        """,
+        KERAS_BACKEND="torch",
+    )
+    assert done.stdout.strip() == f"[({20 * 48}, 60), ({20 * 64}, 60)]", done.stderr
+
+
+def test_gradients_of_products_are_bit_identical():
+    def gradient(profile):
+        model = Fn(lambda x: (x * model.scale).cumprod(1).prod(), scale=nn.Parameter(torch.ones(9)))
+        with profile(model):
+            model(torch.linspace(0.5, 1.5, 27).view(3, 9)).backward()
+        return model.scale.grad
+
+    assert torch.equal(gradient(layerwatt.profile), gradient(lambda _: contextlib.nullcontext()))

@@ -22,6 +22,7 @@ struct TensorInfo {
   int type = 0;  ///< The engine's number for the type of its elements.
   const void* address = nullptr;
   Storage storage;
+  bool holds_integers = false;
 };
 
 /// Takes an operator's arguments or results, in order.
@@ -56,7 +57,7 @@ enum class Wrapping : std::uint8_t {
   ragged,
   wrapped,      ///< A subclass or a transform, which may call operators on the real tensors.
   intercepted,  ///< A dispatch mode, which calls the operator again if it is to run at all.
-  fake,         ///< The tensors are a compiler's placeholders, so no work is done.
+  fake,         ///< The tensors have only shapes, so no work is done.
 };
 
 /// An operator that is starting or ending.

@@ -95,7 +95,8 @@ inline void describe_tensor(const at::Tensor& tensor, Values& values) {
                         tensor.requires_grad(),
                         static_cast<int>(tensor.scalar_type()),
                         &impl,
-                        storage_of(impl)};
+                        storage_of(impl),
+                        c10::isIntegralType(tensor.scalar_type(), true)};
   if (tensor.is_sparse() || tensor.is_sparse_csr() || impl.is_sparse_compressed()) {
     const at::DisableRecordFunctionGuard unobserved;
     const c10::AutoGradMode no_nodes{false};
@@ -228,8 +229,7 @@ class TorchCall : public Call {
     c10::DispatchKeySet keys;
     for_each_tensor(inputs_of(*record_),
                     [&](const c10::TensorImpl& tensor) { keys = keys | tensor.key_set(); });
-    const bool in_python = keys.has(c10::DispatchKey::Python);
-    if (in_python && keys.has_backend(c10::BackendComponent::MetaBit)) return Wrapping::fake;
+    if (keys.has_backend(c10::BackendComponent::MetaBit)) return Wrapping::fake;
     const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
     if ((local.included_ - local.excluded_).has(c10::DispatchKey::Python)) {
       return Wrapping::intercepted;

@@ -2,7 +2,8 @@ import enum
 from typing import TypeAlias, final
 
 # A tensor is its shape (None if it is ragged), whether it needs a gradient, the elements that it
-# stores (None if it is dense), its members or values if those matter, and its storage (0 if none).
+# stores (None if it is dense), its members or values if those matter, and its storage if that
+# holds floating-point numbers (otherwise 0).
 Described: TypeAlias = (
     tuple[tuple[int, ...] | None, bool, int | None, list[Described], int]
     | int

@@ -72,9 +72,8 @@ class TorchEngine final : public Engine {
 
   Mode mode() noexcept override {
     c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
-    const bool is_plain =
-        c10::default_included_set.isSupersetOf(local.included_) &&
-        !at::impl::torch_function_mode_enabled();
+    const bool is_plain = c10::default_included_set.isSupersetOf(local.included_) &&
+                          !at::impl::torch_function_mode_enabled();
     if (!is_plain) return {};
     return {mix(local.excluded_.raw_repr(), c10::GradMode::is_enabled() ? 1 : 2) | 1U,
             !at::SavedTensorDefaultHooks::get_tls_state().stack.empty()};

@@ -41,6 +41,10 @@ def _load() -> Engine:
         return Engine(address, _tensor_offset(left))
 
 
+def unobserved(problem: str) -> Engine:
+    return Engine(_core.unobserved_engine(private.next_sequence or int), 0, problem)
+
+
 @functools.cache
 def _first_attempt() -> Engine:
     try:
@@ -53,7 +57,7 @@ def _first_attempt() -> Engine:
             f"its adapter does not work with torch {torch.__version__} ({cause}). Upgrade "
             "layerwatt, or use a torch from 2.4 on."
         )
-    return Engine(_core.unobserved_engine(private.next_sequence or int), 0, problem)
+    return unobserved(problem)
 
 
 def engine() -> Engine:

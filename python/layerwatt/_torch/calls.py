@@ -1,4 +1,4 @@
-"""The wrapper around `nn.Module.__call__`. Every layer passes through it, so it does little."""
+"""The wrapper around `nn.Module.__call__`. The extension takes the usual calls in its place."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import nn
 
-from layerwatt._core import TOP_LEVEL, WANTS_OUTPUT, Activity, Capture, Session
+from layerwatt._core import TOP_LEVEL, WANTS_OUTPUT, Activity, Capture, ModuleCall, Session
 from layerwatt._torch import private
 
 if TYPE_CHECKING:
@@ -42,10 +42,6 @@ _Route = tuple[
 
 
 def _route_to(listeners: tuple[Listener, ...]) -> _Route:
-    if len(listeners) == 1 and listeners[0].window is None:
-        capture = listeners[0].capture
-        return capture.enter_module, capture.leave_module, listeners
-
     enters = [listener.capture.enter_module for listener in listeners]
     leaves = [listener.capture.leave_module for listener in listeners]
 
@@ -90,19 +86,26 @@ class Calls:
     """Tells the listeners of each module's call."""
 
     def __init__(self) -> None:
+        self._quick: ModuleCall | None = None
+        self._stands_in = False
         self.serve(())
 
     def serve(self, listeners: tuple[Listener, ...]) -> None:
         self._route = _route_to(listeners)
+        if self._quick is not None:
+            is_usual = len(listeners) == 1 and listeners[0].window is None
+            self._quick.capture = listeners[0].capture if is_usual else None
+
+    def speed_up(self, wrapper: Function) -> object:
+        self._quick = ModuleCall(wrapper) if self._stands_in else None
+        return self._quick or wrapper
 
     def wrap(self, original: Function) -> Function:
         # True only to Dynamo, as it reads a function: the wrapper then shows it the bare call.
         is_tracing = torch.compiler.is_dynamo_compiling
         # The wrapper can then take its place, and adds no frame to the stack.
-        stands_in = private.only_dispatches(original)
+        stands_in = self._stands_in = private.only_dispatches(original)
 
-        # The job's own code is never called from C++ here: a daemon thread that Python ends at its
-        # exit could not unwind through that.
         def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             if is_tracing():
                 return original(module, *args, **kwargs)
@@ -116,8 +119,6 @@ class Calls:
                     output = original(module, *args, **kwargs)
                 elif module._compiled_call_impl is not None:
                     output = module._compiled_call_impl(*args, **kwargs)
-                elif len(args) == 1 and not kwargs:
-                    output = module._call_impl(args[0])  # The usual call, by Python's quick way.
                 else:
                     output = module._call_impl(*args, **kwargs)
                 if wishes and wishes != TOP_LEVEL:

@@ -53,11 +53,11 @@ class CudaProbe:
                 self._use(device)
 
     @private.uncompiled
-    def locate(self, module: nn.Module | None, arguments: Any) -> tuple[int, int] | None:
+    def locate(self, module: nn.Module | None, arguments: list[Any]) -> tuple[int, int] | None:
         """By the module's own parameters, else its arguments, else where the last call ran."""
         try:
             own = () if module is None else private.own_parameters(module)
-            for value in (*own, *(arguments if isinstance(arguments, tuple) else (arguments,))):
+            for value in (*own, *arguments):
                 if isinstance(value, torch.Tensor) and (device := device_of(value)) is not None:
                     self._use(device)
                     break

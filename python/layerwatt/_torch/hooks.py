@@ -43,16 +43,23 @@ stand_in_thread = _StandInThread()
 class Patch:
     """Replaces an attribute, and restores it unless someone else has replaced it since."""
 
-    def __init__(self, slot: private.Slot, wrap: Callable[[Function], Function]) -> None:
+    def __init__(
+        self,
+        slot: private.Slot,
+        wrap: Callable[[Function], Function],
+        store_as: Callable[[Function], Any] = lambda wrapper: wrapper,
+    ) -> None:
+        """`store_as` makes what is stored for the wrapper, such as a descriptor."""
         self._slot = slot
         self._original = getattr(*slot)
         # As it is stored: a method of a C++ class binds to no instance once it has been looked up.
         self._stored = vars(slot.owner).get(slot.name)
         self._wrapper = functools.wraps(self._original)(private.never_compile(wrap(self._original)))
+        self._replacement = store_as(self._wrapper)
 
     def apply(self) -> None:
         if getattr(*self._slot) == self._original:
-            setattr(*self._slot, self._wrapper)
+            setattr(*self._slot, self._replacement)
 
     def lift(self) -> None:
         if getattr(*self._slot) is not self._wrapper:
@@ -85,7 +92,11 @@ class Hooks:
         self._compiling = 0
         self._has_inductor = False
         self._steps = _OpenSteps()
-        self._calls = Patch(private.Slot(nn.Module, "__call__"), self._module_calls.wrap)
+        self._calls = Patch(
+            private.Slot(nn.Module, "__call__"),
+            self._module_calls.wrap,
+            self._module_calls.speed_up,
+        )
         wanted: list[tuple[private.Slot | None, Callable[[Function], Function]]] = [
             (private.engine if private.next_sequence else None, self._wrap_engine),
             (private.Slot(DataLoader, "__iter__"), self._wrap_input),
@@ -164,9 +175,10 @@ class Hooks:
             if private.compiled_autograd_is_on():
                 session.warn('Compiled autograd hides layers: backward is counted as "other".')
                 continue
+            is_slow = capture.wants_saved_bytes or not listener.observes
             try:
                 not_saved = None
-                if capture.wants_saved_bytes:
+                if is_slow and capture.wants_saved_bytes:
                     capture.enter(Activity.PROFILER, id(kwargs))
                     with private.no_modes():
                         seeds = args[0] if args else kwargs.get("grad_tensors")
@@ -184,7 +196,8 @@ class Hooks:
                     'counted as "other".'
                 )
             finally:
-                capture.leave(id(kwargs))
+                if is_slow:
+                    capture.leave(id(kwargs))
 
     def _watch_final_callbacks(self, outputs: Any) -> list[Any]:
         """DDP and FSDP wait for their gradients in callbacks that the engine runs last, in the

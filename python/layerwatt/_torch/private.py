@@ -62,9 +62,16 @@ compiled_switch = _slot(_eval_frame, "_maybe_set_eval_frame")
 
 
 TENSOR_OBJECT_BYTES = torch._C.TensorBase.__basicsize__
-GLOBAL_HOOKS = tuple(
-    _find("torch.nn.modules.module", f"_global_{kind}_hooks") for kind in ("forward", "forward_pre")
-)
+_HOOKS = tuple(f"_{side}{when}_hooks" for side in ("forward", "backward") for when in ("", "_pre"))
+GLOBAL_HOOKS = tuple(_find("torch.nn.modules.module", f"_global{name}") for name in _HOOKS)
+
+
+def runs_only_known_hooks() -> bool:
+    """Whether `Module._call_impl` is torch's own, and starts by looking at just those hooks."""
+    method = getattr(nn.Module, "_call_impl", None)
+    names = getattr(getattr(method, "__code__", None), "co_names", ())[:13]
+    tracing = {"torch", "_C", "_is_tracing", "_slow_forward", "forward"}
+    return set(names) == {*tracing, *_HOOKS, *(f"_global{name}" for name in _HOOKS)}
 
 
 def tensor_address(tensor: torch.Tensor) -> int:
@@ -304,7 +311,6 @@ script_optimizer: Any = _find("torch.jit", "optimized_execution") or contextlib.
 _COMPOSITE = _find("torch._C", "DispatchKey", "CompositeImplicitAutograd")
 no_dispatch = torch._C._DisableTorchDispatch
 _DEVICE = torch.ops.prim.device.default
-_USER_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -397,7 +403,7 @@ def _is_fsdps(hook: object) -> bool:
 def drop_user_hooks(state: dict[str, Any]) -> bool:
     """Leaves only the hooks that make weights, as pruning does. True if a forward one went."""
     dropped = False
-    for name in _USER_HOOKS:
+    for name in _HOOKS:
         if hooks := state.get(name):
             own = [one for one in hooks.values() if not _is_fsdps(one)]
             state[name] = type(hooks)(
@@ -486,6 +492,14 @@ def compiler_off() -> Any:
     if hasattr(torch.compiler, "set_stance"):
         return torch.compiler.set_stance("force_eager")
     return torch._dynamo.config.patch(disable=True)
+
+
+def excuse_full_graph() -> None:
+    """A function with `fullgraph=True` raises if it ends with no frame compiled. That count is the
+    thread's own, and is negative outside such a function."""
+    swap = getattr(_eval_frame, "set_fullgraph_compiled_frame_count", None)
+    if swap is not None and (before := swap(-1)) >= 0:
+        swap(max(before, 1))
 
 
 # A compiled function calls this to hand its frames to Dynamo, which leaves them alone given None.

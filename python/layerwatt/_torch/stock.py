@@ -9,6 +9,7 @@ from __future__ import annotations
 from torch import nn
 
 from layerwatt._core import Stock
+from layerwatt._torch import private
 
 # Only small, frequent modules are worth it, and only those with no attribute that changes the work.
 _KINDS: dict[type, Stock] = {
@@ -26,8 +27,8 @@ def _has_own_call(module: nn.Module) -> bool:
 
 def stock_kind(module: nn.Module) -> Stock:
     kind = _KINDS.get(type(module), Stock.NO)
-    if kind is Stock.NO:
-        return kind
+    if kind is Stock.NO or not private.runs_only_known_hooks():
+        return Stock.NO
     forward = getattr(type(module).forward, "__globals__", {})
     is_patched = forward.get("__name__") != type(module).__module__ or _has_own_call(module)
     return Stock.NO if is_patched or any(map(_has_own_call, module.children())) else kind

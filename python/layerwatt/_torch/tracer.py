@@ -68,7 +68,10 @@ def _switch_unless_counting(original: Function) -> Function:
     """Under a dispatch mode Dynamo would give up on a function for good."""
 
     def switch(callback: object) -> Any:
-        return original(callback if stand_in_thread.call is None else None)
+        if stand_in_thread.call is None:
+            return original(callback)
+        private.excuse_full_graph()
+        return original(None)
 
     return switch
 
@@ -280,7 +283,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             has_data = not private.has_no_data(value)
             is_offsets = reads_offsets and value.dim() == 1 and not value.is_floating_point()
             items = value.tolist() if is_offsets and has_data else []
-            storage = self.storage_id(value) if has_data else 0
+            storage = self.storage_id(value) if has_data and value.is_floating_point() else 0
             return tuple(value.shape), value.requires_grad, stored, items, storage
         if isinstance(value, (tuple, list)):
             return [self._describe(item, reads_offsets) for item in value]
