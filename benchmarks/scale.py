@@ -79,7 +79,7 @@ def record_modules(path: Path, modules: int) -> None:
     if len(rows) != 2 * (modules + 1) or rows[0]["macs"] is None:
         sys.exit("The report is wrong.")
     print(
-        f"{modules:,} modules: closing, which counts MACs, takes {ended - began:.1f} s; "
+        f"{modules:,} modules: closing takes {ended - began:.1f} s; "
         f"the report {time.perf_counter() - ended:.1f} s"
     )
 

@@ -193,7 +193,7 @@ def test_lightning_on_two_ranks(tmp_path):
                 calls = [row["calls"] for row in rows if row["name"] == "net"]
                 (folder / f"{self.global_rank}.json").write_text(json.dumps(calls))
 
-        energy = EnergyCallback(folder / "run.lw", count=False)
+        energy = EnergyCallback(folder / "run.lw")
         lightning.Trainer(
             max_epochs=1, devices=2, strategy="ddp_fork", callbacks=[energy],
             logger=lightning.pytorch.loggers.CSVLogger(folder, "log", ""),
@@ -208,7 +208,8 @@ def test_lightning_on_two_ranks(tmp_path):
     assert "energy/rank0_estimated_joules" in (tmp_path / "log/metrics.csv").read_text()
     job = layerwatt.load(tmp_path / "run.lw").to_dict()
     assert [rank["status"] for rank in job["ranks"]] == ["complete", "complete"]
-    assert [row["calls"] for row in job["layers"] if row["name"] == "net"] == [8, 8]
+    rows = [(row["calls"], row["macs"]) for row in job["layers"] if row["name"] == "net"]
+    assert rows == [(8, 8 * 4)] * 2
 
 
 class Regressor(nn.Module):
