@@ -1,0 +1,206 @@
+"""What a release made of its stored inputs, and how today's output is compared with that.
+
+Each folder of tests/data/releases has one release's inputs, and under `expected` one file for each
+case: what to open or run, and the outputs. tests/release/record.py writes them. Nothing here
+imports torch.
+"""
+
+import csv
+import json
+import math
+import os
+import subprocess
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import layerwatt
+from command_line import PROGRAM
+from layerwatt import _core
+from layerwatt._isolate import IsolatedReport
+
+RELEASES = Path(__file__).parents[1] / "data/releases"
+RELATIVE_TOLERANCE = 1e-7
+ABSOLUTE_TOLERANCE = 1e-12
+MISSING = "<missing>"
+
+
+class Difference(NamedTuple):
+    where: str  # Such as "json/layers/3/joules".
+    released: object
+    today: object
+
+
+def differences(released, today, where=""):
+    """Every released value that is gone or has changed. A mapping may gain keys."""
+    if isinstance(released, dict) and isinstance(today, dict):
+        for key, value in released.items():
+            yield from differences(value, today.get(key, MISSING), f"{where}/{key}".lstrip("/"))
+    elif isinstance(released, list) and isinstance(today, list) and len(released) == len(today):
+        for index, pair in enumerate(zip(released, today, strict=True)):
+            yield from differences(*pair, f"{where}/{index}")
+    elif not _same(released, today):
+        yield Difference(where, released, today)
+
+
+def _same(released, today):
+    if type(released) is not type(today):
+        return False
+    if isinstance(released, float):
+        return math.isclose(released, today, rel_tol=RELATIVE_TOLERANCE, abs_tol=ABSOLUTE_TOLERANCE)
+    return released == today
+
+
+def outputs_of(case):
+    """Today's outputs of a case. Its paths are relative to the current folder."""
+    if "command" in case:
+        return _run_program(case["command"])
+    report = _isolate(**case["isolate"]) if "isolate" in case else _load(**case["load"])
+    found = {name: _OUTPUTS[name](report) for name in case["outputs"]}
+    return json.loads(json.dumps(found))
+
+
+def _load(path, grid=None, **options):
+    return layerwatt.load(path, grid=grid and layerwatt.Grid(**grid), **options)
+
+
+def _isolate(path, replays, beside):
+    """`isolate()` stores nothing, so this repeats its last step on what one call measured."""
+    measured = json.loads(Path(replays).read_text())
+    analysis = layerwatt.load(path)._analysis
+    isolation = _core.Isolation(
+        analysis,
+        [_core.ReplayedCall(*call) for call in measured["calls"]],
+        [
+            _core.Replay(_core.Stretch(*stretch), baseline and _core.Stretch(*baseline))
+            for stretch, baseline in measured["replays"]
+        ],
+        beside and layerwatt.load(beside)._analysis,
+    )
+    return IsolatedReport(analysis, isolation)
+
+
+def _run_program(words):
+    done = subprocess.run(
+        [PROGRAM, *words],
+        capture_output=True,
+        encoding="utf-8",
+        timeout=60,
+        env=os.environ | {"LC_ALL": "C.UTF-8", "TERM": "xterm"},
+    )
+    found = {"status": done.returncode, "stderr": done.stderr}
+    if "json" in words and done.stdout:
+        return found | {"json": json.loads(done.stdout)}
+    return found | {"table": done.stdout.splitlines()}
+
+
+def _saved(write):
+    with tempfile.TemporaryDirectory() as folder:
+        write(Path(folder, "report"))
+        return Path(folder, "report").read_text()
+
+
+def _csv(report):
+    """The header by position, and the rows by kind, so that both may grow as the manual allows."""
+    header, *rows = csv.reader(_saved(report.to_csv).splitlines())
+    kinds = defaultdict(list)
+    for row in rows:
+        kinds[row[0]].append({str(place): _cell(text) for place, text in enumerate(row) if text})
+    return {"header": {str(place): name for place, name in enumerate(header)}, **kinds}
+
+
+def _cell(text):
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _summary(values):
+    """Stands for a long series. The last figure changes if the order does."""
+    known = [(place, value) for place, value in enumerate(values, 1) if value is not None]
+    return {
+        "count": len(values),
+        "known": len(known),
+        "sum": math.fsum(value for _, value in known),
+        "sum_by_place": math.fsum(place * value for place, value in known),
+    }
+
+
+def _passes(report):
+    found = {}
+    for row in report.to_dict()["layers"]:
+        try:
+            passes = report.passes(row["name"], row["phase"])
+        except ValueError as error:
+            found[f"{row['name']} {row['phase']}"] = str(error)
+            continue
+        found[f"{row['name']} {row['phase']}"] = {
+            "first": passes[:1],
+            **{key: _summary([one[key] for one in passes]) for key in ("seconds", "joules")},
+        }
+    return found
+
+
+class _Writer:
+    """Keeps what a `SummaryWriter` would be given."""
+
+    def __init__(self):
+        self.series = defaultdict(list)
+        self.texts = {}
+
+    def add_scalar(self, tag, value, step):
+        self.series[tag].append(value)
+
+    def add_scalars(self, tag, values, step):
+        for name, value in values.items():
+            self.add_scalar(f"{tag}: {name}", value, step)
+
+    def add_text(self, tag, text):
+        self.texts[tag] = text
+
+    def close(self):
+        pass
+
+
+def _tensorboard(report):
+    writer = _Writer()
+    report.to_tensorboard(writer)
+    del writer.texts["Report"]  # The table again.
+    return {
+        "tags": sorted([*writer.series, *writer.texts]),
+        "series": {tag: _summary(values) for tag, values in writer.series.items()},
+        "texts": writer.texts,
+    }
+
+
+def _perfetto(report):
+    """For each track, its spans' lengths or its counter's values, in order of time."""
+    events = json.loads(_saved(report.to_perfetto))["traceEvents"]
+    names = {(one["pid"], one["tid"]): one["args"]["name"] for one in events if one["ph"] == "M"}
+    tracks = defaultdict(list)
+    for one in events:
+        group = names[one["pid"], 0]
+        if one["ph"] == "X":
+            track = f"{group}: {names[one['pid'], one['tid']]}: {one['cat']}"
+            tracks[track].append((one["ts"], one["dur"]))
+        elif one["ph"] == "C":
+            tracks[f"{group}: {one['name']}"].append((one["ts"], *one["args"].values()))
+    return {
+        "names": " | ".join(sorted({one["name"] for one in events if one["ph"] == "X"})),
+        "tracks": {
+            track: _summary([value for _, value in sorted(points)])
+            for track, points in tracks.items()
+        },
+    }
+
+
+_OUTPUTS = {
+    "json": lambda report: report.to_dict(),
+    "table": lambda report: report.table(ascii=False).splitlines(),
+    "csv": _csv,
+    "passes": _passes,
+    "tensorboard": _tensorboard,
+    "perfetto": _perfetto,
+}

@@ -1,0 +1,77 @@
+"""Every route to a report still gives what each release gave, for the same stored inputs.
+
+It needs no fixture and no torch, so `pytest --noconftest` runs it in a few seconds.
+"""
+
+import json
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from golden import MISSING, RELEASES, differences, outputs_of
+
+
+class Correction(NamedTuple):
+    """A released result that was wrong. Each pattern is a shell's."""
+
+    case: str
+    where: str
+    reason: str
+
+
+CORRECTIONS = []
+
+CASES = {
+    f"{path.parents[1].name}/{path.stem}": path
+    for path in sorted(RELEASES.glob("*/expected/*.json"))
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_today_s_output_is_the_release_s(name, monkeypatch):
+    stored = json.loads(CASES[name].read_text())
+    monkeypatch.chdir(CASES[name].parents[1])
+    found = list(differences(stored["expected"], outputs_of(stored["case"])))
+    corrections = [one for one in CORRECTIONS if fnmatchcase(name, one.case)]
+    unexplained = [
+        f"{where}\n  released: {released!r}\n  today:    {today!r}"
+        for where, released, today in found
+        if not any(fnmatchcase(where, one.where) for one in corrections)
+    ]
+    if unexplained:
+        pytest.fail("\n".join([f"{len(unexplained)} differ:", *unexplained[:20]]), pytrace=False)
+    for one in corrections:
+        assert any(fnmatchcase(where, one.where) for where, *_ in found), f"Not needed: {one}"
+
+
+def test_every_correction_names_a_case():
+    assert CASES
+    assert [one for one in CORRECTIONS if not any(fnmatchcase(n, one.case) for n in CASES)] == []
+
+
+@pytest.mark.parametrize(
+    ("released", "today"),
+    [(1.0, 1.00001), (0.0, None), (None, 0.0), (1, 1.0), (1, True), ("a", "b"), ([1], [1, 1])],
+)
+def test_a_changed_value_is_a_difference(released, today):
+    found = differences({"rows": [{"key": released}]}, {"rows": [{"key": today}]})
+    assert list(found) == [("rows/0/key", released, today)]
+
+
+keys = st.text("abc", min_size=1, max_size=2)
+values = st.recursive(
+    st.none() | st.integers() | st.floats(allow_nan=False) | keys,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@settings(derandomize=True, max_examples=25, deadline=None, database=None)
+@given(st.dictionaries(keys, values, max_size=3), values)
+def test_a_key_may_be_added_but_not_removed(fewer, value):
+    more = fewer | {"new": value}
+    assert list(differences(fewer, more)) == []
+    assert list(differences(more, fewer)) == [("new", value, MISSING)]
