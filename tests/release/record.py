@@ -28,6 +28,7 @@ import written_traces  # noqa: E402
 
 import golden  # noqa: E402
 import layerwatt  # noqa: E402
+import released_api  # noqa: E402
 from command_line import PROGRAM, environment  # noqa: E402
 
 PREAMBLE_BYTES = 16
@@ -170,8 +171,49 @@ def record_expected():
         Path("expected", f"{name}.json").write_text(dumps(stored))
 
 
+# For each command line, the options to try in it. OUTPUT is a new path.
+OPTIONS = {
+    "": "--version, --help, -h",
+    "run true": "-h, --help, --sample 0.5, -o OUTPUT, --output OUTPUT, --output=OUTPUT, --",
+    "report estimated.lw": (
+        "-h, --help, --format table, --format json, --format csv, --format html, "
+        "--format perfetto, --format=json, -o OUTPUT, --output OUTPUT, --depth 0, --sort model, "
+        "--sort energy, --sort time, --ascii, --watts-per-core 1, --grams-per-kwh 1, --pue 2, "
+        "--price-per-kwh 1, --"
+    ),
+    "report kineto.json.gz": "--power kineto-power.csv",
+    "report kineto.json.gz --power kineto-power.csv": "--power-window-ms 20",
+    "compare sampled.lw training.lw": (
+        "-h, --help, --fail-above 5, --fail-above 500, --format table, --format json, --ascii"
+    ),
+    "devices": "-h, --help",
+}
+
+
+def record_api():
+    tried = {line: options.split(", ") for line, options in OPTIONS.items()}
+    commands = dict.fromkeys(line.split()[0] for line in OPTIONS if line)
+    helps = {name: released_api.flags_in_help(name) for name in commands}
+    for name, flags in helps.items():
+        words = " ".join(text for line, text in OPTIONS.items() if line.startswith(name))
+        if untried := set(flags) - set(words.replace(",", " ").split()):
+            sys.exit(f"Add {', '.join(sorted(untried))} to the OPTIONS of {name}.")
+    api = {
+        "help": helps,
+        "options": {
+            line: {one: released_api.describe_options(line.split(), one.split()) for one in options}
+            for line, options in tried.items()
+        },
+        "keys": released_api.describe_live_results(),
+        "modules": {
+            name: released_api.describe_module(name) for name in released_api.public_modules()
+        },
+    }
+    Path("api.json").write_text(dumps(api))
+
+
 if __name__ == "__main__":
-    steps = {"inputs": record_inputs, "expected": record_expected}
+    steps = {"inputs": record_inputs, "expected": record_expected, "api": record_api}
     if len(sys.argv) != 2 or sys.argv[1] not in steps:
         sys.exit(__doc__)
     folder = golden.RELEASES / layerwatt.__version__
