@@ -4,11 +4,13 @@ Layers sleep and set a simulated counter's power, so the runs are small and the 
 """
 
 import contextlib
+import copy
 import ctypes
 import json
 import multiprocessing
 import os
 import random
+import subprocess
 import sys
 import threading
 import time
@@ -185,9 +187,18 @@ def record_isolation():
         mock.patch.object(steady, "Recording", lambda *given: recording(*given, "isolate.lw")),
         mock.patch.object(isolating, "profile", stored_profile),
     ):
-        model = nn.Sequential(Net(), Burner("softmax", 80))
-        layerwatt.isolate(model, (torch.ones(2, 4),), max_seconds=0.15)
+        net = Net()
+        model = nn.Sequential(net, copy.deepcopy(net.head))  # One replay stands for both heads.
+        layerwatt.isolate(model, (torch.ones(3, 4),), max_seconds=0.15)
     Path("isolate.json").write_text(json.dumps({"calls": calls, "replays": replays}) + "\n")
+
+
+def record_cpp():
+    site, program = Path(layerwatt.__file__).parents[1], Path(os.environ["LAYERWATT_SYSFS"], "job")
+    library = [f"-I{site}/include", f"-L{site}/lib", f"-Wl,-rpath,{site}/lib", "-llayerwatt"]
+    source = Path(__file__).with_name("job.cpp")
+    subprocess.run(["c++", "-std=c++17", source, "-o", program, *library], check=True)
+    subprocess.run([program, "cpp.lw"], check=True)
 
 
 def run_ranks(work):
@@ -236,6 +247,7 @@ def cpu():
         with layerwatt.profile(model := Net(), "window.lw", operators=2):
             train(model, 16)
         record_isolation()
+        record_cpp()
     record_marks()
     record_tensorflow()
 

@@ -112,6 +112,7 @@ CASES = {
     "run-inference": load("inference.lw"),
     "run-marks": load("marks.lw", "table", "perfetto"),
     "run-gpu": load("gpu.lw", "table", "passes", "perfetto"),
+    "run-cpp": load("cpp.lw", "table"),
     "run-tensorflow": load("tensorflow.lw", "passes"),
     "window": load("window.lw", "passes", "perfetto"),
     "window-gpu": load("gpu-window.lw", *ALL),
