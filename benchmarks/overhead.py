@@ -164,9 +164,8 @@ def compare(name: str, tools: list[str], rounds: int | None) -> None:
         print(f"  {tool:15} {describe(ratios[tool])}")
     added = {tool: statistics.median(ratios[tool]) - 1 for tool in tools}
     if job.others_every == 1 and {"layerwatt", "torch.profiler"} <= added.keys():
-        print(
-            f"  layerwatt adds {added['layerwatt'] / added['torch.profiler']:.2f} of torch.profiler's"
-        )
+        share = added["layerwatt"] / added["torch.profiler"]
+        print(f"  layerwatt adds {share:.2f} of what torch.profiler adds")
     if exits:
         print(
             f"  leaving the block takes {statistics.median(exits):.3f} s, {max(exits):.3f} at most"

@@ -47,6 +47,9 @@ struct Survey final : TimelineObserver {
     if (site.is_layer() && open_layers[event.lane] > 0) --open_layers[event.lane];
     steps.exited(event, site, depth);
   }
+  void continued(Site site) override {
+    if (std::uint64_t& calls = sites[site.index()].calls; calls > 1) --calls;
+  }
   void marked(const Event& event) override {
     if (event.kind == EventKind::unsampled_call) ++sites[event.value].top_level.skipped_calls;
     steps.marked(event);

@@ -57,6 +57,8 @@ void Timeline::apply(const Event& event, bool announce) {
     if (announce) observer_->entered(event, site, stack.size());
     if (stack.empty()) active_.push_back(event.lane);
     stack.push_back(site);
+  } else if (event.kind == EventKind::continued_call) {
+    if (announce && !stack.empty()) observer_->continued(stack.back());
   } else if (event.kind != EventKind::exit) {
     const bool is_known = event.kind != EventKind::unsampled_call ||
                           Site::at(event.value).exists_among(run_->info().layers.size());

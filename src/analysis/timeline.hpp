@@ -27,6 +27,8 @@ class TimelineObserver {
   virtual void entered(const Event& /*event*/, Site /*site*/, std::size_t /*depth*/) {}
   virtual void exited(const Event& /*event*/, Site /*site*/, std::size_t /*depth*/) {}
   virtual void marked(const Event& /*event*/) {}
+  /// The span just entered is no new call.
+  virtual void continued(Site /*site*/) {}
 };
 
 class Timeline {

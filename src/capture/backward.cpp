@@ -56,7 +56,12 @@ void pause_others(const ThreadState& thread, BackwardPass& pass) {
   }
 }
 
-/// Whether another thread has a span open for the call. A second one would count it twice.
+/// The innermost call needs a span to get the node's time, even if another thread has one for it.
+bool needs_span(std::span<const Step> path, std::size_t step) {
+  return !path[step].is_elsewhere || step + 1 == path.size();
+}
+
+/// Whether another thread has a span open for the call.
 bool is_open_elsewhere(const ThreadState& thread, BackwardPass& pass, CallRef origin) {
   return std::ranges::any_of(threads_of(pass), [&](const auto& other) {
     if (other.get() == &thread) return false;
@@ -240,7 +245,7 @@ void Capture::follow_path(ThreadState& thread, std::span<const Step> path,
   for (; kept < path.size() && visit.base + kept < frames.size(); ++kept) {
     const Frame& frame = frames[visit.base + kept];
     if (frame.kind != Frame::Kind::backward || frame.origin != path[kept].origin) break;
-    if (!frame.recorded && !path[kept].is_elsewhere) break;
+    if (!frame.recorded && needs_span(path, kept)) break;
   }
   thread.spans.pop_to(visit.base + kept, visit.next, memory);
   for (; kept < path.size(); ++kept) {
@@ -249,7 +254,7 @@ void Capture::follow_path(ThreadState& thread, std::span<const Step> path,
     const Context& outer = thread.spans.context();
     Frame frame{.site = site,
                 .kind = Frame::Kind::backward,
-                .recorded = !is_elsewhere,
+                .recorded = needs_span(path, kept),
                 .functions = thread.counter.functions(),
                 .origin = origin,
                 .context = outer.inside(site)};
@@ -267,6 +272,7 @@ void Capture::follow_path(ThreadState& thread, std::span<const Step> path,
     // With create_graph these spans are calls too: they own the nodes that are made in them.
     thread.spans.push(frame, visit.makes_graph ? SpanStack::Next{visit.next} : std::nullopt,
                       {call.place, memory});
+    if (frame.recorded && is_elsewhere) thread.spans.track().mark(EventKind::continued_call);
   }
 }
 
@@ -328,7 +334,7 @@ void Capture::begin_node(ThreadState& thread, const Node& node) {
     if (is_first && !pass->embedded && (pass->runners > 1 || pass->caller != thread.id)) {
       pause_others(thread, *pass);
     }
-    for (std::size_t step = 0; pass->runners > 1 && step + 1 < path.size(); ++step) {
+    for (std::size_t step = 0; pass->runners > 1 && step < path.size(); ++step) {
       path[step].is_elsewhere = is_open_elsewhere(thread, *pass, path[step].origin);
     }
     if (pass->probes_memory && moves && !stays) {

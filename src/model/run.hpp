@@ -30,6 +30,7 @@ enum class EventKind : std::uint8_t {
   optimizer_step,  ///< An optimizer finished a step; `value` tells optimizers apart.
   user_step,
   unsampled_call,  ///< The span just opened stands for a top-level call of the site `value`.
+  continued_call,  ///< The span just opened is part of a call that another lane has begun.
 };
 
 struct Event {

@@ -79,7 +79,7 @@ EventBatch decode_events(std::string_view payload, TimeRange range) {
       continue;
     }
     event.kind = static_cast<EventKind>(
-        at_most(code, static_cast<std::uint64_t>(EventKind::unsampled_call)));
+        at_most(code, static_cast<std::uint64_t>(EventKind::continued_call)));
     event.value = static_cast<std::uint32_t>(at_most(head >> kCodeBits, UINT32_MAX));
     event.time += get_duration(payload, range.end - event.time);
     batch.events.push_back(event);

@@ -20,6 +20,8 @@ inline constexpr std::size_t kHeaderSize = 36;
 inline constexpr std::uint16_t kChunkVersion = 1;
 /// Of a chunk of events that holds an unsampled call.
 inline constexpr std::uint16_t kSampledEventsVersion = 2;
+/// Of one that holds a continued call.
+inline constexpr std::uint16_t kContinuedEventsVersion = 3;
 /// Keeps the sum or difference of two stored times from overflowing.
 inline constexpr Nanos kLatestTime = Nanos{1} << 60U;
 

@@ -209,7 +209,7 @@ class StoredRun final : public Run {
     }
     const bool has_events =
         header.type == ChunkType::events || header.type == ChunkType::device_events;
-    if (header.version > (has_events ? kSampledEventsVersion : kChunkVersion)) {
+    if (header.version > (has_events ? kContinuedEventsVersion : kChunkVersion)) {
       throw newer(fmt::format("chunk version {}", header.version));
     }
     const bool may_follow_end = header.type == ChunkType::notes ||

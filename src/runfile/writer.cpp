@@ -128,9 +128,10 @@ void Writer::append_events(ChunkType type, const EventBatch& batch, std::string_
   const auto count = [&](EventKind kind) {
     return static_cast<std::uint64_t>(std::ranges::count(batch.events, kind, &Event::kind));
   };
-  const bool sampled = count(EventKind::unsampled_call) > 0;
-  backlog_.append(file_, {.bytes = encode_chunk(type, batch.range, payload,
-                                                sampled ? kSampledEventsVersion : kChunkVersion),
+  std::uint16_t version = kChunkVersion;
+  if (count(EventKind::unsampled_call) > 0) version = kSampledEventsVersion;
+  if (count(EventKind::continued_call) > 0) version = kContinuedEventsVersion;
+  backlog_.append(file_, {.bytes = encode_chunk(type, batch.range, payload, version),
                           .holds_events = true,
                           .spans = count(EventKind::enter),
                           .time = type == ChunkType::events ? batch.range.length() : 0});

@@ -16,7 +16,7 @@ class LlamaMacs:
         return self.blocks * (tokens * self.linears + 2 * self.width * pairs) + new * self.head
 
     def lora_step(self, batch, length, rank, reentrant):
-        """With adapters on the queries and values, checkpointing, and inputs that need gradients."""
+        """With adapters on queries and values, checkpointing, and inputs that need gradients."""
         tokens = batch * length
         frozen = self.blocks * tokens * self.linears
         adapters = self.blocks * tokens * rank * (3 * self.width + self.key_width)

@@ -346,7 +346,8 @@ def test_a_killed_run_has_its_counts(tmp_path):
         with layerwatt.profile(model, sys.argv[1]):
             for _ in range(5):
                 model(torch.ones(2, 4)).sum().backward()
-            while not any(row["macs"] == 320 for row in layerwatt.load(sys.argv[1]).to_dict()["layers"][1:]):
+            stored = lambda: layerwatt.load(sys.argv[1]).to_dict()["layers"]
+            while not any(row["macs"] == 320 for row in stored()[1:]):
                 time.sleep(0.1)
             os.kill(os.getpid(), signal.SIGKILL)
         """,

@@ -4,6 +4,7 @@ It needs a process of its own, since the device cannot be taken away again.
 """
 
 import json
+import sys
 import threading
 import time
 
@@ -51,7 +52,7 @@ class Remote(nn.Module):
 
 
 model = nn.Sequential(nn.Linear(4, 4), Remote())
-with layerwatt.profile(model) as run:
+with layerwatt.profile(model, *sys.argv[1:]) as run:
     for _ in range(3):
         model(torch.ones(1, 4)).sum().backward()
 print(json.dumps([len(threads), run.report().to_dict()["layers"]]))
