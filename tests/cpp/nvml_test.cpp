@@ -122,15 +122,21 @@ TEST_F(Nvml, TheSamplerFollowsPowerAndEnergyWithFewCalls) {
   const Nanos start = now();
   control<void(unsigned, Nanos, double)>("nvml_stand_in_set_watts")(1, start, 300);
   std::vector<Reading> readings;
-  while (now() < start + (1500 * kMillisecond)) {
+  std::array<std::set<std::uint64_t>, 4> values;
+  const auto has_seen_enough = [&] {
+    return values[0].size() >= 15 && values[1].contains(100'100'000) &&
+           values[3].contains(300'100'000);
+  };
+  while (!has_seen_enough()) {
+    ASSERT_LT(now() - start, 120 * kSecond);
     pause(1);
-    for (const Reading& reading : sampler.take()) readings.push_back(reading);
+    for (const Reading& reading : sampler.take()) {
+      readings.push_back(reading);
+      values.at(reading.counter).insert(reading.value.value());
+    }
   }
   EXPECT_TRUE(std::ranges::is_sorted(readings, {}, &Reading::time));
-  std::array<std::set<std::uint64_t>, 4> values;
-  for (const Reading& reading : readings) values.at(reading.counter).insert(reading.value.value());
   // Each update of the first GPU's counter is 10 J.
-  EXPECT_GE(values[0].size(), 8);
   for (const auto value : values[0]) EXPECT_EQ((value - *values[0].begin()) % 10'000'000, 0);
   EXPECT_EQ(*values[1].rbegin(), 100'100'000);
   EXPECT_EQ(*values[3].rbegin(), 300'100'000);
@@ -162,7 +168,7 @@ TEST_F(Nvml, ALostOrHungGpuHoldsUpNothingElse) {
   {
     Sampler sampler{std::move(sensors.counters)};
     configure("gpus=3 lost=0 hung=1");
-    pause(100);
+    sampler.settle();  // After it, every read that began before the faults has ended.
     sampler.take();
     write_file(folder.path() / "energy_uj", "2\n");
     sampler.settle();

@@ -47,10 +47,13 @@ void work_for(std::chrono::milliseconds length) {
 
 TEST(Progress, ShowsOnATerminalAfterASecondAndIsWiped) {
   using std::chrono_literals::operator""ms;
-  EXPECT_EQ(errors_of(true, [] { work_for(1050ms); }),
-            "\r[##########          ]  50% Working, pass 2\x1b[K\r\x1b[K");
+  EXPECT_TRUE(errors_of(true, [] {
+                work_for(1050ms);
+              }).ends_with("\r[##########          ]  50% Working, pass 2\x1b[K\r\x1b[K"));
   EXPECT_EQ(errors_of(false, [] { work_for(1050ms); }), "");
-  EXPECT_EQ(errors_of(true, [] { work_for(0ms); }), "");
+  const Nanos start = now();
+  const std::string brief = errors_of(true, [] { work_for(0ms); });
+  EXPECT_TRUE(brief.empty() || now() - start >= kSecond) << brief;
 }
 
 TEST(Progress, ItsPollCanEndTheWork) {

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -59,8 +60,15 @@ def profile_by_hand(folder):
             train(model, 2)
     with layerwatt.profile(path=f"{folder}/explicit.lw") as run:
         dist.barrier()
-        time.sleep(2 * PAUSE * (1 - dist.get_rank()))
-        all_reduce(torch.ones(1))
+        # Rank 0's pause starts only once rank 1 is about to wait for it.
+        ones, arrived = torch.ones(1), Path(folder, "arrived")
+        if dist.get_rank() == 1:
+            arrived.touch()
+        else:
+            while not arrived.exists():
+                time.sleep(0.01)
+            time.sleep(2 * PAUSE)
+        all_reduce(ones)
     assert "must not be added up" in " ".join(run.report().to_dict()["warnings"])
     dist.barrier()  # The method that it waits in is torch's own again.
 

@@ -106,21 +106,35 @@ class Zone:
 
 
 class Ticking:
-    """Keeps zones counting at fixed watts for the length of a `with` block."""
+    """Keeps zones counting at fixed watts for the length of a `with` block.
+
+    A busy machine holds up its thread, and the zones then lag. `longest_pause` says by how much, so
+    that a test can allow for what happened instead of assuming a quiet machine.
+    """
 
     def __init__(self, watts_by_zone):
         self._watts = watts_by_zone
+        self.longest_pause = 0.0
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._tick)
 
     def _tick(self):
-        start = time.monotonic()
-        while not self._stopping.wait(0.002):
-            seconds = time.monotonic() - start
+        shown, is_last = self._start, False
+        while not is_last:
+            is_last = self._stopping.wait(0.002)
+            now = time.monotonic()
             for zone, watts in self._watts.items():
-                zone.show(watts * seconds * 1e6)
+                zone.show(watts * (now - self._start) * 1e6)
+            self.longest_pause = max(self.longest_pause, time.monotonic() - shown)
+            shown = now
+
+    def joules_in(self, seconds, rel):
+        """What the zones counted in any stretch of that length, to compare with `==`."""
+        watts = sum(self._watts.values())
+        return pytest.approx(watts * seconds, abs=watts * (rel * seconds + 2 * self.longest_pause))
 
     def __enter__(self):
+        self._start = time.monotonic()
         self._thread.start()
         return self
 

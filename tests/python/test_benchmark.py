@@ -43,7 +43,7 @@ def test_the_cheapest_batch_under_a_counter(sysfs):
             raise torch.cuda.OutOfMemoryError("out of memory.\nAnd more")
         time.sleep(0.004)
 
-    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0"): 50}):
+    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0"): 50}) as counter:
         result = layerwatt.benchmark(
             spy(pause), (torch.ones(2, 4),), "cpu", batch_sizes=[1, 999, 64], max_seconds=0.6
         )
@@ -53,7 +53,7 @@ def test_the_cheapest_batch_under_a_counter(sysfs):
     assert (one["speedup"], many["source"]) == (1, "measured")
     assert 0.004 <= many["lower_quartile_seconds"] <= many["median_seconds"]
     assert many["samples_per_second"] == pytest.approx(64 / many["median_seconds"])
-    assert many["joules_per_call"] > 0.8 * 50 * 0.004
+    assert many["joules_per_call"] > 0.8 * 50 * 0.004 * max(0, 1 - 10 * counter.longest_pause)
     assert many["joules_per_sample"] == pytest.approx(many["joules_per_call"] / 64)
     assert failed["error"] == "OutOfMemoryError: out of memory"
     assert failed["median_seconds"] is failed["joules_per_call"] is None

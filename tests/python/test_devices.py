@@ -17,15 +17,17 @@ def row(text, *starts):
 def test_devices_and_sensors_are_listed_with_measured_periods(sysfs, tmp_path):
     Zone(sysfs, "intel-rapl:1", "package-1")
     env = with_nvml(tmp_path, "gpus=8 watts=250 period_ms=80 hopper=1 instant=0", "GPU-a5")
-    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0"): 50}):
+    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0"): 50}) as counter:
         text = layerwatt("devices", env=env, check=True).stdout
     gpu = "gpu-5 (NVIDIA H100)"
     assert set(re.findall(r"gpu-\d", text)) == {"gpu-5"}
     assert row(text, gpu, "40.0 GiB") == ["2.0 GiB", "37.0%", "250 W", "400 W"]
     period, watts = row(text, gpu, "NVML's energy counter")
-    assert float(period.removesuffix(" ms")) == pytest.approx(80, rel=0.15)
-    assert float(watts.removesuffix(" W")) == pytest.approx(250, rel=0.15)
-    assert float(row(text, "package-0", "RAPL")[1].removesuffix(" W")) == pytest.approx(50, rel=0.2)
+    # The command watches for about a second, and a busy machine holds it up as it does the counter.
+    rel = 0.15 + 2 * counter.longest_pause
+    assert float(period.removesuffix(" ms")) == pytest.approx(80, rel=rel)
+    assert float(watts.removesuffix(" W")) == pytest.approx(250, rel=rel)
+    assert float(row(text, "package-0", "RAPL")[1].removesuffix(" W")) == counter.joules_in(1, 0.2)
     assert row(text, "package-1", "RAPL") == ["unknown", "unknown"]
     assert "package-1 did not move" in text
     assert 'does not give NVML\'s instant power: NVML says "Not Supported"' in flat(text)

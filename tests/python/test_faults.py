@@ -62,30 +62,37 @@ def faults(tmp_path):
     return {"LD_PRELOAD": str(library), "FAULTS": str(tmp_path)}
 
 
-def test_after_kill_9_at_any_moment_the_run_opens_less_its_last_second(tmp_path):
+def test_after_kill_9_at_any_moment_the_run_opens_with_all_that_was_written(tmp_path):
     job = light("""
         with layerwatt.profile(path=sys.argv[1]) as run:
             print(flush=True)
             while True:
                 work(run, 1)
-                print(time.monotonic(), flush=True)
+                print(end=".", flush=True)
     """)
 
-    def kill_after(seconds):
+    def kill_after(least, seconds):
         path = tmp_path / str(seconds)
         with start(job, path) as process:
             process.stdout.readline()
-            time.sleep(seconds)
-            killed = time.monotonic()
-            process.kill()
-            steps = [float(line) for line in process.stdout if line.endswith("\n")]
+            try:
+                written, deadline = 0, time.monotonic() + 120
+                while written < least:  # The job writes as it goes, without being asked.
+                    assert time.monotonic() < deadline
+                    time.sleep(0.1)
+                    written = load(path)["steps"]["count"]
+                time.sleep(seconds)
+            finally:
+                process.kill()
+            steps = len(process.stdout.read())
         report = load(path)
         assert about(report, "incomplete")
-        assert sum(end < killed - 1 for end in steps) <= report["steps"]["count"] <= len(steps) + 1
+        assert written <= report["steps"]["count"] <= steps + 1
 
     dice = random.Random(1)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(kill_after, [0, *(dice.uniform(0, 2.5) for _ in range(7))]))
+        pauses = [0, *(dice.uniform(0, 0.6) for _ in range(7))]
+        list(pool.map(kill_after, range(0, 800, 100), pauses))
 
 
 def test_a_disk_that_is_full_for_a_while_loses_nothing(tmp_path, faults):
@@ -187,7 +194,8 @@ def test_a_step_of_the_wall_clock_changes_nothing(tmp_path, faults):
             clock.write_bytes(bytes(3600))
             assert time.time() < wall
             work(run, 500)
-            assert layerwatt.load(sys.argv[1]).to_dict()["steps"]["count"] > 0
+            while layerwatt.load(sys.argv[1]).to_dict()["steps"]["count"] <= 50:
+                time.sleep(0.1)
             clock.unlink()
             work(run, 50)
         print(time.monotonic() - began)

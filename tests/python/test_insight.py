@@ -1,6 +1,7 @@
 """Advice and comparison, on live runs."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -37,8 +38,12 @@ def record(path, nap, steps=12, collate=torch.stack):
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-    record(folder / "quick", 0.002)
-    record(folder / "slow", 0.06)
+    for name, nap in ("quick", 0.002), ("slow", 0.06):
+        # A run in which the machine stalled has no verdict to test, so it is made again.
+        for _ in range(100):
+            shutil.rmtree(folder / name, ignore_errors=True)
+            if record(folder / name, nap).to_dict()["steps"]["mean_seconds"] < nap + 0.01:
+                break
     record(folder / "lone", 0.3, steps=1)
     return folder
 

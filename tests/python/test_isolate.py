@@ -56,7 +56,7 @@ class SlowCounter:
     """Adds up planted joules, and shows them only every 100 ms."""
 
     def __init__(self, zone):
-        self.joules = 0
+        self.joules = self.longest_delay = 0
         self._zone, self._stop = zone, threading.Event()
         self._thread = threading.Thread(target=self._show)
 
@@ -68,9 +68,11 @@ class SlowCounter:
         return Apply(lambda x: Both.apply(x, burn))
 
     def _show(self):
-        start = time.monotonic()
+        start = shown = time.monotonic()
         while not self._stop.wait(0.1 - (time.monotonic() - start) % 0.1):
             self._zone.show(1e6 * (self.joules + 0.01 * (time.monotonic() - start)))
+            self.longest_delay = max(self.longest_delay, time.monotonic() - shown - 0.1)
+            shown = time.monotonic()
 
     def __enter__(self):
         self._thread.start()
@@ -92,8 +94,8 @@ def test_layers_that_differ_only_in_a_callable_get_their_own_joules(sysfs, monke
     rows = {(row["name"], row["phase"]): row for row in report["layers"]}
     for name, joules in zip("01", planted, strict=True):
         found = {one: rows[name, one]["joules"] / rows[name, one]["calls"] for one in joules}
-        # Loose, since a loaded machine blurs the moments of the updates.
-        assert found == pytest.approx(joules, rel=0.15)
+        # A busy machine blurs the moments of the updates, at both ends of a 0.3 s stretch.
+        assert found == pytest.approx(joules, rel=0.15 + 2 * counter.longest_delay / 0.3)
     assert len({row["calls"] for row in rows.values()}) == 1
     parts = sum(rows[name, "forward"]["joules"] for name in "01")
     assert rows["", "forward"]["joules"] == pytest.approx(parts)

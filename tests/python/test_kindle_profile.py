@@ -46,7 +46,8 @@ def test_profile_finds_the_slow_row_and_changes_nothing(capsys):
     assert times.shape == (5, 3)
     assert times.min() > 0
     assert times[1].min() >= 0.1
-    assert profiler.sorted_index[0] == 1
+    rank = list(profiler.sorted_index).index(1) + 1
+    assert rank == (times.mean(1) >= times[1].mean()).sum()
     assert profiler.running_ratio.sum() == pytest.approx(1)
     assert profiler.total_run_time == pytest.approx(3 * profiler.mean_run_time)
     assert profiler.std_run_time == pytest.approx(np.std(sum(times)))
@@ -55,7 +56,7 @@ def test_profile_finds_the_slow_row_and_changes_nothing(capsys):
     head, *rows = cells_of(capsys.readouterr().out)
     assert head[-2:] == ["Params", "Energy(estimated)"]
     assert [row[1] for row in rows] == [row[2] for row in ROWS]
-    assert (rows[1][5], rows[4][7]) == ("1", "5,130")
+    assert (rows[1][5], rows[4][7]) == (str(rank), "5,130")
     assert rows[1][2] in (f"{times[1].mean() * 1000:.2f} ms", f"{times[1].mean():.2f} s")
     profiler.print_result(sort_by_rank=True)
     assert [row[5] for row in cells_of(capsys.readouterr().out)[1:]] == list("12345")
@@ -64,19 +65,22 @@ def test_profile_finds_the_slow_row_and_changes_nothing(capsys):
 def test_first_calls_are_not_measured():
     model, pauses = build(*ROWS), [1.1]
     model.model[0].register_forward_pre_hook(lambda *_: time.sleep(pauses.pop() if pauses else 0))
-    assert model.profile(verbose=False, n_run=2).result_array.max() < 1.1
+    began = time.monotonic()
+    measured = model.profile(verbose=False, n_run=2).result_array.sum()
+    assert not pauses
+    assert measured <= time.monotonic() - began - 1.1
 
 
 def test_energy_comes_from_a_counter(sysfs, capsys):
     model = build([-1, 1, "Identity", []], input_size=None)
     model.model[0].register_forward_pre_hook(lambda *_: time.sleep(0.02))
-    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0"): 50}):
+    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0"): 50}) as counter:
         profiler = model.profile(n_run=20, input_size=(4, 6))
     assert profiler.input_size == (1, 3, 4, 6)
     assert profiler.energy_source == "measured"
     assert "Energy(measured)" in capsys.readouterr().out
-    watts = profiler.profile_result[0]["joules"].sum() / profiler.total_run_time
-    assert watts == pytest.approx(50, rel=0.5)
+    joules = profiler.profile_result[0]["joules"].sum()
+    assert 0 < joules == counter.joules_in(profiler.total_run_time, rel=0.5)
 
 
 def test_macs_follow_kindles_convention(capsys):

@@ -122,6 +122,7 @@ def test_a_damaged_stored_trace_costs_a_warning():
 @pytest.mark.parametrize("pause", [0.03, 0])
 def test_a_sleep_in_the_loader_makes_a_live_run_input_bound(pause):
     report = train(16, each=lambda step: time.sleep(0.03), pause=pause)
-    waited = report["steps"]["breakdown"]["input"]
-    assert ("input" in {item["kind"] for item in report["advice"]}) == (pause > 0)
-    assert pause <= waited < pause + 0.02
+    waited, step = report["steps"]["breakdown"]["input"], report["steps"]["mean_seconds"]
+    # The sleep in the loader is input, and the one in every step but the first is not.
+    assert pause <= waited < step - 0.02
+    assert ("input" in {item["kind"] for item in report["advice"]}) == (waited >= 0.1 * step)

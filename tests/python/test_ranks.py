@@ -51,7 +51,7 @@ def with_path(folder):
 
 
 def test_an_unchanged_ddp_script_gives_one_report(sysfs):
-    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0", wrap=2**40): 50}):
+    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0", wrap=2**40): 50}) as counter:
         done = layerwatt("run", "-o", "run.lw", "--", *torchrun())
     assert done.returncode == 0, done.stderr
     assert len(list(Path("run.lw").iterdir())) == 3  # torchrun itself has no file.
@@ -62,7 +62,7 @@ def test_an_unchanged_ddp_script_gives_one_report(sysfs):
     assert rows[""]["macs"] == 2 * ranks_job.STEPS * FORWARD_MACS
     assert report["steps"]["count"] == ranks_job.STEPS
     assert report["energy"]["source"] == "measured"
-    assert report["energy"]["joules"] == pytest.approx(50 * report["seconds"], rel=0.1)
+    assert report["energy"]["joules"] == counter.joules_in(report["seconds"], rel=0.1)
     assert [(one["rank"], one["status"]) for one in report["ranks"]] == [
         (0, "complete"),
         (1, "complete"),

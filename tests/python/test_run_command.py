@@ -37,7 +37,7 @@ def start(*command, **options):
 
 
 def test_streams_and_status_pass_through_and_the_summary_names_the_run(sysfs, tmp_path):
-    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0"): 50}):
+    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0"): 50}) as counter:
         done = layerwatt("run", "sh", "-c", "cat; echo oh >&2; sleep 0.4; exit 3", input="a\nb")
     assert (done.returncode, done.stdout) == (3, "a\nb")
     assert done.stderr.startswith("oh\nlayerwatt: ")
@@ -47,7 +47,7 @@ def test_streams_and_status_pass_through_and_the_summary_names_the_run(sysfs, tm
     assert done.stderr.endswith(f"layerwatt report {run.name}\n")
     report = report_of(run)
     assert report["seconds"] >= 0.4
-    assert report["energy"]["joules"] == pytest.approx(50 * report["seconds"], rel=0.3)
+    assert report["energy"]["joules"] == counter.joules_in(report["seconds"], rel=0.1)
 
 
 @settings(max_examples=10)

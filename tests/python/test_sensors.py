@@ -26,7 +26,7 @@ def energy_after(changes):
         for change in changes:
             for zone, microjoules in change.items():
                 zone.show(microjoules)
-            time.sleep(0.1)
+            run.report()  # It waits until the counters have been read.
     return run.report().to_dict()["energy"], run
 
 
@@ -95,7 +95,7 @@ def test_a_counter_that_fails_mid_run_leaves_a_gap_and_training_goes_on(sysfs, f
         with Ticking({zone: 50}):
             steps = train(model, 0.4)
         counted = int((zone.folder / "energy_uj").read_text()) / 1e6
-        time.sleep(0.05)
+        run.report()  # It waits until that last value has been read.
         if fault == "vanishes":
             shutil.rmtree(zone.folder)
         steps += train(model, 0.8)

@@ -21,7 +21,8 @@ WATTS = 20
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tensorflow")
-    with Ticking({Zone(folder / "sys", "intel-rapl:0", "package-0", wrap=2**40): WATTS}):
+    zone = Zone(folder / "sys", "intel-rapl:0", "package-0", wrap=2**40)
+    with Ticking({zone: WATTS}) as counter:
         done = subprocess.run(
             [sys.executable, Path(__file__).with_name("tensorflow_job.py"), folder],
             capture_output=True,
@@ -30,7 +31,7 @@ def results(tmp_path_factory):
             env=os.environ | {"LAYERWATT_SYSFS": str(folder / "sys")},
         )
     assert done.returncode == 0, done.stderr
-    return json.loads((folder / "results.json").read_text())
+    return json.loads((folder / "results.json").read_text()) | {"counter": counter}
 
 
 def advised(report):
@@ -60,7 +61,7 @@ def test_layers_have_measured_energy_forward_and_backward(results, name, calls):
     }
     assert rows["wide", "forward"]["joules"] > rows["head", "forward"]["joules"] > 0
     assert report["energy"]["source"] == "measured"
-    assert report["energy"]["joules"] == pytest.approx(WATTS * report["seconds"], rel=0.25)
+    assert report["energy"]["joules"] == results["counter"].joules_in(report["seconds"], rel=0.25)
     assert not any("clock" in warning for warning in report["warnings"])
     assert_conserved(report)
 

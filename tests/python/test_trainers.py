@@ -112,10 +112,10 @@ def test_lightning_is_profiled_and_unchanged(package):
 
 def test_a_measurement_is_logged_as_one(sysfs, monkeypatch):
     monkeypatch.setattr(_trainers, "_POWER_WINDOW_NS", 0)
-    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0"): 50}):
+    with Ticking({Zone(sysfs, "intel-rapl:0", "package-0"): 50}) as counter:
         logged = fit([layerwatt.lightning.EnergyCallback()], work=lambda: time.sleep(0.1))[2]
     watts = [value for name, _, value in logged if name == "energy/measured_watts"]
-    assert 25 < sorted(watts)[len(watts) // 2] < 100
+    assert 0 < 0.1 * sorted(watts)[len(watts) // 2] == counter.joules_in(0.1, rel=0.5)
     assert steps_of(logged, "energy/measured_joules")[-1] == 4
 
 
