@@ -17,13 +17,15 @@ from xml.etree import ElementTree
 def expected_reasons(results: Path) -> list[str]:
     """Regular expressions for the reasons that a test in this file of results may give."""
     has_data = (Path(__file__).resolve().parents[2] / "shared/data").is_dir()
+    is_old_torch = "old-torch" in results.name
     is_root = os.geteuid() == 0
     can_mount = subprocess.run("unshare --mount true", shell=True, capture_output=True)
     holds = {
         r"not beside the checkout|Kindle's sample models are not in": not has_data,
         r"This needs root": not is_root,
         r"This needs a mount namespace": can_mount.returncode != 0,
-        r"this torch (has|cannot)|an older schema": "old-torch" in results.name,
+        r"this torch has no TorchScript": not is_old_torch,
+        r"this torch (has no flex|has only the tracing|cannot make)|an older schema": is_old_torch,
         # Only the attempt tells whether the kernel, or the network, allows these.
         r"may not open perf's events": True,
         r"distilgpt2 cannot be downloaded": True,
