@@ -21,6 +21,13 @@ using WithoutGil = nb::call_guard<GilReleased>;
 using Lengthy = nb::call_guard<LongWork>;
 using nb::literals::operator""_a;
 
+/// Any object as valid UTF-8. A name that was made from a path may hold bytes that are not text.
+inline std::string text_of(nb::handle value) {
+  const auto bytes =
+      nb::cast<nb::bytes>(nb::str(value).attr("encode")("utf-8", "backslashreplace"));
+  return {bytes.c_str(), bytes.size()};
+}
+
 void bind_series(nb::module_& module);
 void bind_results(nb::module_& module);
 void bind_session(nb::module_& module);

@@ -1,8 +1,8 @@
 #include <nanobind/stl/array.h>
 
+#include "bench/benchmark.hpp"
+#include "bench/isolate.hpp"
 #include "bindings/bind.hpp"
-#include "insight/benchmark.hpp"
-#include "insight/isolate.hpp"
 #include "record/device_clock.hpp"
 #include "report/replay_report.hpp"
 #include "results/results.hpp"
@@ -33,18 +33,9 @@ void bind_isolation(nb::module_& module) {
       .def(nb::init<LayerId, std::optional<std::size_t>, std::array<bool, 2>,
                     std::array<std::optional<std::size_t>, 2>>(),
            "layer"_a, "caller"_a.none(), "ran"_a, "replays"_a);
+  module.def("isolate", &Results::isolated, "analysis"_a, "calls"_a, "replays"_a, "in_run"_a.none(),
+             WithoutGil{});
   nb::class_<Isolation>(module, "Isolation")
-      .def(
-          "__init__",
-          [](Isolation* self, Results& results, const std::vector<ReplayedCall>& calls,
-             const std::vector<Replay>& replays, const Results* in_run) {
-            const Run& run = results.analysis().run();
-
-            new (self)
-                Isolation{isolate(results.profile(), Gauge{run}, run.info().layers, calls, replays,
-                                  in_run == nullptr ? nullptr : &in_run->profile())};
-          },
-          "results"_a, "calls"_a, "replays"_a, "in_run"_a.none(), WithoutGil{})
       .def(
           "table",
           [](const Isolation& self, std::optional<std::size_t> depth, std::string_view sort,

@@ -132,8 +132,8 @@ void bind_capture(nb::module_& module) {
             self.core()->apply_rule(token, forward, backward);
           },
           "token"_a, "forward"_a.none(), "backward"_a.none())
-      .def("note_unseen",
-           [](Self& self, std::string_view warning) { self.core()->note_unseen(warning); })
+      .def("note_generated_kernels",
+           [](Self& self) { self.core()->note_unseen({Code::macs_generated_kernels}); })
       .def("sample", [](Self& self, double share) { self.core()->sample(share); })
       .def("optimizer_stepped",
            [](Self& self, std::uint32_t id) { self.core()->mark(EventKind::optimizer_step, id); })

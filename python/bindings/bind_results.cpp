@@ -1,9 +1,10 @@
+#include "base/power_window.hpp"
+#include "base/text.hpp"
 #include "bindings/bind.hpp"
-#include "model/power_window.hpp"
-#include "model/text.hpp"
 #include "report/csv_cells.hpp"
 #include "report/emissions.hpp"
 #include "report/report.hpp"
+#include "report/table/layout.hpp"
 #include "results/results.hpp"
 
 namespace layerwatt::python {
@@ -58,16 +59,15 @@ void bind_results(nb::module_& module) {
             return append_emissions(path, self.profile(), std::move(details));
           },
           WithoutGil{})
-      .def_prop_ro("method", [](const Results& self) { return self.profile().method; })
+      .def_prop_ro("method", [](const Results& self) { return message(self.profile().method); })
       .def_prop_ro("loss_curve", [](const Results& self) { return self.profile().loss_curve; })
       .def(
-          "series",
-          [](const Results& self, std::size_t depth) { return self.analysis().series(depth); },
+          "series", [](const Results& self, std::size_t depth) { return self.series(depth); },
           Lengthy{})
       .def(
           "passes",
           [](const Results& self, std::string_view layer, std::string_view phase) {
-            return self.analysis().passes(layer, phase);
+            return self.passes(layer, phase);
           },
           Lengthy{});
   module.def(
@@ -81,6 +81,15 @@ void bind_results(nb::module_& module) {
       "path"_a, "watts_per_core"_a.none(), "grid"_a, "power"_a.none(), "power_window_ms"_a.none(),
       Lengthy{});
   module.def("printable", [](std::string_view text) { return printable(text); });
+  module.def("barred_table", [](const std::vector<Row>& rows, std::size_t text_columns,
+                                std::vector<std::size_t> least_widths) {
+    return align(rows, {"-", text_columns, " | ", " |", std::move(least_widths)});
+  });
+  module.def("show_progress", [](std::uint64_t done, std::uint64_t total, nb::handle label) {
+    draw_progress(done, total,
+                  std::to_string(done + 1) + "/" + std::to_string(total) + " " + text_of(label));
+  });
+  module.def("wipe_progress", &wipe_progress);
   module.def("inert_text", &inert_text);
 }
 

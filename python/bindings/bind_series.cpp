@@ -1,5 +1,5 @@
-#include "analysis/pass_log.hpp"
 #include "bindings/bind.hpp"
+#include "energy/pass_log.hpp"
 #include "session/session.hpp"
 
 namespace layerwatt::python {
@@ -47,8 +47,8 @@ void bind_series(nb::module_& module) {
           nb::rv_policy::reference_internal)
       .def("losses", &PassLog::losses)
       .def("loss_blocks", &PassLog::loss_blocks)
-      .def_prop_ro("source", [](const PassLog& self) { return name_of(self.profile().source); })
-      .def_prop_ro("method", [](const PassLog& self) { return self.profile().method; });
+      .def_prop_ro("source", [](const PassLog& self) { return name_of(self.source()); })
+      .def_prop_ro("method", [](const PassLog& self) { return message(self.method()); });
 }
 
 }  // namespace layerwatt::python

@@ -1,10 +1,38 @@
-#include "analysis/budget.hpp"
+#include "base/error.hpp"
 #include "bindings/bind.hpp"
-#include "model/error.hpp"
+#include "energy/budget.hpp"
+#include "energy/split.hpp"
 #include "results/results.hpp"
 #include "session/session.hpp"
 
 namespace layerwatt::python {
+namespace {
+
+/// It never raises for a wrong code, since a warning must not end the user's job.
+Diagnostic diagnostic_of(std::string_view code, const nb::args& values) {
+  std::vector<Diagnostic::Argument> arguments;
+  std::string as_text{code};
+  for (const nb::handle value : values) {
+    const std::string text = text_of(value);
+    if (std::int64_t whole = 0; nb::try_cast(value, whole, false)) {
+      arguments.emplace_back(whole);
+    } else if (nb::isinstance<nb::float_>(value)) {
+      arguments.emplace_back(nb::cast<double>(value));
+    } else {
+      arguments.emplace_back(text);
+    }
+    as_text.append(" ").append(text);
+  }
+  return Diagnostic::named(code, std::move(arguments)).value_or(Diagnostic{Code::uncoded, as_text});
+}
+
+std::vector<std::string> messages_of(const Diagnostics& diagnostics) {
+  std::vector<std::string> messages;
+  for (const Diagnostic& diagnostic : diagnostics) messages.push_back(message(diagnostic));
+  return messages;
+}
+
+}  // namespace
 
 void bind_session(nb::module_& module) {
   module.def("now", &now);
@@ -57,7 +85,7 @@ void bind_session(nb::module_& module) {
            [](Session& self, std::string name, Nanos begin, Nanos end, std::uint64_t tokens) {
              self.add_region({{begin, std::max(begin, end)}, std::move(name), tokens});
            })
-      .def_prop_ro("problems", &Session::problems)
+      .def_prop_ro("problems", [](const Session& self) { return messages_of(self.problems()); })
       .def(
           "define",
           [](Session& self, LayerId id, std::optional<LayerId> parent, std::string name,
@@ -67,7 +95,12 @@ void bind_session(nb::module_& module) {
                              std::move(region)});
           },
           "id"_a, "parent"_a.none(), "name"_a, "type"_a, "params"_a.none(), "region"_a)
-      .def("warn", &Session::warn)
+      .def("warn",
+           [](Session& self, std::string_view code, const nb::args& arguments) {
+             const Diagnostic warning = diagnostic_of(code, arguments);
+             self.warn(warning);
+             return message(warning);
+           })
       .def("declare_devices_known", [](Session& self) { self.devices().declare_known(); })
       .def("attach",
            [](Session& self, std::string kind, const nb::bytes& bytes) {
@@ -78,7 +111,13 @@ void bind_session(nb::module_& module) {
       .def("mark_step", [](Session& self) { Track{self.recorder()}.mark(EventKind::user_step); })
       .def(
           "analyze", [](Session& self) { return Results{self.snapshot()}; }, Lengthy{})
-      .def("write_failure", &Session::write_failure, WithoutGil{})
+      .def(
+          "write_failure",
+          [](Session& self) {
+            const auto failure = self.write_failure();
+            return failure ? std::optional{message(*failure)} : std::nullopt;
+          },
+          WithoutGil{})
       .def("stop", &Session::stop, WithoutGil{});
 }
 

@@ -5,7 +5,7 @@
 
 #include <exception>
 
-#include "model/progress.hpp"
+#include "base/progress.hpp"
 
 namespace layerwatt::python {
 

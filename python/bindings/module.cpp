@@ -1,5 +1,5 @@
+#include "base/error.hpp"
 #include "bindings/bind.hpp"
-#include "model/error.hpp"
 
 namespace layerwatt::python {
 namespace {

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
-from layerwatt import _core, _progress
+from layerwatt import _core
 from layerwatt._arguments import check_model, checked_call, checked_limit
 from layerwatt._extras import require
 from layerwatt._text import needs_ascii
@@ -100,4 +100,4 @@ def benchmark(
     try:
         return Benchmark(bench.run(*choices, [int(size) for size in sizes]))
     finally:
-        _progress.clear()
+        _core.wipe_progress()

@@ -2,9 +2,8 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import zip_longest
 
-from layerwatt._core import printable
+from layerwatt._core import barred_table, printable
 
 
 def _shown(cell: object) -> str:
@@ -25,15 +24,14 @@ def scaled(value: float | None, unit: str) -> str:
 
 
 def table(
-    heads: Sequence[str], rows: Iterable[Sequence[object]], widths: Sequence[int] = ()
+    heads: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    widths: Sequence[int] = (),
+    text_columns: int = 0,
 ) -> str:
-    """Right-aligned columns between bars, each at least as wide as in `widths`."""
-    cells = [[_shown(cell) for cell in row] for row in (heads, *rows)]
-    needed = (max(map(len, column)) for column in zip(*cells, strict=True))
-    widths = [max(pair) for pair in zip_longest(needed, widths, fillvalue=0)]
-    head, *body = (" | ".join(map(str.rjust, row, widths)) + " |" for row in cells)
-    rule = "-" * len(head)
-    return "\n".join([rule, head, rule, *body, rule])
+    """Columns between bars, each at least as wide as in `widths`."""
+    head, *body = ([_shown(cell) for cell in row] for row in (heads, *rows))
+    return barred_table([[], head, [], *body, []], text_columns, list(widths)).rstrip("\n")
 
 
 def notes(method: str, warnings: Iterable[str]) -> list[str]:

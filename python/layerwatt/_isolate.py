@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from layerwatt import _core, _progress
+from layerwatt import _core
 from layerwatt._arguments import check_depth, check_model, checked_call, checked_limit
 from layerwatt._report import Report
 from layerwatt._text import needs_ascii
@@ -81,4 +81,4 @@ def isolate(
     try:
         return IsolatedReport(*isolate_layers(model, call, loss, in_run, limit))
     finally:
-        _progress.clear()
+        _core.wipe_progress()

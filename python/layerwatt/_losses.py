@@ -132,7 +132,4 @@ class LossLog:
             self._budget.add_loss(value, kind)
 
     def _give_up(self, error: Exception) -> None:
-        self._session.warn(
-            f"Some losses could not be read as numbers ({type(error).__name__}) and were left out. "
-            "Give a number or a tensor."
-        )
+        self._session.warn("losses_unreadable", type(error).__name__)

@@ -118,9 +118,9 @@ class Profile:
             if self._model is not None:
                 self._describe(self._recording)
         except Exception as error:  # noqa: BLE001 - the job goes on
-            problem = f"TensorFlow's trace could not be kept: {type(error).__name__}: {error}"
+            session = self._recording.session
+            problem = session.warn("tensorflow_trace_lost", type(error).__name__, error)
             _log.warning("layerwatt: %s", problem)
-            self._recording.session.warn(problem)
 
     def _keep_trace(self, recording: Recording) -> None:
         try:

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "analysis/analysis.hpp"
+#include "base/text.hpp"
 #include "count/observed.hpp"
-#include "model/text.hpp"
+#include "energy/split.hpp"
 
 namespace layerwatt::v1::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <map>
 #include <mutex>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "session/session.hpp"
 
 namespace layerwatt::v1::detail {

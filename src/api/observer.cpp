@@ -4,8 +4,8 @@
 
 #include "api/observed_thread.hpp"
 #include "api/placer.hpp"
+#include "base/text.hpp"
 #include "capture/operator_counter.hpp"
-#include "model/text.hpp"
 #include "record/stopwatch.hpp"
 
 namespace layerwatt::v1::detail {
@@ -116,8 +116,7 @@ struct Observer::State {
     }
     sum.incomplete = true;
     if (uncounted.insert(name).second) {
-      core->session().warn("MACs leave out " + printable(name) +
-                           ", which has no rule for such arguments.");
+      core->session().warn({Code::macs_no_rule_for_arguments, printable(name)});
     }
   }
 
@@ -135,8 +134,8 @@ struct Observer::State {
         active = false;
         placer.nest().pop_to(0, std::nullopt);
         const std::string_view cause = error.what();
-        core->session().warn("A thread's operators were no longer followed after an error: " +
-                             printable(cause.substr(0, cause.find('\n'))));
+        core->session().warn(
+            {Code::thread_not_followed, printable(cause.substr(0, cause.find('\n')))});
       }
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): no memory for a warning.
     }
@@ -208,9 +207,7 @@ void Observer::add_weight(const void* module, const void* tensor, const void* st
     if (storage != nullptr) model.add_weight(storage, model.module(module));
     if (!on_device) return;
     state_->core->note_launch_times();
-    state_->core->session().warn(
-        "The model is on a device, and the C++ API times only the host: a layer's seconds are "
-        "those of launching its work, and its joules follow them.");
+    state_->core->session().warn({Code::cpp_device_untimed});
   });
 }
 

@@ -180,9 +180,7 @@ void Placer::place_node(std::optional<Origins::Sequence> node, Next next) {
     path.push_back(frame);
   }
   if (!node || origins.forgotten(*node)) {
-    core_->session().warn(
-        "Part of an autograd graph was made on another thread, or too many calls ago, to have an "
-        "owner; its backward cost is counted as \"other\".");
+    core_->session().warn({Code::graph_without_owner});
   } else if (path.empty() && !reached_model_) {
     // What lies between the last layer and the root of the graph is the loss.
     path.push_back({layerwatt::Activity::loss});

@@ -215,9 +215,7 @@ std::uint64_t Capture::find_path(ThreadState& thread, BackwardPass& pass, const 
   const Origins::Call* const owner = origins.find(id);
   if (owner == nullptr) {
     if (origins.forgotten(node.sequence)) {
-      session_->warn(
-          "Part of an autograd graph was made too many calls ago to have an owner; its backward "
-          "cost is counted as \"other\".");
+      session_->warn({Code::graph_too_old});
     } else if (pass.outermost && !pass.reached_model && maker->ran_layer) {
       // What lies between the last layer and the root of the graph is the loss, module or not.
       path.push_back({{}, {.site = Activity::loss, .place = pass.place}});

@@ -96,7 +96,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   void leave(Token token, std::optional<std::span<void* const>> outputs = std::nullopt);
   void mark(EventKind kind, std::uint32_t value);
   /// This thread is running kernels that the engine does not report.
-  void note_unseen(std::string_view warning);
+  void note_unseen(const Diagnostic& warning);
   std::vector<RuleCall> take_rule_calls();
   [[nodiscard]] bool has_rule_calls() const { return has_rule_calls_; }
 

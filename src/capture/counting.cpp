@@ -3,10 +3,10 @@
 
 #include <utility>
 
+#include "base/text.hpp"
 #include "capture/capture.hpp"
 #include "capture/threads.hpp"
 #include "count/checked.hpp"
-#include "model/text.hpp"
 #include "record/stopwatch.hpp"
 
 namespace layerwatt::capture {
@@ -142,12 +142,10 @@ void Capture::mark_incomplete(ThreadState& thread, Site site, std::string_view c
     if (warned_.contains(cause)) return;
     warned_.emplace(cause);
   }
-  session_->warn(fmt::format(
-      "The MACs marked + are incomplete: there is no rule for {}. Give one with rules=.",
-      printable(cause)));
+  session_->warn({Code::macs_no_rule, printable(cause)});
 }
 
-void Capture::note_unseen(std::string_view warning) {
+void Capture::note_unseen(const Diagnostic& warning) {
   if (!is_open() || !counts_) return;
   ThreadState& thread = own();
   const std::scoped_lock lock{thread.lock};
@@ -155,8 +153,7 @@ void Capture::note_unseen(std::string_view warning) {
   const Context& context = thread.spans.context();
   if (!context.charged.is_layer() || context.replaced(context.charged.phase())) return;
   session_->work().mark_incomplete(context.charged);
-  const std::scoped_lock warned_lock{mutex_};
-  if (!warned_.contains(warning)) session_->warn(*warned_.emplace(warning).first);
+  session_->warn(warning);
 }
 
 void Capture::apply_rule(Token token, std::optional<std::uint64_t> forward,

@@ -4,7 +4,7 @@
 #include <functional>
 #include <layerwatt/detail/engine.hpp>
 
-#include "model/counts.hpp"
+#include "schema/counts.hpp"
 
 namespace layerwatt::capture {
 

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "capture/device_spans.hpp"
-#include "model/counts.hpp"
 #include "record/origins.hpp"
 #include "record/recorder.hpp"
+#include "schema/counts.hpp"
 
 namespace layerwatt::capture {
 

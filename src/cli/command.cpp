@@ -5,8 +5,8 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "model/environment.hpp"
-#include "model/words.hpp"
+#include "base/environment.hpp"
+#include "base/words.hpp"
 
 namespace layerwatt::cli {
 

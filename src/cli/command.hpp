@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "model/error.hpp"
-#include "model/text.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace layerwatt::cli {
 

@@ -1,12 +1,12 @@
-#include "insight/compare.hpp"
+#include "advice/compare.hpp"
 
 #include <fmt/format.h>
 
 #include <cmath>
 #include <vector>
 
+#include "base/progress.hpp"
 #include "cli/command.hpp"
-#include "model/progress.hpp"
 #include "report/report.hpp"
 #include "results/results.hpp"
 

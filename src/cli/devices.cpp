@@ -2,8 +2,8 @@
 
 #include "cli/command.hpp"
 #include "cli/privilege.hpp"
-#include "report/layout.hpp"
-#include "report/units.hpp"
+#include "report/table/layout.hpp"
+#include "report/table/units.hpp"
 #include "sensors/survey.hpp"
 
 namespace layerwatt::cli {
@@ -34,16 +34,17 @@ std::string format_survey(const DeviceSurvey& survey, bool ascii) {
                     or_unknown(state.utilisation, format_percent), or_unknown(power, watts),
                     or_unknown(state.limit_watts, watts)});
   }
-  std::string out = align(rows, rule, 1) + "\n";
+  std::string out = align(rows, {rule, 1}) + "\n";
 
   rows = {{"domain", "sensor", "updates every", "power"}, {}};
   for (const auto& [info, period, power] : survey.sensors) {
     rows.push_back({printable(info.name, ascii), info.sensor, or_unknown(period, seconds),
                     or_unknown(power, watts)});
   }
-  out += survey.sensors.empty() ? "No sensor can be read.\n" : align(rows, rule, 2);
+  out += survey.sensors.empty() ? "No sensor can be read.\n" : align(rows, {rule, 2});
   if (!survey.notes.empty()) out += '\n';
-  for (const std::string& note : survey.notes) out += wrap("- " + printable(note, ascii), "  ");
+  for (const Diagnostic& note : survey.notes)
+    out += wrap("- " + printable(message(note), ascii), "  ");
   return out;
 }
 

@@ -10,8 +10,8 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "model/environment.hpp"
-#include "model/error.hpp"
+#include "base/environment.hpp"
+#include "base/error.hpp"
 #include "sensors/platform.hpp"
 
 namespace layerwatt::cli {

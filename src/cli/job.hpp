@@ -1,3 +1,4 @@
+// Runs the command of `layerwatt run` as a child process.
 #pragma once
 
 #include <sys/types.h>
@@ -9,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "model/file.hpp"
+#include "base/file.hpp"
 
 namespace layerwatt::cli {
 

@@ -7,8 +7,9 @@
 #include <cerrno>
 #include <random>
 
-#include "model/environment.hpp"
-#include "model/error.hpp"
+#include "base/environment.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "ranks/sitecustomize.hpp"
 #include "session/membership.hpp"
 
@@ -42,11 +43,9 @@ Environment Launch::environment(const CaptureOptions& options) const {
   return added;
 }
 
-std::optional<std::string> Launch::prepare_python() const {
-  const auto problem = [&](std::string_view cause) -> std::string {
-    return file_error("profile layers into", run_, cause,
-                      "Only totals are recorded; choose another path with -o.")
-        .what();
+std::optional<Diagnostic> Launch::prepare_python() const {
+  const auto problem = [&](std::string_view cause) {
+    return Diagnostic{Code::python_not_profiled, printable(run_.string()), cause};
   };
   if (!fits_pythonpath()) return problem("PYTHONPATH cannot hold its path, as with a colon");
   if (::mkdir(python_.c_str(), 0755) == 0) {

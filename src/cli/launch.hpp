@@ -1,3 +1,4 @@
+// Makes a command's Python processes record into its run.
 #pragma once
 
 #include <filesystem>
@@ -5,6 +6,7 @@
 #include <string>
 
 #include "cli/job.hpp"
+#include "schema/diagnostic.hpp"
 
 namespace layerwatt::cli {
 
@@ -26,7 +28,7 @@ class Launch {
   [[nodiscard]] const std::string& id() const { return id_; }
   [[nodiscard]] Environment environment(const CaptureOptions& options) const;
   /// Writes the sitecustomize, once the run's folder exists. Gives a warning if it cannot.
-  [[nodiscard]] std::optional<std::string> prepare_python() const;
+  [[nodiscard]] std::optional<Diagnostic> prepare_python() const;
 
  private:
   [[nodiscard]] bool fits_pythonpath() const;

@@ -10,9 +10,9 @@
 #include <cstdlib>
 #include <map>
 
-#include "model/environment.hpp"
-#include "model/error.hpp"
-#include "model/text.hpp"
+#include "base/environment.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "sensors/discovery.hpp"
 #include "sensors/handed_down.hpp"
 #include "sensors/platform.hpp"

@@ -1,3 +1,4 @@
+// Opens the counters that need root, and then gives root up.
 #pragma once
 
 namespace layerwatt::cli {

@@ -6,9 +6,9 @@
 #include <array>
 #include <vector>
 
+#include "base/power_window.hpp"
+#include "base/progress.hpp"
 #include "cli/command.hpp"
-#include "model/power_window.hpp"
-#include "model/progress.hpp"
 #include "results/results.hpp"
 
 namespace layerwatt::cli {
@@ -108,8 +108,8 @@ int report(Arguments arguments) {
   }
   progress.wipe();
   if (request.format == "csv" || request.format == "perfetto") {  // The rest carry their warnings.
-    for (const std::string& warning : results.profile().warnings) {
-      fmt::print(stderr, "warning: {}\n", printable(warning, request.table.ascii));
+    for (const Diagnostic& warning : results.profile().warnings) {
+      fmt::print(stderr, "warning: {}\n", printable(message(warning), request.table.ascii));
     }
   }
   return 0;

@@ -10,15 +10,15 @@
 #include <cstring>
 #include <ctime>
 
+#include "base/progress.hpp"
 #include "cli/adapter.hpp"
 #include "cli/command.hpp"
 #include "cli/job.hpp"
 #include "cli/launch.hpp"
 #include "cli/privilege.hpp"
-#include "model/progress.hpp"
 #include "record/step_sampler.hpp"
-#include "report/layout.hpp"
 #include "report/report.hpp"
+#include "report/table/layout.hpp"
 #include "results/results.hpp"
 #include "runfile/chunk.hpp"
 #include "runfile/folder.hpp"
@@ -67,7 +67,7 @@ struct Outcome {
   int exec_error = 0;
   int wait_status = 0;
   std::shared_ptr<const Run> run;
-  std::vector<std::string> said;  ///< The warnings that were shown at the start.
+  Diagnostics said;  ///< The warnings that were shown at the start.
 };
 
 RunRequest parse_run(Arguments& arguments) {
@@ -142,7 +142,7 @@ Outcome record(const RunRequest& request, const fs::path& path) {
   }
   outcome.exec_error = job.start();
   if (outcome.exec_error != 0) return outcome;
-  for (const std::string& problem : outcome.said) say_warning(problem);
+  for (const Diagnostic& problem : outcome.said) say_warning(message(problem));
   outcome.wait_status = job.wait();
   try {
     session.stop();
@@ -191,9 +191,8 @@ void summarize(const Outcome& outcome, const fs::path& path) {
     progress.wipe();
     const std::string table = to_table(results.profile(), {.ascii = !terminal_takes_utf8()});
     say(table.substr(0, table.find("\n\n") + 1));
-    for (const std::string& warning : results.profile().warnings) {
-      const auto repeats = [&](const std::string& said) { return warning.starts_with(said); };
-      if (std::ranges::none_of(outcome.said, repeats)) say_warning(warning);
+    for (const Diagnostic& warning : results.profile().warnings) {
+      if (std::ranges::count(outcome.said, warning.unwrapped()) == 0) say_warning(message(warning));
     }
   } catch (const std::exception& error) {
     say_warning(error.what());

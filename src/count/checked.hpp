@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "model/counts.hpp"
-#include "model/error.hpp"
+#include "base/error.hpp"
+#include "schema/counts.hpp"
 
 namespace layerwatt::count {
 

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "count/operator_call.hpp"
-#include "model/counts.hpp"
+#include "schema/counts.hpp"
 
 namespace layerwatt::count {
 

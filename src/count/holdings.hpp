@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "model/site.hpp"
+#include "schema/site.hpp"
 
 namespace layerwatt::count {
 

@@ -1,10 +1,6 @@
 #include "count/observed.hpp"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
-
-#include "analysis/layer_tree.hpp"
-#include "count/rates.hpp"
 
 namespace layerwatt::count {
 namespace {
@@ -28,57 +24,20 @@ std::optional<ObservedWork> decode_observed(const std::string& text) try {
   return std::nullopt;
 }
 
-/// What the children that ran add up to.
-struct FromChildren {
-  Work work;
-  bool ran = false;
-  bool known = true;
-};
-
-void fill_observed_work(const ObservedWork& stored, const LayerTree& tree, Phase phase,
-                        std::vector<Layer>& rows) {
-  std::map<LayerId, FromChildren> sums;
-  for (std::size_t index = rows.size(); index-- > 0;) {  // Children come first.
-    Layer& row = rows[index];
-    std::optional<PhaseCost>& cost = row.phases[static_cast<std::size_t>(phase)];
-    if (!cost) continue;
-    auto [work, ran, known] = sums[row.id];
-    if (const auto own = stored.sites.find(Site{row.id, phase}.index());
-        own != stored.sites.end()) {
-      work.add(own->second);
-    } else if (!ran) {
-      known = false;
+/// A site that ran and has no record is unknown, unless it only holds children that ran.
+void fill_observed_work(const ObservedWork& stored, CostTable& table) {
+  const std::vector<bool> has_row = table.sites_with_rows();
+  std::vector<bool> holds_rows(has_row.size());
+  table.tree.roll_up_sites([&](std::size_t parent, std::size_t child) {
+    holds_rows[parent] = holds_rows[parent] || has_row[child];
+  });
+  for (std::uint32_t site = 0; site < has_row.size(); ++site) {
+    if (has_row[site] && stored.sites.contains(site)) {
+      table.sites[site].work = stored.sites.at(site);
+    } else if (!has_row[site] || holds_rows[site]) {
+      table.sites[site].work = Work{};
     }
-    FromChildren& above = sums[tree.nodes[row.id].parent];
-    above.work.add(work);
-    above.ran = true;
-    above.known = above.known && known;
-    if (!known) continue;
-    if (!stored.launch_times) set_rates(work, cost->total);
-    cost->work = work;
   }
-}
-
-Operations observed_operations(const ObservedWork& stored, const std::vector<Layer>& rows) {
-  std::map<std::string, Operator> by_name;
-  std::map<LayerId, std::vector<Operator>> by_layer;
-  for (const auto& [key, one] : stored.operators) {
-    Operator& sum = by_name[one.name];
-    sum = {one.name, sum.calls + one.calls, sum.self_seconds + one.self_seconds};
-    by_layer[key.first].push_back(one);
-  }
-  const auto costliest_first = [](std::vector<Operator> operators) {
-    std::ranges::sort(operators, std::greater{}, &Operator::self_seconds);
-    return operators;
-  };
-  Operations operations{.framework = "pytorch"};
-  for (const auto& [name, sum] : by_name) operations.operators.push_back(sum);
-  operations.operators = costliest_first(std::move(operations.operators));
-  for (const Layer& row : rows) {
-    if (!by_layer.contains(row.id)) continue;
-    operations.by_layer.push_back({row.name, costliest_first(by_layer[row.id])});
-  }
-  return operations;
 }
 
 }  // namespace
@@ -98,19 +57,27 @@ std::string encode(const ObservedWork& work) {
   return stored.dump(-1, ' ', true, json::error_handler_t::replace);
 }
 
-void add_observed(const Run& run, Profile& profile) {
+void add_observed(const Run& run, ProcessCosts& costs) {
   const std::vector<std::string> texts = run.attachments(kObservedAttachment);
   if (texts.empty()) return;
   const std::optional<ObservedWork> stored = decode_observed(texts.back());
   if (!stored) {
-    const std::string warning =
-        "MACs and operators are unknown: their record is damaged, or needs a newer layerwatt.";
-    if (std::ranges::count(profile.warnings, warning) == 0) profile.warnings.push_back(warning);
+    costs.summary.warnings.push_back({Code::operator_record_damaged});
     return;
   }
-  const LayerTree tree{run.info().layers};
-  for (const Phase phase : kPhases) fill_observed_work(*stored, tree, phase, profile.layers);
-  if (!stored->operators.empty()) profile.operations = observed_operations(*stored, profile.layers);
+  CostTable& table = costs.table;
+  fill_observed_work(*stored, table);
+  table.launch_times = stored->launch_times;
+  for (const auto& [key, one] : stored->operators) {
+    // The record does not tell a layer's phases apart.
+    table.operations.push_back(
+        {.owner = key.first < table.layers.size() ? Site{key.first, Phase::forward} : Site{},
+         .name = static_cast<std::uint32_t>(table.operation_names.size()),
+         .calls = one.calls,
+         .host_nanos = one.self_seconds * 1e9});
+    table.operation_names.push_back(one.name);
+    costs.trace.framework = "pytorch";
+  }
 }
 
 }  // namespace layerwatt::count

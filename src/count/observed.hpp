@@ -6,8 +6,8 @@
 #include <string_view>
 #include <utility>
 
-#include "model/profile.hpp"
-#include "model/run.hpp"
+#include "profile/cost_table.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt::count {
 
@@ -22,7 +22,7 @@ struct ObservedWork {
 
 std::string encode(const ObservedWork& work);
 
-/// Fills in the layers' work and the operators, if the run holds them. Doing so twice is harmless.
-void add_observed(const Run& run, Profile& profile);
+/// Fills in the layers' work and the operators, if the run holds them.
+void add_observed(const Run& run, ProcessCosts& costs);
 
 }  // namespace layerwatt::count

@@ -1,6 +1,6 @@
 #include "count/stored.hpp"
 
-#include "model/text.hpp"
+#include "base/text.hpp"
 
 namespace layerwatt::count {
 namespace {
@@ -43,8 +43,9 @@ std::optional<StoredCounts> decode(std::string_view text, std::size_t layers) {
   const auto layer = [&] { return static_cast<LayerId>(reader.next(layers - 1)); };
   StoredCounts counts{.saw_optimizer = reader.next(1) == 1};
   for (std::uint64_t cases = reader.next(); cases > 0 && reader.sound(); --cases) {
-    Case one{layer(), reader.next(), reader.next(), reader.next(),
-             static_cast<Outcome>(reader.next(static_cast<std::uint64_t>(Outcome::weights)))};
+    StoredCalls one{
+        layer(), reader.next(), reader.next(), reader.next(),
+        static_cast<Outcome>(reader.next(static_cast<std::uint64_t>(Outcome::weights)))};
     for (std::uint64_t rows = reader.next(layers); rows > 0 && reader.sound(); --rows) {
       each_figure(one.layers[layer()], [&](std::uint64_t& figure) { figure = reader.next(); });
     }

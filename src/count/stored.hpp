@@ -21,7 +21,7 @@ enum class Outcome : std::uint8_t {
 };
 
 /// The top-level calls of one layer that had the same signature.
-struct Case {
+struct StoredCalls {
   LayerId entry = 0;
   std::uint64_t group = 0;  ///< Equal for cases that differ only in their arguments.
   std::uint64_t size = 0;   ///< The elements of the arguments.
@@ -32,7 +32,7 @@ struct Case {
 
 struct StoredCounts {
   bool saw_optimizer = false;
-  std::vector<Case> cases;
+  std::vector<StoredCalls> cases;
 };
 
 /// Empty if the text is damaged, is newer, or names a layer past `layers`.

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "analysis/layer_tree.hpp"
 #include "count/checked.hpp"
 #include "count/rules.hpp"
+#include "timeline/layer_tree.hpp"
 
 namespace layerwatt::count {
 namespace {
@@ -160,7 +160,7 @@ Counts summarize(const Tally& tally, const std::vector<LayerInfo>& layers,
                 {uncounted.begin(), uncounted.end()}};
   const LayerTree tree{layers};
   LayerTallies rows = tally.layers();
-  for (auto id = static_cast<LayerId>(layers.size()); id-- > 0;) {
+  for (LayerId id = 0; id < layers.size(); ++id) {
     const LayerTree::Node& node = tree.nodes[id];
     const LayerTally& row = rows[id];
     const auto held = [&](Holding kind, bool known = true) {
@@ -177,13 +177,15 @@ Counts summarize(const Tally& tally, const std::vector<LayerInfo>& layers,
     layer.memory = {held(Holding::parameters), held(Holding::gradients),
                     held(Holding::optimizer, observed.optimizer), held(Holding::outputs),
                     held(Holding::saved, observed.saved)};
-    layer.complete = layer.complete && row.complete;
-    for (const Phase phase : kPhases) add_to(layer.total[slot(phase)], row.self[slot(phase)]);
-    if (node.parent == kNoLayer) continue;
-    CountedLayer& parent = counts.layers[node.parent];
-    parent.complete = parent.complete && layer.complete;
-    for (const Phase phase : kPhases) add_to(parent.total[slot(phase)], layer.total[slot(phase)]);
+    layer.complete = row.complete;
+    layer.total = row.self;
   }
+  tree.roll_up([&](LayerId parent, LayerId child) {
+    CountedLayer& sum = counts.layers[parent];
+    const CountedLayer& part = counts.layers[child];
+    sum.complete = sum.complete && part.complete;
+    for (const Phase phase : kPhases) add_to(sum.total[slot(phase)], part.total[slot(phase)]);
+  });
   return counts;
 }
 

@@ -10,8 +10,8 @@
 #include "count/holdings.hpp"
 #include "count/operator_call.hpp"
 #include "count/unseen_work.hpp"
-#include "model/counts.hpp"
-#include "model/run.hpp"
+#include "schema/counts.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt::count {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "model/text.hpp"
+#include "base/text.hpp"
 
 namespace layerwatt::import {
 namespace {
@@ -45,16 +45,12 @@ void number_ranks(Trace& trace) {
     process.rank = free - busy_until.begin();
   }
   if (!busy_until.empty() && trace.processes.size() > 1) {
-    trace.warnings.emplace_back("Files that name no rank were numbered from 0, in their order.");
+    trace.warnings.push_back({Code::trace_ranks_numbered});
   }
   std::ranges::stable_sort(trace.processes, {}, &TraceProcess::rank);
 }
 
 }  // namespace
-
-std::string count_of(std::size_t count, std::string_view thing) {
-  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
-}
 
 TraceBuilder::TraceBuilder() { ids_.emplace(trace_.names.emplace_back(), 0); }
 
@@ -106,10 +102,6 @@ void TraceBuilder::refuse_events() const {
   throw origin_->refuse("it has more than the limit of 50 million events", kRecordLess);
 }
 
-void TraceBuilder::warn(std::string_view text) {
-  trace_.warnings.push_back(fmt::format("{} {}", process_.file, text));
-}
-
 void TraceBuilder::sort() {
   const auto typical = typical_time(process_);
   if (!typical) return;
@@ -137,8 +129,7 @@ void TraceBuilder::sort() {
   for (const TimeRange& step : process_.device_steps) widen(step);
   if (recorded_ && !absurd(*recorded_)) widen(*recorded_);
   if (dropped > 0) {
-    warn(fmt::format("has {} more than a week from the rest, which were skipped.",
-                     count_of(dropped, "event")));
+    warn({Code::trace_stray_times, file(), dropped});
   }
 }
 
@@ -150,8 +141,7 @@ void TraceBuilder::close(std::string_view framework, std::optional<Nanos> base) 
                           "while the model ran.");
   }
   if (mended_names_ > 0) {
-    warn(fmt::format("has {} with invalid UTF-8, whose bad bytes were replaced.",
-                     count_of(mended_names_, "name")));
+    warn({Code::trace_invalid_utf8, file(), mended_names_});
   }
   bases_.push_back(base.value_or(0));
   on_wall_clock_ = on_wall_clock_ && base;

@@ -1,3 +1,4 @@
+// What the readers of all trace formats build a Trace with.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,7 @@
 
 #include "import/input.hpp"
 #include "import/limits.hpp"
-#include "model/trace.hpp"
+#include "schema/trace.hpp"
 
 namespace layerwatt::import {
 
@@ -36,8 +37,9 @@ class TraceBuilder {
   void count_record();
   /// Notes when the recording ran, where the file says so.
   void cover(TimeRange range) { recorded_ = range; }
-  /// "FILE TEXT"
-  void warn(std::string_view text);
+  /// The file that is being read, as warnings name it.
+  [[nodiscard]] const std::string& file() const { return process_.file; }
+  void warn(Diagnostic warning) { trace_.warnings.push_back(std::move(warning)); }
   /// Puts each track in order, and drops events whose times cannot be right.
   void sort();
   /// Ends a sorted file. `base` is what turns its times into the wall clock's.
@@ -62,8 +64,5 @@ class TraceBuilder {
   std::size_t name_bytes_ = 0;
   std::size_t mended_names_ = 0;
 };
-
-/// "1 event", "2 events"
-std::string count_of(std::size_t count, std::string_view thing);
 
 }  // namespace layerwatt::import

@@ -1,3 +1,4 @@
+// The reader of each trace format.
 #pragma once
 
 #include "import/builder.hpp"

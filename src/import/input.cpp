@@ -8,8 +8,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/progress.hpp"
 #include "import/limits.hpp"
-#include "model/progress.hpp"
 
 namespace layerwatt::import {
 

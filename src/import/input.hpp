@@ -1,3 +1,4 @@
+// Reads a file or bytes in pieces, gzipped or not.
 #pragma once
 
 #include <cstdint>
@@ -6,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "model/error.hpp"
-#include "model/file.hpp"
+#include "base/error.hpp"
+#include "base/file.hpp"
 
 namespace layerwatt::import {
 

@@ -3,8 +3,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/text.hpp"
 #include "import/limits.hpp"
-#include "model/text.hpp"
 
 namespace layerwatt::import {
 namespace {

@@ -12,7 +12,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "model/time.hpp"
+#include "base/time.hpp"
 
 namespace layerwatt::import {
 

@@ -3,9 +3,9 @@
 
 #include <map>
 
+#include "base/text.hpp"
 #include "import/formats.hpp"
 #include "import/kineto_events.hpp"
-#include "model/text.hpp"
 
 namespace layerwatt::import {
 namespace {
@@ -27,11 +27,9 @@ class KinetoReader {
     if (!has_events_) return false;
     scan([](JsonScanner& json) { json.peek(); });
     if (input_.damaged() || (!whole_ && !bare_array_) || cut_event_) {
-      builder_->warn(
-          fmt::format("is cut short or corrupt: it ends after {}, and the rest is lost. {}",
-                      count_of(read_, "event"), kRecordAgain));
+      builder_->warn({Code::trace_cut_short, builder_->file(), read_});
     } else if (!ended_) {
-      builder_->warn("has text after the end of the trace, which was skipped.");
+      builder_->warn({Code::trace_trailing_text, builder_->file()});
     }
     finish();
     return true;

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
+#include "base/words.hpp"
 #include "import/vocabulary.hpp"
-#include "model/text.hpp"
-#include "model/words.hpp"
 
 namespace layerwatt::import {
 namespace {
@@ -245,19 +245,14 @@ void KinetoEvents::finish() {
     builder_->process().tracks[track->second].name = builder_->name(name);
   }
   if (lost_ > 0) {
-    builder_->warn(fmt::format("is damaged: {} could not be read and {} skipped. {}",
-                               count_of(lost_, "event"), lost_ == 1 ? "was" : "were",
-                               kRecordAgain));
+    builder_->warn({Code::trace_events_unreadable, builder_->file(), lost_});
   }
   if (mended_ > 0) {
-    builder_->warn(fmt::format(
-        "has {} with invalid JSON (a bad escape, a control character or a bare word), read as "
-        "written.",
-        count_of(mended_, "event")));
+    builder_->warn({Code::trace_invalid_json, builder_->file(), mended_});
   }
   if (unknown_ > 0) {
-    builder_->warn(fmt::format("has {} of unknown kinds, such as \"{}\", which were skipped.",
-                               count_of(unknown_, "event"), printable(unknown_example_)));
+    builder_->warn(
+        {Code::trace_unknown_events, builder_->file(), unknown_, printable(unknown_example_)});
   }
 }
 

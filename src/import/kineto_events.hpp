@@ -1,3 +1,4 @@
+// Turns the events of PyTorch's JSON traces into a Trace's.
 #pragma once
 
 #include <string>

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "model/time.hpp"
+#include "base/time.hpp"
 
 namespace layerwatt::import {
 

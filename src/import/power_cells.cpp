@@ -4,7 +4,7 @@
 #include <cmath>
 #include <ctime>
 
-#include "model/text.hpp"
+#include "base/text.hpp"
 
 namespace layerwatt::power_cells {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/time.hpp"
+#include "base/time.hpp"
 
 namespace layerwatt::power_cells {
 

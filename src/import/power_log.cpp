@@ -11,10 +11,10 @@
 #include <ctime>
 #include <set>
 
+#include "base/error.hpp"
+#include "base/file.hpp"
+#include "base/text.hpp"
 #include "import/power_cells.hpp"
-#include "model/error.hpp"
-#include "model/file.hpp"
-#include "model/text.hpp"
 
 namespace layerwatt {
 namespace {
@@ -87,7 +87,7 @@ class PowerLogReader {
 
   PowerLog read() {
     align();
-    if (skipped_ > 0) warn(fmt::format("{} rows could not be read, and were skipped.", skipped_));
+    if (skipped_ > 0) log_.warnings.push_back({Code::power_rows_skipped, file(), skipped_});
     std::vector<std::string_view> gpus;
     for (const PowerRow& row : rows_) {
       if (gpus.size() < kMaxDevices && std::ranges::find(gpus, row.gpu) == gpus.end()) {
@@ -114,9 +114,7 @@ class PowerLogReader {
     return file_error("use the power log", path_, cause, remedy);
   }
 
-  void warn(const std::string& text) {
-    log_.warnings.push_back(printable(path_.string()) + ": " + text);
-  }
+  [[nodiscard]] std::string file() const { return printable(path_.string()); }
 
   void read_header() {
     std::string header;
@@ -195,7 +193,7 @@ class PowerLogReader {
         }
         for (PowerRow& row : rows_) row.time -= offset;
         if (way >= 2) {
-          warn("its times meet the trace only if they are UTC, so they were taken as that.");
+          log_.warnings.push_back({Code::power_times_utc, file()});
         }
         return;
       }
@@ -229,9 +227,7 @@ class PowerLogReader {
         std::ranges::adjacent_find(rows, {}, &PowerRow::time) == rows.end()) {
       return;
     }
-    warn(
-        "its times have lost their fractions of a second, so readings were spread evenly. Trust "
-        "the total more than the split.");
+    log_.warnings.push_back({Code::power_times_rounded, file()});
     for (auto first = rows.begin(); first != rows.end();) {
       const auto last =
           std::ranges::upper_bound(first, rows.end(), first->time, {}, &PowerRow::time);
@@ -272,7 +268,7 @@ class PowerLogReader {
     log_.counters.push_back({.name = device == nullptr ? "power log" : device->name,
                              .quantity = Quantity::microwatts,
                              .origin = printable(path_.string()),
-                             .part = device == nullptr ? Part::board : Part::gpu,
+                             .part = device == nullptr ? Component::board : Component::gpu,
                              .sensor = "a power log",
                              .device = device == nullptr ? "" : device->id,
                              .window = target_->window || !averaged_ ? target_->window : kSecond});

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "model/run.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt {
 
@@ -28,7 +28,7 @@ struct PowerLogTarget {
 struct PowerLog {
   std::vector<CounterInfo> counters;
   std::vector<Reading> readings;
-  std::vector<std::string> warnings;
+  Diagnostics warnings;
 };
 
 /// Reads `t_s,power_w` or nvidia-smi's CSV. Throws Error if it is neither, or misses the trace.

@@ -1,15 +1,14 @@
 #include "import/traces.hpp"
 
 #include <fcntl.h>
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <set>
 
+#include "base/text.hpp"
 #include "import/formats.hpp"
 #include "import/protobuf.hpp"
-#include "model/text.hpp"
 
 namespace layerwatt::import {
 namespace {
@@ -100,16 +99,13 @@ Listing list_folder(const fs::path& top) {
 }
 
 /// TensorBoard keeps each profile in a folder that is named after its time.
-std::vector<fs::path> latest_profile(std::vector<fs::path> files, std::vector<std::string>& notes) {
+std::vector<fs::path> latest_profile(std::vector<fs::path> files, Diagnostics& warnings) {
   const auto stamp = [](const fs::path& file) { return file.parent_path().filename(); };
   const fs::path latest = std::ranges::max(files, {}, stamp).parent_path();
   const std::size_t others =
       std::erase_if(files, [&](const fs::path& file) { return file.parent_path() != latest; });
   if (others > 0) {
-    notes.push_back(
-        fmt::format("The folder holds several profiles. This is the latest, {}; name another's "
-                    "folder to see it.",
-                    printable(latest.string())));
+    warnings.push_back({Code::several_profiles, printable(latest.string())});
   }
   return files;
 }
@@ -164,9 +160,8 @@ Trace read_traces(std::span<const TraceFile> files) {
   if (builder.empty()) throw not_a_trace(skipped.empty() ? "" : skipped.front()->folder);
   Trace trace = builder.finish();
   if (!skipped.empty()) {
-    trace.warnings.push_back(fmt::format("Skipped {} that held no trace, such as {}.",
-                                         count_of(skipped.size(), "file"),
-                                         printable(skipped.front()->path.string())));
+    trace.warnings.push_back(
+        {Code::files_skipped, skipped.size(), printable(skipped.front()->path.string())});
   }
   return trace;
 }

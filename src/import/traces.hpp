@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/trace.hpp"
+#include "schema/trace.hpp"
 
 namespace layerwatt::import {
 
@@ -21,7 +21,7 @@ struct TraceFile {
 
 struct TraceFiles {
   std::vector<TraceFile> files;
-  std::vector<std::string> warnings;
+  Diagnostics warnings;
 };
 
 /// The files meant by files, folders of ranks or a TensorBoard log folder, each once.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "model/words.hpp"
+#include "base/words.hpp"
 
 namespace layerwatt::import {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "model/trace.hpp"
+#include "schema/trace.hpp"
 
 namespace layerwatt::import {
 

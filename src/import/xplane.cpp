@@ -2,9 +2,9 @@
 
 #include <array>
 
+#include "base/text.hpp"
+#include "base/words.hpp"
 #include "import/protobuf.hpp"
-#include "model/text.hpp"
-#include "model/words.hpp"
 
 namespace layerwatt::import {
 namespace {

@@ -4,12 +4,12 @@
 #include <map>
 #include <unordered_set>
 
+#include "base/text.hpp"
+#include "base/words.hpp"
 #include "import/formats.hpp"
 #include "import/protobuf.hpp"
 #include "import/vocabulary.hpp"
 #include "import/xplane.hpp"
-#include "model/text.hpp"
-#include "model/words.hpp"
 
 namespace layerwatt::import {
 namespace {
@@ -60,8 +60,8 @@ class XSpaceReader {
         }
         whole_ = planes_.emplace_back().survey(input, field.value, *builder_) && whole_;
       } else if ((field.number == 2 || field.number == 3) && ++remarks_ <= 5) {
-        builder_->warn(
-            fmt::format("says: {}", printable(load(input, field).value_or("").substr(0, 300))));
+        builder_->warn({Code::xspace_message, builder_->file(),
+                        printable(load(input, field).value_or("").substr(0, 300))});
       }
     };
     whole_ = stream_fields(input, kWholeFile, visit) && whole_ && !input.damaged();
@@ -72,7 +72,7 @@ class XSpaceReader {
         base_ = *plane.own.start_time;
       }
       if (used && !plane.device() && plane.name.starts_with("/device:") && ++remarks_ <= 5) {
-        builder_->warn(fmt::format("has events of {}, which were skipped.", printable(plane.name)));
+        builder_->warn({Code::xspace_unknown_device, builder_->file(), printable(plane.name)});
       }
     }
   }
@@ -253,9 +253,7 @@ class XSpaceReader {
       if (!track.device) mark_nested(track.events);
     }
     if (!whole_ || lost_ > 0) {
-      builder_->warn(fmt::format(
-          "is {}: {} could not be read{}. {}", whole_ ? "damaged" : "cut short or corrupt",
-          count_of(lost_, "event"), whole_ ? "" : ", and more may be missing", kRecordAgain));
+      builder_->warn({Code::xspace_damaged, builder_->file(), whole_, lost_});
     }
     // The schema puts times on the wall clock, but most writers count from the profile's start.
     if (process.range.begin > kYear2001) base_ = 0;

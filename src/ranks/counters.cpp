@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <map>
 
-#include "analysis/domains.hpp"
+#include "energy/sensor_choice.hpp"
 
 namespace layerwatt::ranks {
 namespace {
 
 bool is_hosts_energy(const CounterInfo& counter) {
-  return counter.quantity != Quantity::cpu_nanoseconds && counter.part != Part::gpu;
+  return counter.quantity != Quantity::cpu_nanoseconds && counter.part != Component::gpu;
 }
 
 bool reads_host(const RunInfo& info) { return std::ranges::any_of(info.counters, is_hosts_energy); }
@@ -101,8 +101,8 @@ void amend(Process& process, const HostFacts& host) {
   if (!borrows && !learns) return;
   RunInfo info = process.info();
   if (borrows) {
-    std::erase_if(info.warnings, [](const std::string& warning) {
-      return warning.find("an estimate from CPU time") != std::string::npos;
+    std::erase_if(info.warnings, [](const Diagnostic& warning) {
+      return warning.code() == Code::energy_estimated || warning.code() == Code::gpu_energy_only;
     });
   }
   if (learns) {
@@ -119,11 +119,10 @@ std::shared_ptr<const Sharing> sharing_among(std::span<const Process> processes,
   std::map<std::string, std::vector<TimeRange>> readers;
   for (const Process& process : processes) {
     if (process.member.launcher != launchers) continue;
-    std::vector<std::string> said_later;
-    const Feeds feeds = choose_feeds(*process.run, std::nullopt, said_later);
-    if (feeds.source != Source::measured) continue;  // CPU time is each process's own.
-    for (const Feed& feed : feeds.live) {
-      readers[counter_key(process.info(), feed.meter.counter)].push_back(process.info().range);
+    const SensorChoice choice = choose_sensors(*process.run, std::nullopt);
+    if (choice.source != Source::measured) continue;  // CPU time is each process's own.
+    for (const SensorSummary& sensor : choice.live) {
+      readers[counter_key(process.info(), sensor.meter.counter)].push_back(process.info().range);
     }
   }
   auto sharing = std::make_shared<Sharing>();

@@ -1,10 +1,10 @@
-// Settles which counters each process of a job is priced by, so that each counts once.
+// Settles which counters each process of a job takes its energy from, so that each counts once.
 #pragma once
 
 #include <memory>
 #include <span>
 
-#include "analysis/sharing.hpp"
+#include "energy/sharing.hpp"
 #include "ranks/processes.hpp"
 
 namespace layerwatt::ranks {

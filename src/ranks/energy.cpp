@@ -1,11 +1,11 @@
-#include <fmt/format.h>
+// A job's energy, with each physical counter counted once.
 
 #include <map>
 #include <set>
 
-#include "analysis/sharing.hpp"
+#include "base/statistics.hpp"
+#include "energy/sharing.hpp"
 #include "ranks/merge.hpp"
-#include "ranks/sums.hpp"
 
 namespace layerwatt::ranks {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 struct Account {
   Domain domain;
   std::string host_name;
-  std::string method;
+  Diagnostics method;
   std::optional<double> workers;
   std::optional<Energy> launchers;  ///< It includes the workers'.
 };
@@ -22,28 +22,26 @@ struct Account {
 class Ledger {
  public:
   void take(const Analysed& one) {
-    const RunInfo& info = one.analysis->run().info();
-    const Profile& profile = *one.profile;
+    const RunSummary& summary = one.summary;
     const std::string host = host_key(one.process->info());
-    const std::vector<Tariff>& tariffs = one.analysis->tariffs();
-    if (profile.source == Source::measured && !one.process->member.launcher) measured_.insert(host);
+    if (summary.source == Source::measured && !one.process->member.launcher) measured_.insert(host);
     // A launcher's estimate is no use where the device that does the work has a sensor.
-    const bool left_out = one.process->member.launcher && profile.source == Source::estimated &&
+    const bool left_out = one.process->member.launcher && summary.source == Source::estimated &&
                           measured_.contains(host);
-    for (std::size_t i = 0; i < profile.domains.size() && !left_out; ++i) {
-      const Domain& domain = profile.domains[i];
-      const std::string key = i < tariffs.size() ? counter_key(info, tariffs[i].feed.meter.counter)
-                                                 : host + "\ndead " + domain.name;
+    for (std::size_t i = 0; i < summary.domains.size() && !left_out; ++i) {
+      const Domain& domain = summary.domains[i];
+      const std::string key =
+          i < one.counters.size() ? one.counters[i] : host + "\ndead " + domain.name;
       const auto [place, fresh] = places_.try_emplace(key, accounts_.size());
-      if (fresh) accounts_.push_back({domain, one.process->info().host, profile.method});
+      if (fresh) accounts_.push_back({domain, one.process->info().host, summary.method});
       Account& account = accounts_[place->second];
       if (!one.process->member.launcher) {
         accumulate(account.workers, domain.joules);
-      } else if (profile.energy && domain.joules && *domain.joules > 0) {
-        const auto [joules, low, high] = *profile.energy;
+      } else if (summary.energy && domain.joules && *domain.joules > 0) {
+        const auto [joules, low, high] = *summary.energy;
         const double part = *domain.joules / joules;
         accumulate(account.launchers, Energy{*domain.joules, part * low, part * high});
-        account.method = profile.method;
+        account.method = summary.method;
       }
     }
   }
@@ -89,61 +87,72 @@ double seconds_without_workers(std::span<const Analysed> all) {
   return seconds;
 }
 
-void describe_sources(std::span<const Account> accounts, Profile& job) {
+/// One process's method, for a figure that is the sum over several.
+Diagnostics of_all_processes(Diagnostics method) {
+  for (Diagnostic& part : method) {
+    if (part.code() != Code::method_estimated) continue;
+    std::vector<Diagnostic::Argument> arguments = part.arguments();
+    auto& whose = std::get<std::int64_t>(arguments.front());
+    if (whose == static_cast<std::int64_t>(CpuTimeOf::process))
+      whose = static_cast<std::int64_t>(CpuTimeOf::processes);
+    part = Diagnostic::named(name_of(part.code()), std::move(arguments)).value();
+  }
+  return method;
+}
+
+void describe_sources(std::span<const Account> accounts, RunSummary& job) {
   std::map<Source, double> joules;
-  std::map<Source, std::string> methods;
+  std::map<Source, Diagnostics> methods;
   for (const Account& account : accounts) {
     if (!account.domain.joules) continue;
     joules[account.domain.source] += *account.domain.joules;
     methods.try_emplace(account.domain.source, account.method);
   }
-  for (auto& [source, method] : methods) {
-    constexpr std::string_view kOne = "this process's";
-    if (const auto at = method.find(kOne); at != std::string::npos) {
-      method.replace(at, kOne.size(), "the processes'");
+  for (const auto& [source, method] : methods) {
+    if (job.source == Source::none) {
+      job.method = of_all_processes(method);
+    } else {
+      job.method.push_back({Code::method_elsewhere, of_all_processes(method)});
     }
     job.source = job.source == Source::none ? source : Source::mixed;
-    job.method += (job.method.empty() ? "" : " Elsewhere: ") + method;
   }
   if (job.source == Source::mixed) {
-    job.warnings.push_back(fmt::format(
-        "The energy is mixed: {:.4g} J were measured, and {:.4g} J are an estimate for processes "
-        "with no sensor. The domains keep them apart; every other figure adds them.",
-        joules[Source::measured], joules[Source::estimated]));
+    job.warnings.push_back(
+        {Code::energy_mixed, joules[Source::measured], joules[Source::estimated]});
   }
 }
 
-void warn_of_doubts(std::span<const Analysed> all, Profile& job) {
+void warn_of_miscounts(std::span<const Analysed> all, RunSummary& job) {
   std::map<std::string, std::string> names;  // By boot.
-  std::set<std::string> warnings;
+  bool some_unknown = false;
+  bool share_kernel = false;
   for (const Analysed& one : all) {
     const RunInfo& info = one.process->info();
-    if (job.energy && !one.profile->energy && !one.process->member.launcher) {
-      warnings.insert("The energy of some processes is unknown, and is missing from every figure.");
+    if (job.energy && !one.summary.energy && !one.process->member.launcher) {
+      some_unknown = true;
     }
     const auto is_processor = [](const Domain& domain) {
-      return domain.part != Part::gpu && domain.source == Source::measured;
+      return domain.part != Component::gpu && domain.source == Source::measured;
     };
-    if (info.member.boot_id.empty() || std::ranges::none_of(one.profile->domains, is_processor) ||
+    if (info.member.boot_id.empty() || std::ranges::none_of(one.summary.domains, is_processor) ||
         names.try_emplace(info.member.boot_id, info.host).first->second == info.host) {
       continue;
     }
-    warnings.insert(
-        "Hosts of different names share a kernel, as containers do. If they read the same "
-        "processor, it counts once for each name; give them one host name.");
+    share_kernel = true;
   }
-  job.warnings.insert(job.warnings.end(), warnings.begin(), warnings.end());
+  if (share_kernel) job.warnings.push_back({Code::hosts_share_kernel});
+  if (some_unknown) job.warnings.push_back({Code::process_energy_unknown});
 }
 
 }  // namespace
 
-void sum_energy(std::span<const Analysed> all, Profile& job) {
+Cost sum_energy(std::span<const Analysed> all, RunSummary& job) {
   Ledger ledger;
   std::set<std::string> hosts;
   for (const Analysed& one : all) {
     ledger.take(one);
     hosts.insert(one.process->info().host);
-    if (!one.process->member.launcher) accumulate(job.energy, one.profile->energy);
+    if (!one.process->member.launcher) accumulate(job.energy, one.summary.energy);
   }
   Cost beyond{.seconds = seconds_without_workers(all)};
   for (Account& account : ledger.accounts()) {
@@ -154,11 +163,11 @@ void sum_energy(std::span<const Analysed> all, Profile& job) {
     if (hosts.size() > 1) account.domain.name = account.host_name + ": " + account.domain.name;
     job.domains.push_back(account.domain);
   }
-  if (beyond.seconds > 0 || beyond.energy) accumulate(outside_cost(job, Activity::other), beyond);
   accumulate(job.energy, beyond.energy);
   describe_sources(ledger.accounts(), job);
-  if (job.method.empty()) job.method = all.front().profile->method;
-  warn_of_doubts(all, job);
+  if (job.method.empty()) job.method = all.front().summary.method;
+  warn_of_miscounts(all, job);
+  return beyond;
 }
 
 }  // namespace layerwatt::ranks

@@ -1,20 +1,34 @@
 #include "ranks/merge.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cctype>
 #include <map>
 
-#include "analysis/carbon.hpp"
+#include "profile/carbon.hpp"
 
 namespace layerwatt::ranks {
 namespace {
 
-/// Warnings that differ only in their figures are given once, with who gave them.
-void merge_warnings(std::span<const Analysed> all, std::size_t workers, Profile& job) {
+/// Equal for warnings that differ only in their figures, those in names such as "process-3.lwr"
+/// too.
+std::string shape_of(const Diagnostic& warning) {
+  std::string shape{name_of(warning.code())};
+  for (const Diagnostic::Argument& argument : warning.arguments()) {
+    shape += '\n';
+    if (const auto* text = std::get_if<std::string>(&argument)) {
+      std::ranges::copy_if(*text, std::back_inserter(shape),
+                           [](unsigned char c) { return std::isdigit(c) == 0; });
+    } else if (const auto* parts = std::get_if<Diagnostics>(&argument)) {
+      for (const Diagnostic& part : *parts) shape += shape_of(part);
+    }
+  }
+  return shape;
+}
+
+/// Warnings of one shape are given once, with who gave them unless every worker said the same.
+void merge_warnings(std::span<const Analysed> all, std::size_t workers, RunSummary& job) {
   struct Said {
-    std::string text;
+    const Diagnostic* warning;
     const Process* first;
     std::size_t others = 0;
     bool varies = false;
@@ -23,79 +37,83 @@ void merge_warnings(std::span<const Analysed> all, std::size_t workers, Profile&
   std::map<std::pair<std::string, std::size_t>, std::size_t> places;
   for (const Analysed& one : all) {
     std::map<std::string, std::size_t> repeats;
-    for (const std::string& warning : one.profile->warnings) {
-      std::string shape = warning;
-      std::erase_if(shape, [](unsigned char c) { return std::isdigit(c) != 0; });
+    for (const Diagnostic& warning : one.summary.warnings) {
+      const std::string shape = shape_of(warning);
       const auto [place, fresh] = places.try_emplace({shape, repeats[shape]++}, said.size());
       if (fresh) {
-        said.push_back({warning, one.process});
+        said.push_back({&warning, one.process});
       } else if (!one.process->member.launcher) {
         ++said[place->second].others;
-        said[place->second].varies |= said[place->second].text != warning;
+        said[place->second].varies |= !reads_alike(*said[place->second].warning, warning);
       }
     }
   }
-  for (const Said& one : said) {
-    const bool general = !one.first->member.launcher && one.others + 1 == workers && !one.varies;
-    const std::string others = one.others > 0 ? fmt::format(", and {} more", one.others) : "";
-    job.warnings.push_back(
-        general ? one.text : fmt::format("{} ({}{})", one.text, one.first->label(), others));
-  }
-}
-
-void set_shares(Profile& job) {
-  const double total = job.energy.value_or(Energy{}).joules;
-  const auto set = [&](Cost& cost) {
-    cost.share =
-        cost.energy && total > 0 ? std::optional{cost.energy->joules / total} : std::nullopt;
-  };
-  for (Outside& row : job.outside) set(row.cost);
-  for (Layer& layer : job.layers) {
-    set(layer.total);
-    for (auto& phase : layer.phases) {
-      if (phase) set(phase->total);
+  for (const auto& [warning, first, others, varies] : said) {
+    if (!first->member.launcher && others + 1 == workers && !varies) {
+      job.warnings.push_back(*warning);
+    } else if (others == 0) {
+      job.warnings.push_back({Code::from_process, *warning, first->label()});
+    } else {
+      job.warnings.push_back({Code::from_processes, *warning, first->label(), others});
     }
   }
 }
 
-void sum_overhead(std::span<const Analysed> all, std::size_t workers, Profile& job) {
+void sum_overhead(std::span<const Analysed> all, std::size_t workers, RunSummary& job) {
   Overhead sum;
   double watched = 0;
   for (const Analysed& one : all) {
-    const auto& own = one.profile->overhead;
+    const auto& own = one.summary.overhead;
     if (!own) return;
     sum.seconds += own->seconds;
     sum.background_cpu_seconds += own->background_cpu_seconds;
-    if (!one.process->member.launcher) watched += one.profile->seconds;
+    if (!one.process->member.launcher) watched += one.summary.seconds;
   }
   sum.relate(watched, job.seconds * static_cast<double>(std::max<std::size_t>(workers, 1)));
   job.overhead = sum;
 }
 
-void price_job(std::span<const Analysed> all, Profile& job) {
-  const Carbon& first = all.front().profile->carbon;
-  job.carbon = price_carbon(
-      job.energy, {first.grams_per_kwh, first.intensity_source, first.pue, first.price_per_kwh});
+void choose_grid(std::span<const Analysed> all, RunSummary& job) {
+  job.grid = all.front().summary.grid;
+  const Carbon first = carbon_of(std::nullopt, job.grid);
   const auto differs = [&](const Analysed& one) {
-    const Carbon& other = one.profile->carbon;
+    const Carbon other = carbon_of(std::nullopt, one.summary.grid);
     return !one.process->member.launcher &&
            (other.grams_per_kwh != first.grams_per_kwh || other.pue != first.pue ||
             other.price_per_kwh != first.price_per_kwh);
   };
   if (std::ranges::any_of(all, differs)) {
-    job.warnings.push_back(fmt::format(
-        "The processes were given different grids. Carbon and cost are at the figures of {}.",
-        all.front().process->label()));
+    job.warnings.push_back({Code::grids_differ, all.front().process->label()});
   }
 }
 
 }  // namespace
 
-Profile merge(std::span<const Analysed> all) {
+void JobMerger::add(const Process& process, AnalysedRun& analysed) {
+  auto& [table, summary, trace] = analysed.costs;
+  const SelfCost& waits = table.at(Activity::collective);
+  Analysed& one = all_.emplace_back(Analysed{&process, std::move(summary)});
+  one.collectives = {waits.seconds, table.energy.interval_of(waits.energy)};
+  one.device_collective_seconds = analysed.device_collective_seconds;
+  for (const PowerModel& model : analysed.fitted.models()) {
+    one.counters.push_back(counter_key(analysed.fitted.run().info(), model.sensor.meter.counter));
+  }
+  if (process.member.launcher) return;
+  builder_.add(std::move(table));
+  // Shares and the like are as the first process that has a trace shows them.
+  if (trace_.framework.empty()) {
+    trace_ = std::move(trace);
+  } else {
+    trace_.devices.insert(trace_.devices.end(), trace.devices.begin(), trace.devices.end());
+  }
+}
+
+Profile JobMerger::finish(const Diagnostics& warnings) && {
+  const std::span<const Analysed> all = all_;
   const std::span workers{all.begin(), std::ranges::find_if(all, [](const Analysed& one) {
                             return one.process->member.launcher;
                           })};
-  Profile job;
+  RunSummary job;
   TimeRange whole{INT64_MAX, INT64_MIN};
   for (const Analysed& one : all) {
     const RunInfo& info = one.process->info();
@@ -103,22 +121,25 @@ Profile merge(std::span<const Analysed> all) {
              std::max(whole.end, info.unix_start + info.range.length())};
   }
   job.seconds = to_seconds(whole.length());
-  sum_rows(workers, job);
-  sum_energy(all, job);
-  if (job.energy && job.seconds > 0) job.mean_watts = job.energy->joules / job.seconds;
-  if (workers.size() == 1) job.idle_watts = workers.front().profile->idle_watts;
+  sum_workers(workers, job);
+  const Cost beyond = sum_energy(all, job);
+  CostTable rest;
+  rest.at(Activity::other) = {
+      .seconds = beyond.seconds,
+      .energy = beyond.energy ? EnergySum::of(*beyond.energy) : EnergySum{}};
+  builder_.add(std::move(rest));
+  if (workers.size() == 1) job.idle_watts = workers.front().summary.idle_watts;
   if (workers.size() > 1) {
-    job.method += fmt::format(" Figures are summed over {} processes.", workers.size());
-    if (job.source == Source::measured || job.source == Source::mixed) {
-      job.method += " Those that share a counter have equal parts of it.";
-    }
+    job.method.push_back({Code::method_summed, workers.size()});
+    if (job.source == Source::measured || job.source == Source::mixed)
+      job.method.push_back({Code::method_shared_counters});
   }
-  set_shares(job);
   sum_overhead(all, workers.size(), job);
   list_ranks(workers, job);
-  price_job(all, job);
+  choose_grid(all, job);
   merge_warnings(all, workers.size(), job);
-  return job;
+  append(job.warnings, warnings);
+  return std::move(builder_).finish(std::move(job), std::move(trace_));
 }
 
 }  // namespace layerwatt::ranks

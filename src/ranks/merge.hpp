@@ -1,25 +1,44 @@
-// One profile from those of a job's processes.
+// Makes one profile of a job's processes. Their tables go to one ProfileBuilder, which sums them;
+// this stage works out what holds for the job as a whole, such as its energy and its straggler.
 #pragma once
 
 #include <span>
+#include <vector>
 
-#include "analysis/analysis.hpp"
+#include "profile/builder.hpp"
+#include "profile/run_costs.hpp"
 #include "ranks/processes.hpp"
 
 namespace layerwatt::ranks {
 
+/// What is kept of a process once its table has been added. Workers are those that are no
+/// launchers.
 struct Analysed {
-  const Process* process;
-  const Analysis* analysis;
-  const Profile* profile;  ///< The analysis's, with counts and operators added.
+  const Process* process = nullptr;
+  RunSummary summary;
+  std::vector<std::string> counters;  ///< The `counter_key` of each domain that gave energy.
+  Cost collectives;                   ///< As the host saw them.
+  std::optional<double> device_collective_seconds;
 };
 
-/// The processes are in the order that `gather` gave, and were analysed with `share_counters`.
-Profile merge(std::span<const Analysed> all);
+class JobMerger {
+ public:
+  /// Processes come in the order that `gather` gave, analysed with `share_counters`. They must
+  /// outlive the merger.
+  void add(const Process& process, AnalysedRun& analysed);
+  /// `warnings` are those of `gather`.
+  [[nodiscard]] Profile finish(const Diagnostics& warnings) &&;
 
-// The parts of `merge`, in their order. Workers are the processes that are no launchers.
-void sum_rows(std::span<const Analysed> workers, Profile& job);
-void sum_energy(std::span<const Analysed> all, Profile& job);
-void list_ranks(std::span<const Analysed> workers, Profile& job);
+ private:
+  ProfileBuilder builder_;
+  std::vector<Analysed> all_;
+  TraceSummary trace_;
+};
+
+// The parts of `finish`, in their order.
+void sum_workers(std::span<const Analysed> workers, RunSummary& job);
+/// Gives what the launchers saw beyond the workers.
+Cost sum_energy(std::span<const Analysed> all, RunSummary& job);
+void list_ranks(std::span<const Analysed> workers, RunSummary& job);
 
 }  // namespace layerwatt::ranks

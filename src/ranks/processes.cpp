@@ -6,9 +6,9 @@
 #include <map>
 #include <tuple>
 
-#include "analysis/sharing.hpp"
-#include "model/error.hpp"
-#include "model/text.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "energy/sharing.hpp"
 #include "runfile/chunk.hpp"
 #include "runfile/reader.hpp"
 
@@ -30,7 +30,7 @@ Gathered open_all(std::span<const fs::path> paths) {
         std::error_code ignored;
         if (file.extension() != runfile::kExtension || !fs::exists(file, ignored)) throw;
         if (!first_error) first_error = error;
-        gathered.warnings.push_back(std::string{"A process is left out. "} + error.what());
+        gathered.warnings.push_back({Code::process_unreadable, error.what()});
       }
     }
   }

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "model/run.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt::ranks {
 
@@ -25,7 +25,7 @@ Process process_of(std::shared_ptr<const Run> run, std::filesystem::path path = 
 
 struct Gathered {
   std::vector<Process> processes;  ///< By rank; then those with none; then launchers.
-  std::vector<std::string> warnings;
+  Diagnostics warnings;
 
   /// It is a process that no other belongs with.
   [[nodiscard]] bool is_lone() const;

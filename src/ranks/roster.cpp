@@ -1,3 +1,4 @@
+// A job's list of ranks, those that are absent, and the straggler.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -5,8 +6,6 @@
 #include <map>
 #include <set>
 
-#include "analysis/activity.hpp"
-#include "analysis/device_view.hpp"
 #include "ranks/merge.hpp"
 
 namespace layerwatt::ranks {
@@ -27,22 +26,14 @@ struct Waits {
 
 /// A host only queues a device's collectives, so there the device's clock times them.
 std::optional<Waits> waits_of(const Analysed& worker) {
-  const Profile& profile = *worker.profile;
-  const Timelines timelines{worker.analysis->run()};
-  if (timelines.devices().empty() && worker.process->info().unseen.collectives) return std::nullopt;
-  Waits waits{.rank = worker.process->member.rank.value_or(0), .period = profile.seconds};
-  const auto row = std::ranges::find(profile.outside, Activity::collective, &Outside::activity);
-  if (row == profile.outside.end()) return waits;
-  waits.settled = waits.seconds = row->cost.seconds;
-  if (row->cost.energy) waits.joules = row->cost.energy->joules;
-  for (const auto& [device, view] : timelines.devices()) {
-    std::vector<std::string> about_steps;
-    const SiteUse use =
-        survey_activity(view, about_steps).sites[Site{Activity::collective}.index()];
-    waits.settled = waits.seconds = std::max(waits.seconds, use.wall_seconds);
-  }
-  const Steps& steps = profile.steps;
-  if (timelines.devices().empty() && steps.count > 1 && steps.breakdown) {
+  const RunSummary& summary = worker.summary;
+  const auto& on_device = worker.device_collective_seconds;
+  if (!on_device && worker.process->info().unseen.collectives) return std::nullopt;
+  Waits waits{.rank = worker.process->member.rank.value_or(0), .period = summary.seconds};
+  waits.settled = waits.seconds = std::max(worker.collectives.seconds, on_device.value_or(0));
+  if (worker.collectives.energy) waits.joules = worker.collectives.energy->joules;
+  const Steps& steps = summary.steps;
+  if (!on_device && steps.count > 1 && steps.breakdown) {
     const auto count = static_cast<double>(steps.count - steps.warmup);
     waits.settled = count * steps.breakdown->collectives.value_or(0);
     waits.period = count * steps.mean_seconds.value_or(0);
@@ -73,11 +64,11 @@ std::optional<Straggler> find_straggler(std::vector<Waits> all) {
 std::string name_ranks(const std::vector<std::uint32_t>& ranks) {
   const std::span named{ranks.data(), std::min(ranks.size(), kRanksNamed)};
   return fmt::format(
-      "Rank{} {}{}", ranks.size() > 1 ? "s" : "", fmt::join(named, ", "),
+      "{}{}", fmt::join(named, ", "),
       named.size() < ranks.size() ? fmt::format(" and {} more", ranks.size() - named.size()) : "");
 }
 
-void add_absent(std::span<const Analysed> workers, Profile& job) {
+void add_absent(std::span<const Analysed> workers, RunSummary& job) {
   std::set<std::uint32_t> present;
   std::vector<std::uint32_t> killed;
   std::uint32_t size = 0;
@@ -95,32 +86,26 @@ void add_absent(std::span<const Analysed> workers, Profile& job) {
     job.ranks.push_back({.rank = rank, .status = "missing"});
   }
   if (!missing.empty()) {
-    job.warnings.push_back(fmt::format(
-        "{} of {} {} missing, so the layers' calls are too low. The part of a counter that a "
-        "missing rank shared went to the others, and its own are left out. Give the folders of "
-        "all hosts.",
-        name_ranks(missing), size, missing.size() > 1 ? "are" : "is"));
+    job.warnings.push_back({Code::ranks_missing, missing.size(), name_ranks(missing), size});
   }
   if (!killed.empty()) {
-    job.warnings.push_back(
-        fmt::format("{} did not finish: killed, or still running. What was written is counted.",
-                    name_ranks(killed)));
+    job.warnings.push_back({Code::ranks_unfinished, killed.size(), name_ranks(killed)});
   }
 }
 
 }  // namespace
 
-void list_ranks(std::span<const Analysed> workers, Profile& job) {
+void list_ranks(std::span<const Analysed> workers, RunSummary& job) {
   std::map<std::pair<std::string, std::uint32_t>, std::vector<Waits>> attempts;
   for (const Analysed& worker : workers) {
     const auto& [run, path, member] = *worker.process;
-    const Profile& profile = *worker.profile;
+    const RunSummary& summary = worker.summary;
     const std::optional<Waits> waits = waits_of(worker);
     Rank row{member.rank,         run->info().host,
              run->info().pid,     run->info().cut_short ? "killed" : "complete",
-             profile.steps.count, profile.seconds};
+             summary.steps.count, summary.seconds};
     if (waits) row.collective_seconds = waits->seconds;
-    if (profile.energy) row.joules = profile.energy->joules;
+    if (summary.energy) row.joules = summary.energy->joules;
     if (row.joules && job.energy && job.energy->joules > 0) {
       row.share = *row.joules / job.energy->joules;
     }

@@ -1,3 +1,4 @@
+// The script that `layerwatt run` puts on the path of Python processes.
 #pragma once
 
 #include <string_view>

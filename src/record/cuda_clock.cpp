@@ -5,7 +5,7 @@
 #include <array>
 #include <cmath>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "record/device_clock.hpp"
 
 namespace layerwatt {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "model/time.hpp"
+#include "base/time.hpp"
 
 namespace layerwatt {
 

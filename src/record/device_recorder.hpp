@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "model/run.hpp"
 #include "record/device_clock.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt {
 

@@ -1,11 +1,20 @@
+// Who owns backward work. The rule is the same on every route:
+//
+//   1. An autograd node belongs to the innermost call of a layer during which it was made.
+//   2. A node that adds to a parameter's gradient has no number, and goes with the node before it.
+//   3. A call has a backward pass once any node of its own, or of a call inside it, has run.
+//   4. A layer that is called during a backward pass is being recomputed.
+//
+// Live capture and the C++ API look nodes up here. count/tally.cpp and trace/frames.cpp apply the
+// rule to what they have instead: the nodes of one whole call, and a trace's links between events.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <vector>
 
-#include "model/site.hpp"
 #include "record/device_clock.hpp"
+#include "schema/site.hpp"
 
 namespace layerwatt {
 

@@ -7,8 +7,8 @@
 #include <memory>
 #include <vector>
 
-#include "model/run.hpp"
 #include "record/stopwatch.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt {
 

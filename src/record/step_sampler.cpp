@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 
 namespace layerwatt {
 namespace {

@@ -4,8 +4,8 @@
 #include <random>
 #include <vector>
 
-#include "model/site.hpp"
-#include "model/time.hpp"
+#include "base/time.hpp"
+#include "schema/site.hpp"
 
 namespace layerwatt {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
-#include "model/time.hpp"
+#include "base/time.hpp"
 
 namespace layerwatt {
 

@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
-#include "model/counts.hpp"
-#include "model/run.hpp"
 #include "record/spin_lock.hpp"
+#include "schema/counts.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt {
 

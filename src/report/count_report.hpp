@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "model/counts.hpp"
+#include "schema/counts.hpp"
 
 namespace layerwatt {
 

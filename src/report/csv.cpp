@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "model/step_parts.hpp"
 #include "report/csv_cells.hpp"
 #include "report/report.hpp"
+#include "schema/step_parts.hpp"
 
 namespace layerwatt {
 namespace {

@@ -10,8 +10,8 @@
 #include <sstream>
 #include <vector>
 
-#include "model/error.hpp"
-#include "model/file.hpp"
+#include "base/error.hpp"
+#include "base/file.hpp"
 #include "report/csv_cells.hpp"
 
 namespace layerwatt {

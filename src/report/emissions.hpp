@@ -1,10 +1,11 @@
+// Writes CodeCarbon's emissions.csv.
 #pragma once
 
 #include <filesystem>
 #include <map>
 #include <string>
 
-#include "model/profile.hpp"
+#include "schema/profile.hpp"
 
 namespace layerwatt {
 

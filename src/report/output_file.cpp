@@ -6,8 +6,8 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "model/error.hpp"
-#include "model/file.hpp"
+#include "base/error.hpp"
+#include "base/file.hpp"
 #include "report/report.hpp"
 
 namespace layerwatt {

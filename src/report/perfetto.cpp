@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "model/text.hpp"
+#include "base/text.hpp"
 #include "report/report.hpp"
 #include "report/span_kinds.hpp"
 
@@ -131,7 +131,7 @@ class TraceEventWriter final : public SpanSink {
 
 void write_perfetto(const Profile& profile, const SpanSource& spans, const Writer& write) {
   TraceEventWriter writer{profile.source, write};
-  spans.replay(writer);
+  spans.play(writer);
   writer.finish();
 }
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "model/replays.hpp"
 #include "report/report.hpp"
+#include "schema/replays.hpp"
 
 namespace layerwatt {
 

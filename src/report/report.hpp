@@ -8,9 +8,9 @@
 #include <string>
 #include <string_view>
 
-#include "model/comparison.hpp"
-#include "model/profile.hpp"
-#include "model/spans.hpp"
+#include "schema/comparison.hpp"
+#include "schema/profile.hpp"
+#include "schema/spans.hpp"
 
 namespace layerwatt {
 

@@ -1,9 +1,10 @@
+// The names of the kinds of span, as viewers show them.
 #pragma once
 
 #include <array>
 #include <string_view>
 
-#include "model/spans.hpp"
+#include "schema/spans.hpp"
 
 namespace layerwatt {
 

@@ -2,7 +2,7 @@
 function(layerwatt_read_assets variable)
   set(whole "")
   foreach(name ${ARGN})
-    set(file "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/assets/${name}")
+    set(file "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/html/assets/${name}")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
     file(READ "${file}" text)
     string(APPEND whole "${text}")
@@ -15,7 +15,7 @@ layerwatt_read_assets(style page.css)
 layerwatt_read_assets(script common.js summary.js flame.js table.js layers.js spans.js timeline.js
                       loss.js page.js)
 file(CONFIGURE OUTPUT assets.cpp CONTENT [[
-#include "report/assets.hpp"
+#include "report/html/assets.hpp"
 
 const std::string_view layerwatt::assets::kPage = R"asset(@page@)asset";
 const std::string_view layerwatt::assets::kStyle = R"asset(@style@)asset";

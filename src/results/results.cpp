@@ -4,11 +4,8 @@
 
 #include <algorithm>
 
-#include "count/observed.hpp"
 #include "count/profile_work.hpp"
 #include "import/traces.hpp"
-#include "insight/advice.hpp"
-#include "insight/sampled.hpp"
 #include "ranks/counters.hpp"
 #include "ranks/merge.hpp"
 
@@ -46,75 +43,107 @@ class MemberSink final : public SpanSink {
   Nanos start_;
 };
 
+/// Fills the table of one process, by the route that suits what was recorded.
+AnalysedRun analyse(const ProfileInput& input, const AnalysisOptions& options) {
+  AnalysedRun analysed =
+      input.traced ? input.traced->analyse(options) : analyse_run(input.run, options);
+  if (!input.traced) warn_of_hidden_layers(analysed.costs);
+  append(analysed.costs.summary.warnings, input.warnings);
+  count::add_work(analysed.fitted.run(), analysed.costs);
+  return analysed;
+}
+
 }  // namespace
 
+// A Profile cannot be moved from, so these construct it in place where make_shared would copy it.
+// NOLINTBEGIN(modernize-make-shared)
 Results::Results(std::shared_ptr<const Run> run, const AnalysisOptions& options) {
   const ranks::Process process = ranks::process_of(run);
-  profile_ = add(subject_of(std::move(run)), options);
-  if (process.member.world_size > 1U) {
-    profile_.warnings.push_back(fmt::format(
-        "This is {} alone, with the whole of any counter that it shares, so the ranks' reports "
-        "must not be added up. For the job's, give every rank one path= and load that folder.",
-        process.label()));
-  }
-  conclude();
+  Diagnostics alone;
+  if (process.member.world_size > 1U) alone.push_back({Code::rank_alone, process.label()});
+  profile_.reset(new Profile(profile_one(input_of(std::move(run)), options, alone)));
 }
 
 Results::Results(std::span<const std::filesystem::path> paths, const AnalysisOptions& options) {
+  profile_.reset(new Profile(profile_paths(paths, options)));
+}
+// NOLINTEND(modernize-make-shared)
+
+Profile Results::profile_paths(std::span<const std::filesystem::path> paths,
+                               const AnalysisOptions& options) {
   if (options.power_log || options.power_window ||
       std::ranges::any_of(paths, import::holds_trace)) {
-    profile_ = add(subject_of(paths, options), options);
-  } else if (ranks::Gathered job = ranks::gather(paths); job.is_lone()) {
-    profile_ = add(subject_of(job.processes.front().run), options);
-  } else {
-    profile_ = add_job(std::move(job), options);
+    return profile_one(input_of(paths, options), options);
   }
-  conclude();
+  ranks::Gathered job = ranks::gather(paths);
+  if (job.is_lone()) return profile_one(input_of(job.processes.front().run), options);
+  return profile_job(std::move(job), options);
 }
 
-void Results::conclude() {
-  explain_sampling(profile_);
-  profile_.advice = advise(profile_);
+Profile Results::profile_one(ProfileInput input, const AnalysisOptions& options,
+                             const Diagnostics& more) {
+  AnalysedRun analysed = analyse(input, options);
+  append(analysed.costs.summary.warnings, more);
+  members_.push_back({std::move(input.traced), std::move(analysed.fitted)});
+  return build_profile(std::move(analysed.costs));
 }
 
-Profile Results::add(Subject subject, const AnalysisOptions& options) {
-  Analysis analysis{subject.traced ? subject.traced->run() : subject.run, options};
-  Profile profile = analysis.profile();
-  if (subject.traced) subject.traced->complete(profile);
-  profile.warnings.insert(profile.warnings.end(), subject.warnings.begin(), subject.warnings.end());
-  add_work(analysis.run(), profile);
-  count::add_observed(analysis.run(), profile);
-  members_.push_back({std::move(subject.traced), std::move(analysis)});
-  return profile;
-}
-
-Profile Results::add_job(ranks::Gathered job, AnalysisOptions options) {
+Profile Results::profile_job(ranks::Gathered job, AnalysisOptions options) {
   const ranks::Shared shared = ranks::share_counters(job.processes);
-  std::vector<Profile> profiles;
   Nanos start = INT64_MAX;
+  for (const ranks::Process& process : job.processes)
+    start = std::min(start, process.info().unix_start);
+  ranks::JobMerger merger;
   for (const ranks::Process& process : job.processes) {
     options.sharing = process.member.launcher ? shared.among_launchers : shared.among_workers;
-    profiles.push_back(add(subject_of(process.run), options));
-    start = std::min(start, process.info().unix_start);
+    ProfileInput input = input_of(process.run);
+    AnalysedRun analysed = analyse(input, options);
+    merger.add(process, analysed);
+    members_.push_back({std::move(input.traced), std::move(analysed.fitted), process.label(),
+                        process.info().unix_start - start});
   }
-  std::vector<ranks::Analysed> all;
-  for (std::size_t i = 0; i < profiles.size(); ++i) {
-    members_[i].label = job.processes[i].label();
-    members_[i].start = job.processes[i].info().unix_start - start;
-    all.push_back({&job.processes[i], &members_[i].analysis, &profiles[i]});
-  }
-  Profile profile = ranks::merge(all);
-  profile.warnings.insert(profile.warnings.end(), job.warnings.begin(), job.warnings.end());
-  return profile;
+  return std::move(merger).finish(job.warnings);
 }
 
-void Results::replay(SpanSink& sink) const {
+std::vector<Pass> Results::passes(std::string_view layer, std::string_view phase) const {
+  return members_.front().fitted.passes(layer, phase);
+}
+
+std::vector<std::pair<std::string, Series>> Results::series(std::size_t depth) const {
+  const FittedRun& fitted = members_.front().fitted;
+  std::vector<std::pair<std::string, Series>> named;
+  std::vector<LayerId> ids;
+  for (const Layer& layer : profile_->layers) {
+    const auto& forward = layer.in(Phase::forward);
+    const auto& nodes = fitted.tree().nodes;
+    const bool is_in_first = layer.id < nodes.size() && nodes[layer.id].name == layer.name;
+    if (layer.depth > depth || !forward || forward->calls == 0 || !is_in_first) continue;
+    named.emplace_back(layer.name.empty() ? layer.type : layer.name, Series{});
+    ids.push_back(layer.id);
+  }
+  std::vector<Series> series = fitted.series(ids);
+  for (std::size_t i = 0; i < ids.size(); ++i) named[i].second = std::move(series[i]);
+  return named;
+}
+
+std::pair<Results, Isolation> Results::isolated(const std::vector<ReplayedCall>& calls,
+                                                const std::vector<Replay>& replays,
+                                                const Results* in_run) const {
+  Isolated isolated = isolate(members_.front().fitted.run(), profile(), calls, replays,
+                              in_run == nullptr ? nullptr : &in_run->profile());
+  Results results = *this;
+  results.profile_ = std::make_shared<Profile>(isolated.profile);
+  return {std::move(results), std::move(isolated.isolation)};
+}
+
+void Results::play(SpanSink& sink) const {
   for (const Member& member : members_) {
     MemberSink among{sink, member.label, member.start};
     if (member.traced) {
-      member.traced->replay(member.analysis, among);
+      member.traced->play(member.fitted, among);
     } else {
-      member.analysis.replay(among);
+      member.fitted.play_spans(among);
+      member.fitted.play_power(among);
     }
   }
 }

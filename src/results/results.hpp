@@ -1,4 +1,5 @@
-// The way in for every front end: from runs and traces to a finished profile.
+// The way in for every front end: picks the route for runs and traces, and holds the finished
+// profile.
 #pragma once
 
 #include <filesystem>
@@ -7,9 +8,10 @@
 #include <span>
 #include <vector>
 
-#include "analysis/analysis.hpp"
-#include "model/spans.hpp"
-#include "results/subject.hpp"
+#include "bench/isolate.hpp"
+#include "energy/fitted_run.hpp"
+#include "results/profile_input.hpp"
+#include "schema/spans.hpp"
 
 namespace layerwatt {
 
@@ -24,27 +26,35 @@ class Results final : public SpanSource {
   explicit Results(std::span<const std::filesystem::path> paths,
                    const AnalysisOptions& options = {});
 
-  [[nodiscard]] const Profile& profile() const { return profile_; }
-  [[nodiscard]] Profile& profile() { return profile_; }
-  /// For single passes. In a job of several processes, it is the lowest rank's.
-  [[nodiscard]] const Analysis& analysis() const { return members_.front().analysis; }
-  void replay(SpanSink& sink) const override;
+  [[nodiscard]] const Profile& profile() const { return *profile_; }
+  // In a job of several processes, these two are the lowest rank's.
+  /// Every finished call of a layer. Throws Error, with the choices, for an unknown name or phase.
+  [[nodiscard]] std::vector<Pass> passes(std::string_view layer, std::string_view phase) const;
+  /// The passes of the layers down to `depth`, by name. The model is named after its type.
+  [[nodiscard]] std::vector<std::pair<std::string, Series>> series(std::size_t depth) const;
+  void play(SpanSink& sink) const override;
+  /// For a run that holds the replays of single layers: their profile, and the cost of one call.
+  [[nodiscard]] std::pair<Results, Isolation> isolated(const std::vector<ReplayedCall>& calls,
+                                                       const std::vector<Replay>& replays,
+                                                       const Results* in_run) const;
 
  private:
   /// One process's run, or a job's traces.
   struct Member {
     std::optional<trace::Traced> traced;
-    Analysis analysis;
+    FittedRun fitted;
     std::string label;  ///< Empty if it is the only one.
     Nanos start = 0;    ///< From the job's start.
   };
 
-  void conclude();
-  Profile add(Subject subject, const AnalysisOptions& options);
-  Profile add_job(ranks::Gathered job, AnalysisOptions options);
+  Profile profile_one(ProfileInput input, const AnalysisOptions& options,
+                      const Diagnostics& more = {});
+  Profile profile_job(ranks::Gathered job, AnalysisOptions options);
+  Profile profile_paths(std::span<const std::filesystem::path> paths,
+                        const AnalysisOptions& options);
 
   std::vector<Member> members_;
-  Profile profile_;
+  std::shared_ptr<Profile> profile_;
 };
 
 }  // namespace layerwatt

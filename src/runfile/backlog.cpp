@@ -1,12 +1,12 @@
 #include "runfile/backlog.hpp"
 
-#include <fmt/format.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <cerrno>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace layerwatt::runfile {
 namespace {
@@ -74,12 +74,10 @@ void Backlog::count(Unwritten& sum, const Chunk& chunk) const {
   sum = {sum.spans + chunk.spans, sum.time + chunk.time, error_};
 }
 
-std::optional<std::string> describe(const Unwritten& lost, const std::filesystem::path& path) {
+std::optional<Diagnostic> describe(const Unwritten& lost, const std::filesystem::path& path) {
   if (lost.error == 0) return std::nullopt;
-  const std::string remedy =
-      fmt::format("It lacks {:.1f} s of the run, with {} spans. Make room, or choose another path.",
-                  to_seconds(lost.time), lost.spans);
-  return file_error("write", path, describe_errno(lost.error), remedy).what();
+  return Diagnostic{Code::run_unwritten, printable(path.string()), describe_errno(lost.error),
+                    to_seconds(lost.time), lost.spans};
 }
 
 }  // namespace layerwatt::runfile

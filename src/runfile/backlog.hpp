@@ -1,10 +1,11 @@
+// Holds a run's chunks while the disk will not take them.
 #pragma once
 
 #include <cstdint>
 #include <deque>
 #include <string>
 
-#include "model/file.hpp"
+#include "base/file.hpp"
 #include "runfile/metadata.hpp"
 
 namespace layerwatt::runfile {
@@ -52,6 +53,6 @@ class Backlog {
 };
 
 /// The warning for a file that lacks something.
-std::optional<std::string> describe(const Unwritten& lost, const std::filesystem::path& path);
+std::optional<Diagnostic> describe(const Unwritten& lost, const std::filesystem::path& path);
 
 }  // namespace layerwatt::runfile

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/run.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt::runfile {
 

@@ -5,9 +5,9 @@
 #include <string_view>
 #include <utility>
 
-#include "model/error.hpp"
-#include "model/file.hpp"
-#include "model/membership.hpp"
+#include "base/error.hpp"
+#include "base/file.hpp"
+#include "schema/membership.hpp"
 
 namespace layerwatt::runfile {
 

@@ -12,6 +12,7 @@ namespace {
 using nlohmann::json;
 
 constexpr std::size_t kMaxCounters = 1024;
+constexpr int kDeepestDiagnostic = 8;
 constexpr std::array<std::string_view, 3> kUnits{"uJ", "cpu_ns", "uW"};
 
 template <typename Enum, std::size_t N>
@@ -66,6 +67,61 @@ Membership decode_member(const json& object) {
           .boot_id = object.value("boot_id", "")};
 }
 
+json encode_diagnostic(const Diagnostic& diagnostic) {
+  json arguments = json::array();
+  for (const Diagnostic::Argument& argument : diagnostic.arguments()) {
+    std::visit(
+        [&]<typename Value>(const Value& value) {
+          if constexpr (std::same_as<Value, Diagnostics>) {
+            json& parts = arguments.emplace_back(json::array());
+            for (const Diagnostic& part : value) parts.push_back(encode_diagnostic(part));
+          } else {
+            arguments.push_back(value);
+          }
+        },
+        argument);
+  }
+  return {{"code", name_of(diagnostic.code())}, {"arguments", std::move(arguments)}};
+}
+
+/// Nothing for one that this release does not know.
+std::optional<Diagnostic> decode_diagnostic(const json& object, int depth = 0) {
+  if (depth > kDeepestDiagnostic) return std::nullopt;
+  std::vector<Diagnostic::Argument> arguments;
+  for (const json& value : object.at("arguments")) {
+    if (value.is_number_integer()) {
+      arguments.emplace_back(value.get<std::int64_t>());
+    } else if (value.is_number()) {
+      arguments.emplace_back(value.get<double>());
+    } else if (value.is_string()) {
+      arguments.emplace_back(value.get<std::string>());
+    } else if (value.is_array()) {
+      Diagnostics parts;
+      for (const json& entry : value) {
+        auto part = decode_diagnostic(entry, depth + 1);
+        if (!part) return std::nullopt;
+        parts.push_back(std::move(*part));
+      }
+      arguments.emplace_back(std::move(parts));
+    } else {
+      return std::nullopt;
+    }
+  }
+  return Diagnostic::named(object.at("code").get<std::string>(), std::move(arguments));
+}
+
+/// The first release stored only sentences. The merge of ranks withdraws two of its warnings when
+/// another process could read the counters, so those get their codes back from their fixed endings.
+Diagnostic decode_sentence(std::string_view sentence) {
+  for (const Code code : {Code::energy_estimated, Code::gpu_energy_only}) {
+    const std::string ending = message(Diagnostic::named(name_of(code), {""}).value());
+    if (!sentence.ends_with(ending)) continue;
+    const Diagnostic cause{Code::uncoded, sentence.substr(0, sentence.size() - ending.size())};
+    return Diagnostic::named(name_of(code), {Diagnostics{cause}}).value();
+  }
+  return {Code::uncoded, sentence};
+}
+
 }  // namespace
 
 std::string encode_start(const RunInfo& info) {
@@ -108,15 +164,16 @@ void decode_start(std::string_view payload, RunInfo& info) {
     for (const json& entry : start.at("counters")) {
       const auto window = get_optional<Nanos>(entry, "window_ns");
       if (window && (*window <= 0 || *window > 3600 * kSecond)) throw Malformed{};
-      info.counters.push_back({.name = entry.at("name").get<std::string>(),
-                               .quantity = named<Quantity>(kUnits, entry.at("unit")),
-                               .range = get_optional<std::uint64_t>(entry, "range"),
-                               .origin = entry.at("origin").get<std::string>(),
-                               .twin_group = entry.at("twin_group").get<std::string>(),
-                               .part = named<Part>(kPartNames, entry.value("part", "processor")),
-                               .sensor = entry.value("sensor", "RAPL"),
-                               .device = entry.value("device", ""),
-                               .window = window});
+      info.counters.push_back(
+          {.name = entry.at("name").get<std::string>(),
+           .quantity = named<Quantity>(kUnits, entry.at("unit")),
+           .range = get_optional<std::uint64_t>(entry, "range"),
+           .origin = entry.at("origin").get<std::string>(),
+           .twin_group = entry.at("twin_group").get<std::string>(),
+           .part = named<Component>(kComponentNames, entry.value("part", "processor")),
+           .sensor = entry.value("sensor", "RAPL"),
+           .device = entry.value("device", ""),
+           .window = window});
     }
   });
 }
@@ -172,10 +229,15 @@ void decode_devices(std::string_view payload, RunInfo& info) {
 }
 
 std::string encode_notes(const Notes& notes) {
-  json object{{"warnings", notes.warnings},
+  json object{{"warnings", json::array()},
+              {"diagnostics", json::array()},
               {"unseen_device", notes.unseen.device},
               {"unseen_collectives", notes.unseen.collectives},
               {"dropped", notes.dropped}};
+  for (const Diagnostic& warning : notes.warnings) {
+    object["diagnostics"].push_back(encode_diagnostic(warning));
+    object["warnings"].push_back(message(warning));  // For a release that lacks the code.
+  }
   if (const auto& own = notes.own_time) object["own_ns"] = {own->in_job, own->background};
   if (const auto& [spans, time, error] = notes.unwritten; error != 0) {
     object["unwritten"] = {{"spans", spans}, {"ns", time}, {"errno", error}};
@@ -186,7 +248,12 @@ std::string encode_notes(const Notes& notes) {
 Notes decode_notes(std::string_view payload) {
   Notes notes;
   parse(payload, [&](const json& object) {
-    object.at("warnings").get_to(notes.warnings);
+    const auto sentences = object.at("warnings").get<std::vector<std::string>>();
+    const auto coded = object.find("diagnostics");
+    for (std::size_t i = 0; i < sentences.size(); ++i) {
+      const auto known = coded == object.end() ? std::nullopt : decode_diagnostic(coded->at(i));
+      notes.warnings.push_back(known ? *known : decode_sentence(sentences[i]));
+    }
     object.at("unseen_device").get_to(notes.unseen.device);
     object.at("unseen_collectives").get_to(notes.unseen.collectives);
     object.at("dropped").get_to(notes.dropped);

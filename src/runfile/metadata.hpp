@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/run.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt::runfile {
 
@@ -20,7 +20,7 @@ struct Unwritten {
 
 /// What a recording has to say about itself. Its figures count from the start of the run.
 struct Notes {
-  std::vector<std::string> warnings;
+  Diagnostics warnings;
   Unseen unseen;
   std::uint64_t dropped = 0;
   std::optional<OwnTime> own_time;

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "model/error.hpp"
-#include "model/progress.hpp"
-#include "model/text.hpp"
+#include "base/error.hpp"
+#include "base/progress.hpp"
+#include "base/text.hpp"
 #include "runfile/backlog.hpp"
 #include "runfile/batches.hpp"
 #include "runfile/chunk.hpp"
@@ -66,16 +66,13 @@ class StoredRun final : public Run {
     if (ongoing) {
       info_.range.end = std::clamp(ongoing->until, info_.range.begin, info_.range.end);
     } else {
-      report_losses();
+      report_damage();
     }
     if (const auto failure = describe(ongoing ? ongoing->unwritten : scanned_.unwritten, name_)) {
       info_.warnings.push_back(*failure);
     }
     if (scanned_.dropped > 0) {
-      info_.warnings.push_back(fmt::format(
-          "{} spans or step marks were dropped because the recorder's buffers were "
-          "full. Their time and energy went to the enclosing layer, and call counts are too low.",
-          scanned_.dropped));
+      info_.warnings.push_back({Code::spans_dropped, scanned_.dropped});
     }
   }
 
@@ -271,8 +268,7 @@ class StoredRun final : public Run {
         break;
       case ChunkType::notes: {
         const Notes notes = decode_notes(payload);
-        scanned_.info.warnings.insert(scanned_.info.warnings.end(), notes.warnings.begin(),
-                                      notes.warnings.end());
+        append(scanned_.info.warnings, notes.warnings);
         scanned_.info.unseen = notes.unseen;
         scanned_.dropped = notes.dropped;
         scanned_.unwritten = notes.unwritten;
@@ -286,27 +282,17 @@ class StoredRun final : public Run {
     }
   }
 
-  void report_losses() {
+  void report_damage() {
     const std::string name = printable(name_.string());
     if (scanned_.damaged_bytes > 0) {
-      info_.warnings.push_back(fmt::format(
-          "{} is damaged: {} bytes were skipped, so calls may be missing and their cost counted as "
-          "\"other\". {}",
-          name, scanned_.damaged_bytes, kRestore));
+      info_.warnings.push_back({Code::run_damaged, name, scanned_.damaged_bytes});
     }
     if (scanned_.unknown_chunks > 0) {
-      info_.warnings.push_back(
-          fmt::format("{} holds {} chunks from a newer layerwatt, which were skipped. Upgrade to "
-                      "read them.",
-                      name, scanned_.unknown_chunks));
+      info_.warnings.push_back({Code::run_newer, name, scanned_.unknown_chunks});
     }
     if (!scanned_.ended) {
       info_.cut_short = true;
-      info_.warnings.push_back(fmt::format(
-          "{} is incomplete: the job is still running, was killed or filled its disk, or the file "
-          "was cut short. This report covers the first {:.1f} s; for more, wait for the job or use "
-          "a whole copy.",
-          name, to_seconds(info_.range.length())));
+      info_.warnings.push_back({Code::run_incomplete, name, to_seconds(info_.range.length())});
     }
   }
 

@@ -1,3 +1,4 @@
+// Opens stored runs. docs/run-format.md describes the format.
 #pragma once
 
 #include <filesystem>
@@ -5,9 +6,9 @@
 #include <optional>
 #include <vector>
 
-#include "model/file.hpp"
-#include "model/run.hpp"
+#include "base/file.hpp"
 #include "runfile/metadata.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt::runfile {
 

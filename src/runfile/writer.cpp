@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <tuple>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "runfile/batches.hpp"
 #include "runfile/folder.hpp"
 

@@ -1,3 +1,4 @@
+// Writes a run file. docs/run-format.md describes the format.
 #pragma once
 
 #include <filesystem>
@@ -5,11 +6,11 @@
 #include <span>
 #include <vector>
 
-#include "model/file.hpp"
-#include "model/run.hpp"
+#include "base/file.hpp"
 #include "runfile/backlog.hpp"
 #include "runfile/chunk.hpp"
 #include "runfile/metadata.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt::runfile {
 

@@ -1,3 +1,4 @@
+// What every sensor has in common.
 #pragma once
 
 #include <cstdint>
@@ -7,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "model/file.hpp"
-#include "model/run.hpp"
+#include "base/file.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt {
 
@@ -50,9 +51,9 @@ struct DeviceState {
 
 struct Sensors {
   std::vector<std::unique_ptr<Counter>> counters;
-  std::vector<std::string> problems;  ///< Why something is missing, each with its remedy.
-  std::vector<std::string> remarks;   ///< For the report alone.
-  std::vector<std::string> unused;    ///< What else was passed over and why, for a list of devices.
+  Diagnostics problems;  ///< Why something is missing, each with its remedy.
+  Diagnostics remarks;   ///< For the report alone.
+  Diagnostics unused;    ///< What else was passed over and why, for a list of devices.
   std::vector<DeviceState> gpus;
 
   void add(Sensors more);

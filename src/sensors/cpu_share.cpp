@@ -1,11 +1,9 @@
 #include "sensors/cpu_share.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "model/file.hpp"
-#include "model/text.hpp"
+#include "base/file.hpp"
+#include "base/text.hpp"
 #include "sensors/platform.hpp"
 #include "sensors/sysfs.hpp"
 
@@ -24,15 +22,12 @@ std::optional<double> quota_cpus(const std::filesystem::path& cgroup) {
 
 }  // namespace
 
-std::optional<std::string> cpu_share_warning(const std::filesystem::path& sysfs) {
+std::optional<Diagnostic> cpu_share_warning(const std::filesystem::path& sysfs) {
   const auto host = static_cast<double>(read_cpu_list(sysfs / "devices/system/cpu/online").size());
   double ours = quota_cpus(sysfs / "fs/cgroup").value_or(host);
   if (const auto allowed = platform::allowed_cpus()) ours = std::min<double>(ours, *allowed);
   if (ours >= host) return std::nullopt;
-  return fmt::format(
-      "This job may use {:g} of the host's {:g} CPUs, but the counters cover the whole package, so "
-      "other tenants' energy is included. Use an otherwise idle host for figures to publish.",
-      ours, host);
+  return Diagnostic{Code::host_shared, ours, host};
 }
 
 }  // namespace layerwatt

@@ -1,13 +1,15 @@
+// Notices a job that has only part of its host.
 #pragma once
 
 #include <filesystem>
 #include <optional>
-#include <string>
+
+#include "schema/diagnostic.hpp"
 
 namespace layerwatt {
 
 /// A warning, if affinity or a container's quota confines this process to part of the host whose
 /// counters it reads.
-std::optional<std::string> cpu_share_warning(const std::filesystem::path& sysfs);
+std::optional<Diagnostic> cpu_share_warning(const std::filesystem::path& sysfs);
 
 }  // namespace layerwatt

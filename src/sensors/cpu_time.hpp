@@ -1,3 +1,4 @@
+// CPU time as a counter, from which energy can be estimated.
 #pragma once
 
 #include <memory>

@@ -1,22 +1,20 @@
 #include "sensors/discovery.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
-#include "model/text.hpp"
+#include "base/text.hpp"
 #include "sensors/cpu_share.hpp"
 #include "sensors/cpu_time.hpp"
-#include "sensors/hwmon.hpp"
-#include "sensors/perf.hpp"
-#include "sensors/powercap.hpp"
+#include "sensors/hwmon/hwmon.hpp"
+#include "sensors/rapl/perf.hpp"
+#include "sensors/rapl/powercap.hpp"
 
 namespace layerwatt {
 namespace {
 
 Sensors find_gpu_sensors(const SensorOptions& options, const Sensors& host) {
   Sensors gpus = find_nvml(options.nvml);
-  const auto board = std::ranges::find(host.counters, Part::board,
+  const auto board = std::ranges::find(host.counters, Component::board,
                                        [](const auto& counter) { return counter->info().part; });
   const bool has_board = board != host.counters.end();
   const bool is_psys = has_board && (*board)->info().name.starts_with("psys");
@@ -24,9 +22,7 @@ Sensors find_gpu_sensors(const SensorOptions& options, const Sensors& host) {
   if (has_board && !is_psys) gpus = {.gpus = std::move(gpus.gpus)};
   gpus.add(find_hwmon_gpus(options.sysfs));
   if (is_psys && !gpus.counters.empty()) {
-    gpus.remarks.emplace_back(
-        "Only the platform's counter (psys) could be read, and on some boards it includes the GPU, "
-        "which would then count twice. Take each domain's joules apart.");
+    gpus.remarks.push_back({Code::platform_counter_overlap});
   }
   return gpus;
 }
@@ -40,11 +36,9 @@ Sensors find_processor_sensors(const std::filesystem::path& sysfs) {
     if (!found.counters.empty()) return found;
     failed.add(std::move(found));
   }
-  failed.problems.push_back(fmt::format(
-      "No energy counter under {}. To measure, run on a host with RAPL; in a container, mount the "
-      "host's /sys and name it in LAYERWATT_SYSFS.",
-      printable((sysfs / "class/powercap").string())));
-  failed.problems.resize(1);
+  failed.problems.push_back(
+      {Code::no_energy_counter, printable((sysfs / "class/powercap").string())});
+  failed.problems.erase(failed.problems.begin() + 1, failed.problems.end());
   return failed;
 }
 
@@ -52,20 +46,19 @@ Sensors find_sensors(const SensorOptions& options) {
   Sensors sensors = find_processor_sensors(options.sysfs);
   const bool unmeasured = sensors.counters.empty();
   std::erase_if(sensors.counters, [&](const auto& counter) {
-    return counter->info().part == Part::memory ? options.leave_out_ram : options.leave_out_cpu;
+    return counter->info().part == Component::memory ? options.leave_out_ram
+                                                     : options.leave_out_cpu;
   });
   Sensors gpus = options.leave_out_gpu ? Sensors{} : find_gpu_sensors(options, sensors);
   if (options.leave_out_cpu && sensors.counters.empty()) {
     sensors.problems.clear();
     if (gpus.counters.empty()) {
-      sensors.problems = {
-          "The CPU is disabled and there is no other counter, so energy is unknown."};
+      sensors.problems.push_back({Code::cpu_disabled});
     }
   } else if (unmeasured) {
-    sensors.problems.front() +=
-        gpus.counters.empty()
-            ? " Energy is an estimate from CPU time."
-            : " Energy is the GPUs' alone, or an estimate from CPU time if the job uses none.";
+    Diagnostic& problem = sensors.problems.front();
+    problem = gpus.counters.empty() ? Diagnostic{Code::energy_estimated, problem}
+                                    : Diagnostic{Code::gpu_energy_only, problem};
   }
   const auto share = sensors.counters.empty() ? std::nullopt : cpu_share_warning(options.sysfs);
   if (share) sensors.remarks.push_back(*share);

@@ -1,9 +1,10 @@
+// Finds the sensors that a run should read.
 #pragma once
 
 #include <filesystem>
 
 #include "sensors/counter.hpp"
-#include "sensors/nvml.hpp"
+#include "sensors/nvml/nvml.hpp"
 #include "sensors/sysfs.hpp"
 
 namespace layerwatt {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "model/file.hpp"
+#include "base/file.hpp"
 
 namespace layerwatt::platform {
 

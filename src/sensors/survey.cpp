@@ -8,8 +8,8 @@
 #include <sstream>
 #include <thread>
 
-#include "model/text.hpp"
-#include "sensors/sampler.hpp"
+#include "base/text.hpp"
+#include "sensors/polling/sampler.hpp"
 
 namespace layerwatt {
 namespace {
@@ -94,7 +94,7 @@ SurveyedSensor measure(const CounterInfo& info, const std::vector<Reading>& chan
 std::optional<double> processor_watts(const std::vector<SurveyedSensor>& sensors) {
   std::optional<double> sum;
   for (const SurveyedSensor& sensor : sensors) {
-    if (sensor.info.part != Part::processor) continue;
+    if (sensor.info.part != Component::processor) continue;
     if (!sensor.watts || !sensor.info.twin_group.empty()) return std::nullopt;
     sum = sum.value_or(0) + *sensor.watts;
   }
@@ -138,18 +138,15 @@ DeviceSurvey survey_devices(const SensorOptions& options) {
   for (std::size_t i = 0; i < infos.size(); ++i) {
     survey.sensors.push_back(measure(infos[i], changes[i], end));
     if (changes[i].size() >= (infos[i].quantity == Quantity::microwatts ? 1U : 2U)) continue;
-    survey.notes.push_back(fmt::format(
-        "{} {} in {:g} s. Check {} and its driver; a virtual machine may show a counter that never "
-        "counts.",
-        infos[i].name, changes[i].empty() ? "could not be read" : "did not move",
-        to_seconds(kWatchFor), infos[i].origin));
+    survey.notes.push_back({Code::counter_silent, infos[i].name, !changes[i].empty(),
+                            to_seconds(kWatchFor), infos[i].origin});
   }
   survey.devices.push_back({processors, processor_watts(survey.sensors)});
   for (const DeviceState& gpu : found.gpus) {
     survey.devices.push_back({gpu, gpu_watts(survey.sensors, gpu)});
   }
   for (const auto& notes : {sampler.take_warnings(), found.remarks, found.unused}) {
-    survey.notes.insert(survey.notes.end(), notes.begin(), notes.end());
+    append(survey.notes, notes);
   }
   return survey;
 }

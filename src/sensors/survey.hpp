@@ -19,7 +19,7 @@ struct SurveyedSensor {
 struct DeviceSurvey {
   std::vector<SurveyedDevice> devices;  ///< The processors together, then each GPU.
   std::vector<SurveyedSensor> sensors;
-  std::vector<std::string> notes;  ///< What cannot be used, with the reason and the remedy.
+  Diagnostics notes;  ///< What cannot be used, with the reason and the remedy.
 };
 
 /// Watches the sensors that a run would read, for about a second.

@@ -10,8 +10,8 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "model/error.hpp"
-#include "model/text.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "sensors/handed_down.hpp"
 
 namespace layerwatt {
@@ -71,15 +71,14 @@ std::unique_ptr<Counter> file_counter(CounterInfo info, ReadCost cost) {
   return std::make_unique<FileCounter>(std::move(info), cost);
 }
 
-std::optional<std::string> probe(Counter& counter, std::string_view remedy) {
+std::optional<Diagnostic> probe(Counter& counter, std::string_view remedy) {
   // The second try gets past a file caught in the middle of being rewritten.
   if (counter.read() || (::usleep(2000) == 0 && counter.read())) return std::nullopt;
   const int error = errno;
   const bool denied = (error == EACCES || error == EPERM) && counter.cost() == ReadCost::slight;
-  return file_error("read", counter.info().origin,
+  return Diagnostic{Code::counter_unreadable, printable(counter.info().origin),
                     error == EBADMSG ? "it does not hold a number" : describe_errno(error),
-                    denied ? permission_remedy() : remedy)
-      .what();
+                    denied ? permission_remedy() : remedy};
 }
 
 std::optional<std::uint64_t> read_number(const fs::path& path) {

@@ -31,7 +31,7 @@ class NumberFile {
 std::unique_ptr<Counter> file_counter(CounterInfo info, ReadCost cost = ReadCost::slight);
 
 /// Why a new counter cannot be read, with `remedy` unless permission is the cause; else nothing.
-std::optional<std::string> probe(Counter& counter, std::string_view remedy);
+std::optional<Diagnostic> probe(Counter& counter, std::string_view remedy);
 
 std::optional<std::uint64_t> read_number(const std::filesystem::path& path);
 /// A folder's entries, with "hwmon2" before "hwmon10". Empty if it cannot be read.

@@ -1,3 +1,4 @@
+// Which GPUs CUDA_VISIBLE_DEVICES leaves to a process.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// The accelerators that a recording times.
 #pragma once
 
 #include <memory>

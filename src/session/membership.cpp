@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "model/file.hpp"
-#include "model/text.hpp"
+#include "base/file.hpp"
+#include "base/text.hpp"
 
 namespace layerwatt {
 namespace {

@@ -1,3 +1,4 @@
+// Finds a process's job and rank in its environment.
 #pragma once
 
 #include <filesystem>
@@ -5,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "model/membership.hpp"
+#include "schema/membership.hpp"
 
 namespace layerwatt {
 

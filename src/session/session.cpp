@@ -2,18 +2,18 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <condition_variable>
 #include <mutex>
-#include <set>
 #include <utility>
 
-#include "model/background.hpp"
-#include "model/environment.hpp"
-#include "model/error.hpp"
+#include "base/background.hpp"
+#include "base/environment.hpp"
+#include "base/error.hpp"
 #include "runfile/reader.hpp"
 #include "runfile/writer.hpp"
-#include "sensors/sampler.hpp"
+#include "sensors/polling/sampler.hpp"
 #include "session/membership.hpp"
 
 namespace layerwatt {
@@ -61,7 +61,7 @@ class Session::Active {
     layers_[id] = std::move(layer);
   }
 
-  void warn(const std::string& warning) {
+  void warn(const Diagnostic& warning) {
     const std::scoped_lock lock{pending_mutex_};
     note(warning);
   }
@@ -101,7 +101,7 @@ class Session::Active {
     const std::scoped_lock lock{pending_mutex_};
     if (!sampler_) return;
     const std::vector<Reading> fresh = sampler_->take();
-    for (std::string& warning : sampler_->take_warnings()) note(std::move(warning));
+    for (Diagnostic& warning : sampler_->take_warnings()) note(std::move(warning));
     devices_.describe(info_);
     if (on_readings_) on_readings_(info_, fresh);
     readings_.insert(readings_.end(), fresh.begin(), fresh.end());
@@ -124,7 +124,7 @@ class Session::Active {
     return last_snapshot_ = std::move(run);
   }
 
-  std::optional<std::string> write_failure() {
+  std::optional<Diagnostic> write_failure() {
     const std::scoped_lock lock{write_mutex_};
     return runfile::describe(writer_.unwritten(), writer_.path());
   }
@@ -140,8 +140,12 @@ class Session::Active {
     }
     wake_.notify_one();
     thread_.join();
-    flush();
-    writer_.end(end_);
+    {
+      // `write_failure` may be reading the writer on another thread.
+      const std::scoped_lock lock{write_mutex_};
+      flush();
+      writer_.end(end_);
+    }
     devices_.close();
     {
       const std::scoped_lock lock{pending_mutex_};
@@ -152,8 +156,9 @@ class Session::Active {
   }
 
  private:
-  void note(std::string warning) {
-    if (!warned_.insert(warning).second) return;
+  void note(Diagnostic warning) {
+    if (std::ranges::find(warned_, warning) != warned_.end()) return;
+    warned_.push_back(warning);
     notes_.warnings.push_back(std::move(warning));
     notes_changed_ = true;
   }
@@ -169,15 +174,12 @@ class Session::Active {
     };
     for (const Nanos deadline = now() + kDevicePatience; !caught_up(); ::usleep(200)) {
       if (now() < deadline) continue;
-      warn("A device had not finished its work 10 s after the end. Its last spans are missing.");
+      warn({Code::device_unfinished});
       break;
     }
     const Nanos end = now();
     if (devices_.dropped() > 0) {
-      warn(
-          "Some calls could not be timed on their device, because a CUDA graph was being captured, "
-          "the device failed or too much was queued. Their device time went to the enclosing "
-          "layer.");
+      warn({Code::device_calls_untimed});
     }
     ::usleep(1500);  // A device's events are let out once they are a millisecond old.
     return end;
@@ -260,7 +262,7 @@ class Session::Active {
   std::vector<Region> regions_;
   std::vector<std::pair<std::string, std::string>> attachments_;
   runfile::Notes notes_;
-  std::set<std::string> warned_;
+  Diagnostics warned_;
   bool notes_changed_ = false;
 
   std::mutex write_mutex_;
@@ -275,10 +277,10 @@ class Session::Active {
 Session::Session(const SessionOptions& options) : pid_{::getpid()} {
   Sensors sensors = find_sensors(options.sensors);
   problems_ = sensors.problems;
-  const std::vector<std::string> remarks = sensors.remarks;
+  const Diagnostics remarks = sensors.remarks;
   active_ = std::make_unique<Active>(recorder_, options, std::move(sensors));
-  for (const std::string& problem : problems_) warn(problem);
-  for (const std::string& remark : remarks) warn(remark);
+  for (const Diagnostic& problem : problems_) warn(problem);
+  for (const Diagnostic& remark : remarks) warn(remark);
 }
 
 Session::~Session() {
@@ -301,7 +303,7 @@ void Session::define(LayerId id, LayerInfo layer) {
   active_->write_if_stopped();
 }
 
-void Session::warn(const std::string& warning) {
+void Session::warn(const Diagnostic& warning) {
   if (forked()) return;
   active_->warn(warning);
   active_->write_if_stopped();
@@ -335,7 +337,7 @@ std::shared_ptr<const Run> Session::snapshot() {
   return active_->snapshot();
 }
 
-std::optional<std::string> Session::write_failure() {
+std::optional<Diagnostic> Session::write_failure() {
   return forked() ? std::nullopt : active_->write_failure();
 }
 

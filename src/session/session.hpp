@@ -1,3 +1,4 @@
+// A recording in progress.
 #pragma once
 
 #include <filesystem>
@@ -8,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "model/run.hpp"
 #include "record/recorder.hpp"
 #include "record/work_log.hpp"
+#include "schema/run.hpp"
 #include "sensors/discovery.hpp"
 #include "session/devices.hpp"
 
@@ -40,12 +41,12 @@ class Session {
   [[nodiscard]] WorkLog& work();
   [[nodiscard]] SessionDevices& devices();
   /// What is wrong with the sensors, as known at the start.
-  [[nodiscard]] const std::vector<std::string>& problems() const { return problems_; }
+  [[nodiscard]] const Diagnostics& problems() const { return problems_; }
 
   /// Describes a layer before its first span. A later description replaces the earlier one.
   void define(LayerId id, LayerInfo layer);
   /// Adds a warning to the run, once.
-  void warn(const std::string& warning);
+  void warn(const Diagnostic& warning);
   void set_unseen(Unseen unseen);
   void add_loss(const Loss& loss);
   void add_region(Region region);
@@ -58,7 +59,7 @@ class Session {
   /// The run so far, or all of it once stopped. Waits for the devices and counters to catch up.
   std::shared_ptr<const Run> snapshot();
   /// What the run's file lacks, and why, if anything.
-  std::optional<std::string> write_failure();
+  std::optional<Diagnostic> write_failure();
   /// Stopping twice is harmless.
   void stop();
 
@@ -67,7 +68,7 @@ class Session {
   [[nodiscard]] bool forked() const;
 
   Recorder recorder_;
-  std::vector<std::string> problems_;
+  Diagnostics problems_;
   int pid_;
   std::unique_ptr<Active> active_;
 };

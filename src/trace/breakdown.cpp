@@ -2,52 +2,45 @@
 #include <fmt/format.h>
 
 #include <array>
-#include <cmath>
 #include <map>
 #include <numeric>
 
-#include "analysis/statistics.hpp"
+#include "timeline/steps.hpp"
 #include "trace/trace_steps.hpp"
 #include "trace/walk.hpp"
 
 namespace layerwatt::trace {
 namespace {
 
-enum StepPart : std::uint8_t {
-  kDeviceCompute,
-  kDeviceCopy,
-  kCollectives,
-  kInput,
-  kCompile,
-  kLaunch,
-  kHostCompute,
-  kOther,
-  kParts,
-};
-using PartTimes = std::array<double, kParts>;  // Nanoseconds, whose sums are exact.
+using enum StepPart::Index;
 
-StepPart part_of(const TraceEvent& event) {
-  if (event.background) return kOther;
+// The order in which the parts claim an instant.
+constexpr std::array kPriority{device_compute, device_copy,   collectives,  input,
+                               compile,        kernel_launch, host_compute, other};
+using PartTimes = StepSeconds;  // But in nanoseconds, whose sums are exact.
+
+StepPart::Index part_of(const TraceEvent& event) {
+  if (event.background) return other;
   switch (event.role) {
     case TraceRole::kernel:
-      return kDeviceCompute;
+      return device_compute;
     case TraceRole::copy:
-      return kDeviceCopy;
+      return device_copy;
     case TraceRole::collective:
     case TraceRole::host_collective:
-      return kCollectives;
+      return collectives;
     case TraceRole::input:
-      return kInput;
+      return input;
     case TraceRole::compile:
-      return kCompile;
+      return compile;
     case TraceRole::launch:
-      return kLaunch;
+      return kernel_launch;
     case TraceRole::step:
     case TraceRole::function:
     case TraceRole::shown:
-      return kOther;
+      return other;
     default:
-      return kHostCompute;
+      return host_compute;
   }
 }
 
@@ -69,12 +62,13 @@ struct Sweep {
 
 Sweep sweep(const TraceProcess& process, std::span<const TimeRange> steps) {
   Sweep result{std::vector<PartTimes>(steps.size()), std::vector<double>(process.devices.size())};
-  std::array<Nanos, kParts> active_until{};
+  std::array<Nanos, kPriority.size()> active_until{};
   std::vector<Nanos> busy_until(process.devices.size());
   Nanos time = 0;
   const auto advance = [&](Nanos until) {
-    for (std::size_t part = 0; time < until; ++part) {
-      const Nanos stop = part == kOther ? until : std::min(until, active_until[part]);
+    for (std::size_t rank = 0; time < until; ++rank) {
+      const StepPart::Index part = kPriority[rank];
+      const Nanos stop = part == other ? until : std::min(until, active_until[part]);
       if (stop <= time) continue;
       each_overlap(steps, {time, stop},
                    [&](std::size_t step, double nanos) { result.steps[step][part] += nanos; });
@@ -82,12 +76,12 @@ Sweep sweep(const TraceProcess& process, std::span<const TimeRange> steps) {
     }
   };
   walk_in_time(process, [&](const TraceTrack& track, const TraceEvent& event) {
-    const StepPart part = part_of(event);
-    if (part != kOther && event.end() > active_until[part]) {
+    const StepPart::Index part = part_of(event);
+    if (part != other && event.end() > active_until[part]) {
       advance(event.begin);
       active_until[part] = event.end();
     }
-    result.launches = result.launches || part == kLaunch;
+    result.launches = result.launches || part == kernel_launch;
     if (!event.is_kernel() || event.end() <= busy_until[*track.device]) return;
     const Nanos from = std::max(event.begin, std::exchange(busy_until[*track.device], event.end()));
     each_overlap(steps, {from, event.end()},
@@ -99,37 +93,6 @@ Sweep sweep(const TraceProcess& process, std::span<const TimeRange> steps) {
 
 double total_of(const PartTimes& parts) { return std::accumulate(parts.begin(), parts.end(), 0.0); }
 
-Breakdown to_breakdown(PartTimes parts, bool device_unseen) {
-  for (double& part : parts) part /= 1e9;
-  Breakdown breakdown{parts[kInput],         parts[kHostCompute], parts[kLaunch],
-                      parts[kDeviceCompute], parts[kDeviceCopy],  parts[kCollectives],
-                      parts[kCompile],       parts[kOther]};
-  if (device_unseen) breakdown.device_compute = breakdown.device_copy = std::nullopt;
-  return breakdown;
-}
-
-void describe_spread(const std::vector<PartTimes>& all, bool device_unseen, Steps& steps) {
-  const auto count = static_cast<double>(all.size());
-  PartTimes mean{};
-  for (const PartTimes& step : all) {
-    for (std::size_t part = 0; part < kParts; ++part) mean[part] += step[part] / count;
-  }
-  steps.mean_seconds = total_of(mean) / 1e9;
-  steps.breakdown = to_breakdown(mean, device_unseen);
-  if (all.size() < 2) return;
-  PartTimes spread{};
-  double variance = 0;
-  for (const PartTimes& step : all) {
-    variance += square(total_of(step) - total_of(mean)) / (count - 1);
-    for (std::size_t part = 0; part < kParts; ++part) {
-      spread[part] += square(step[part] - mean[part]) / (count - 1);
-    }
-  }
-  for (double& part : spread) part = std::sqrt(part);
-  steps.stddev_seconds = std::sqrt(variance) / 1e9;
-  steps.breakdown_stddev = to_breakdown(spread, device_unseen);
-}
-
 }  // namespace
 
 std::string device_name(const Trace& trace, const TraceProcess& process,
@@ -139,7 +102,8 @@ std::string device_name(const Trace& trace, const TraceProcess& process,
                      device.index, device.model.empty() ? "" : fmt::format(" ({})", device.model));
 }
 
-void summarise_steps(const Trace& trace, std::span<const ProcessSteps> steps, Profile& profile) {
+Steps summarise_steps(const Trace& trace, std::span<const ProcessSteps> steps,
+                      TraceSummary& summary) {
   struct Rank {
     std::uint64_t count = 0;
     std::uint64_t warmup = 0;
@@ -147,7 +111,7 @@ void summarise_steps(const Trace& trace, std::span<const ProcessSteps> steps, Pr
     std::map<std::int64_t, DeviceUse> devices;  ///< With nanoseconds for utilisation.
   };
   std::map<std::int64_t, Rank> ranks;
-  std::vector<PartTimes> all;
+  StepStatistics statistics;
   bool launches = false;
   bool devices = false;
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -162,24 +126,30 @@ void summarise_steps(const Trace& trace, std::span<const ProcessSteps> steps, Pr
       use = {device_name(trace, process, process.devices[device]),
              use.utilisation.value_or(0) + swept.busy[device]};
     }
-    all.insert(all.end(), swept.steps.begin(), swept.steps.end());
+    for (PartTimes step : swept.steps) {
+      for (double& part : step) part /= 1e9;
+      statistics.add(step);
+    }
     launches = launches || swept.launches;
     devices = devices || !process.devices.empty();
   }
 
-  profile.steps = {.source = steps.front().source};
-  describe_spread(all, launches && !devices, profile.steps);
+  Steps all{.source = steps.front().source};
+  // Launches with no device work mean that the device was not traced, not that it was idle.
+  constexpr std::array kOnDevice{device_compute, device_copy};
+  statistics.describe(all, std::span{kOnDevice}.first(launches && !devices ? kOnDevice.size() : 0));
   for (auto& [number, rank] : ranks) {
-    if (rank.count > profile.steps.count) profile.steps.warmup = rank.warmup;
-    profile.steps.count = std::max(profile.steps.count, rank.count);
-    profile.operations.ranks.push_back(
+    if (rank.count > all.count) all.warmup = rank.warmup;
+    all.count = std::max(all.count, rank.count);
+    summary.ranks.push_back(
         {number, rank.count, rank.nanos / 1e9 / static_cast<double>(rank.count - rank.warmup)});
     for (auto& [index, use] : rank.devices) {
       use.utilisation =
           rank.nanos > 0 ? std::optional{*use.utilisation / rank.nanos} : std::nullopt;
-      profile.operations.devices.push_back(std::move(use));
+      summary.devices.push_back(std::move(use));
     }
   }
+  return all;
 }
 
 }  // namespace layerwatt::trace

@@ -1,4 +1,4 @@
-// Layers from a PyTorch trace. A backward node belongs to the call whose operator made it.
+// Layers from a PyTorch trace. Backward nodes are given to them by the rule in record/origins.hpp.
 #include <algorithm>
 #include <numeric>
 #include <unordered_map>

@@ -1,10 +1,11 @@
+// Pairs work on a device with the call on the host that launched it.
 #pragma once
 
 #include <compare>
 #include <cstdint>
 #include <vector>
 
-#include "model/trace.hpp"
+#include "schema/trace.hpp"
 
 namespace layerwatt::trace {
 

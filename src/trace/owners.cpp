@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/timeline.hpp"
+#include "timeline/timeline.hpp"
 
 namespace layerwatt::trace {
 namespace {

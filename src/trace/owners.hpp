@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "model/run.hpp"
-#include "model/trace.hpp"
+#include "schema/run.hpp"
+#include "schema/trace.hpp"
 
 namespace layerwatt::trace {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "model/words.hpp"
+#include "base/words.hpp"
 #include "trace/owners.hpp"
 #include "trace/walk.hpp"
 

@@ -50,25 +50,21 @@ Sensing sensors_of(std::shared_ptr<const Run> live, const Trace& trace) {
   const bool aligned = trace.unix_start && late < about.range.length() && late > -trace.length;
   sensing.shift = about.range.begin + (aligned ? late : 0);
   if (!aligned) {
-    about.warnings.emplace_back(
-        "The trace's clock could not be matched to the sensors', so both are taken to start "
-        "together, and the layers' energy may be misplaced.");
+    about.warnings.push_back({Code::trace_clock_unmatched});
   }
 
   // A trace knows a GPU only by its place among those that the process can see.
   std::vector<std::string> gpus;
   for (const CounterInfo& counter : about.counters) {
     const bool listed = std::ranges::find(gpus, counter.device) != gpus.end();
-    if (counter.part == Part::gpu && !listed) gpus.push_back(counter.device);
+    if (counter.part == Component::gpu && !listed) gpus.push_back(counter.device);
   }
   for (TracedDevice& device : sensing.devices) {
     const auto place = static_cast<std::size_t>(device.index);
     if (place < gpus.size()) device.info.id = gpus[place];
   }
   if (gpus.size() > 1 && !sensing.devices.empty()) {
-    about.warnings.emplace_back(
-        "The trace's GPUs were matched to their sensors by their order. That holds with "
-        "CUDA_DEVICE_ORDER=PCI_BUS_ID, unless the program hides some itself.");
+    about.warnings.push_back({Code::trace_gpus_by_order});
   }
   return sensing;
 }

@@ -1,10 +1,11 @@
+// Lines a trace up with the sensor readings that give it joules.
 #pragma once
 
 #include <memory>
 #include <vector>
 
-#include "model/run.hpp"
-#include "model/trace.hpp"
+#include "schema/run.hpp"
+#include "schema/trace.hpp"
 
 namespace layerwatt::trace {
 

@@ -1,7 +1,5 @@
 #include "trace/span_log.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <functional>
 
@@ -12,7 +10,7 @@ constexpr std::size_t kBatchEvents = std::size_t{1} << 14U;
 
 }  // namespace
 
-std::vector<EventBatch> SpanLog::finish(std::vector<std::string>& warnings) {
+std::vector<EventBatch> SpanLog::finish(Diagnostics& warnings) {
   std::erase_if(tracks_, [](const Thread& track) { return track.events.empty(); });
   std::vector<Thread*> heap;
   heap.reserve(tracks_.size());
@@ -30,10 +28,7 @@ std::vector<EventBatch> SpanLog::finish(std::vector<std::string>& warnings) {
     }
   }
   if (dropped_ > 0) {
-    warnings.push_back(fmt::format(
-        "{} spans were left out of the layers' figures, as more than {} threads or streams were "
-        "busy at once. Give fewer ranks.",
-        dropped_, kMaxLanes));
+    warnings.push_back({Code::trace_too_many_threads, dropped_, kMaxLanes});
   }
   return std::move(batches_);
 }

@@ -1,10 +1,10 @@
+// Turns a trace's many tracks into a run's batches of events.
 #pragma once
 
 #include <deque>
-#include <string>
 #include <vector>
 
-#include "model/run.hpp"
+#include "schema/run.hpp"
 
 namespace layerwatt::trace {
 
@@ -15,10 +15,10 @@ class SpanLog {
   SpanLog(TimeRange range, Nanos shift) : range_{range}, shift_{shift} {}
 
   void next_track() { tracks_.emplace_back(); }
-  void enter(Nanos time, Site site) { add(time, site.index(), EventKind::enter); }
-  void exit(Nanos time) { add(time, 0, EventKind::exit); }
+  void enter(Nanos time, CostKey key) { add(time, key, EventKind::enter); }
+  void exit(Nanos time, std::uint32_t value) { add(time, value, EventKind::exit); }
 
-  std::vector<EventBatch> finish(std::vector<std::string>& warnings);
+  std::vector<EventBatch> finish(Diagnostics& warnings);
   /// How long no span was open. It is known once finished.
   [[nodiscard]] Nanos idle() const { return range_.length() - busy_; }
 

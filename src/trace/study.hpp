@@ -1,9 +1,11 @@
+// A trace after its owners, launches and steps have been found.
 #pragma once
 
+#include <map>
 #include <vector>
 
-#include "model/profile.hpp"
-#include "model/spans.hpp"
+#include "profile/cost_table.hpp"
+#include "schema/spans.hpp"
 #include "trace/owners.hpp"
 #include "trace/trace_steps.hpp"
 
@@ -36,11 +38,14 @@ struct Study {
   std::vector<ProcessSteps> steps;
 };
 
-/// Fills in the kernels, the operators and the shares.
-void tabulate_operations(const Study& study, Operations& operations);
+/// Joules by the index of the owner's site and the kernel's name.
+using KernelJoules = std::map<std::pair<std::uint32_t, NameId>, double>;
+
+/// Fills in the table's operations, and the shares that follow from them.
+void tabulate_operations(const Study& study, const KernelJoules& joules, ProcessCosts& costs);
 
 /// Plays the threads and streams, `shift` later than the trace has them and cut to `length`. With
 /// `whole`, also the steps and the layers.
-void replay_study(const Study& study, Nanos shift, Nanos length, bool whole, SpanSink& sink);
+void play_study(const Study& study, Nanos shift, Nanos length, bool whole, SpanSink& sink);
 
 }  // namespace layerwatt::trace

@@ -1,9 +1,6 @@
 #include "trace/trace_run.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <unordered_map>
 
 #include "trace/span_log.hpp"
 #include "trace/walk.hpp"
@@ -11,42 +8,39 @@
 namespace layerwatt::trace {
 namespace {
 
-constexpr std::size_t kMostExtras = 8192;
-
-/// Logs a span wherever `site_of(index)` changes. With `always`, also where it is `other`.
-template <typename SiteOf>
-void log_track(const TraceEvents& events, const SiteOf& site_of, bool always, SpanLog& log) {
+/// Logs a span wherever `key_of(index)` changes, or with `always` for every event. Its exit carries
+/// `exit_value(index)`.
+template <typename KeyOf, typename ExitValue>
+void log_track(const TraceEvents& events, const KeyOf& key_of, const ExitValue& exit_value,
+               bool always, SpanLog& log) {
   struct Level {
-    Site site;
+    CostKey key = Site{}.index();
     std::uint32_t depth = 0;
-    bool opened = false;
+    std::optional<std::size_t> opened_by;
   };
   log.next_track();
   const auto enter = [&](std::size_t index, TimeRange range, Level outer) {
-    const Site site = site_of(index);
-    if ((site == outer.site && !always) || outer.depth + 1 == kMaxDepth) {
-      return Level{outer.site, outer.depth};
-    }
-    log.enter(range.begin, site);
-    return Level{site, outer.depth + 1, true};
+    const CostKey key = key_of(index);
+    if ((key == outer.key && !always) || outer.depth + 1 == kMaxDepth)
+      return Level{outer.key, outer.depth};
+    log.enter(range.begin, key);
+    return Level{key, outer.depth + 1, index};
   };
   walk_nested(events, Level{}, enter, [&](Level level, TimeRange range) {
-    if (level.opened) log.exit(range.end);
+    if (level.opened_by) log.exit(range.end, exit_value(*level.opened_by));
   });
 }
 
-Cost& outside_cost(Profile& profile, Activity activity) {
-  const auto row = std::ranges::find(profile.outside, activity, &Outside::activity);
-  if (row != profile.outside.end()) return row->cost;
-  return profile.outside.emplace_back(Outside{activity}).cost;
-}
-
-void add_energy(Cost& cost, const Cost& more) {
-  if (!more.energy) return;
-  const Energy had = cost.energy.value_or(Energy{});
-  cost.energy = {had.joules + more.energy->joules, had.low + more.energy->low,
-                 had.high + more.energy->high};
-  if (more.share) cost.share = cost.share.value_or(0) + *more.share;
+/// When each event of a device's track was launched. Without a known launch, long ago.
+std::vector<Nanos> launch_times_of(const TraceProcess& process, std::span<const Launch> launches,
+                                   std::size_t track) {
+  std::vector<Nanos> times(process.tracks[track].events.size(), INT64_MIN / 2);
+  for (const auto& [call, work] : launches) {
+    if (work.track != track) continue;
+    // The middle, since clocks let a call overlap its neighbours a little.
+    times[work.index] = event_at(process, call).begin + (event_at(process, call).length / 2);
+  }
+  return times;
 }
 
 }  // namespace
@@ -54,8 +48,7 @@ void add_energy(Cost& cost, const Cost& more) {
 TraceRun::TraceRun(const Study& study, Sensing sensing)
     : info_{std::move(sensing.about)},
       live_{std::move(sensing.live)},
-      logged_{std::move(sensing.logged)},
-      real_layers_{study.owners.layers.size()} {
+      logged_{std::move(sensing.logged)} {
   info_.layers = study.owners.layers;
   info_.devices.clear();
   info_.devices_known = true;
@@ -65,23 +58,15 @@ TraceRun::TraceRun(const Study& study, Sensing sensing)
 
 void TraceRun::add_host(const Study& study, Nanos shift) {
   SpanLog log{info_.range, shift};
-  std::vector<bool> unlisted(Site::count(real_layers_));
-  study.each_on_device([&](const TraceEvent&, Site site) { unlisted[site.index()] = true; });
   for (std::size_t process = 0; process < study.trace.processes.size(); ++process) {
     const std::vector<TraceTrack>& tracks = study.trace.processes[process].tracks;
     for (std::size_t track = 0; track < tracks.size(); ++track) {
       if (tracks[track].device) continue;
       const std::vector<Site>& sites = study.owners.sites[process][track];
-      log_track(tracks[track].events, [&](std::size_t index) { return sites[index]; }, false, log);
-      for (const Site site : sites) unlisted[site.index()] = false;
+      log_track(
+          tracks[track].events, [&](std::size_t index) { return sites[index].index(); },
+          [](std::size_t) { return 0U; }, false, log);
     }
-  }
-  // A layer that XLA compiled is seen on the device only. An empty span gives it a row.
-  log.next_track();
-  for (std::size_t site = 0; site < unlisted.size(); ++site) {
-    if (!unlisted[site] || !Site::at(site).is_layer()) continue;
-    log.enter(0, Site::at(site));
-    log.exit(0);
   }
   host_ = log.finish(info_.warnings);
 }
@@ -100,76 +85,36 @@ void TraceRun::add_device(const Study& study, const TracedDevice& device, Nanos 
         continue;
       }
       const TraceEvent* const first = events.begin();
-      const auto site = [&](std::size_t index) {
-        return site_of(study.owners.sites[i][track][index], first[index].name);
+      const auto key = [&](std::size_t index) {
+        return key_of(study.owners.sites[i][track][index], first[index].name);
       };
-      log_track(events, site, true, log);
+      const auto base = static_cast<std::uint32_t>(launch_times_.size());
+      for (const Nanos time : launch_times_of(process, study.launches[i], track))
+        launch_times_.push_back(time + shift);
+      log_track(
+          events, key, [&](std::size_t index) { return base + static_cast<std::uint32_t>(index); },
+          true, log);
     }
   }
   devices_.back() = log.finish(info_.warnings);
   idle_seconds_ += to_seconds(log.idle());
 }
 
-Site TraceRun::site_of(Site owner, NameId kernel) {
-  if (extras_.size() >= kMostExtras && !extra_ids_.contains({owner.index(), kernel})) {
-    unpriced_.insert(kernel);
-    return owner;
+CostKey TraceRun::key_of(Site owner, NameId kernel) {
+  if (const auto known = keys_.find({owner.index(), kernel}); known != keys_.end())
+    return known->second;
+  if (keys_.size() >= kMostKernels) {
+    unkeyed_.insert(kernel);
+    return owner.index();
   }
-  const LayerId parent = owner.is_layer() ? owner.layer() : extra_layer(kNoLayer, {owner});
-  return {extra_layer(parent, {owner, kernel}), owner.is_layer() ? owner.phase() : Phase::forward};
+  const auto key = static_cast<CostKey>(count_cost_keys(info_));
+  info_.kernels.push_back({owner, kernel});
+  return keys_[{owner.index(), kernel}] = key;
 }
 
-LayerId TraceRun::extra_layer(LayerId parent, Extra extra) {
-  const auto [place, added] = extra_ids_.try_emplace({extra.owner.index(), extra.kernel},
-                                                     static_cast<LayerId>(info_.layers.size()));
-  if (added) {
-    // With no parameters it cannot pass for the model.
-    const std::string type = fmt::format("kernel {}", extra.kernel.value_or(0));
-    info_.layers.push_back({parent, type, type, 0});
-    extras_.push_back(extra);
-  }
-  return place->second;
-}
-
-void TraceRun::fold(const Trace& trace, Profile& profile) const {
-  if (extras_.empty()) return;
-  std::unordered_map<std::string_view, double> kernel_joules;
-  std::vector<std::size_t> rows(real_layers_);
-  for (std::size_t row = 0; row < profile.layers.size(); ++row) {  // Parents come first.
-    const Layer& layer = profile.layers[row];
-    if (layer.id < real_layers_) {
-      rows[layer.id] = row;
-      continue;
-    }
-    const auto& [owner, kernel] = extras_[layer.id - real_layers_];
-    if (!kernel) {
-      add_energy(outside_cost(profile, static_cast<Activity>(owner.layer())), layer.total);
-    }
-    if (!kernel || !layer.total.energy) continue;
-    const double joules = layer.total.energy->joules;
-    if (!unpriced_.contains(*kernel)) kernel_joules[trace.names[*kernel]] += joules;
-    if (!owner.is_layer()) continue;
-    auto& cost =
-        profile.layers[rows[owner.layer()]].phases[static_cast<std::size_t>(owner.phase())];
-    cost->self_joules = cost->self_joules.value_or(0) + joules;
-  }
-  std::erase_if(profile.layers, [&](const Layer& layer) { return layer.id >= real_layers_; });
-  for (Kernel& kernel : profile.operations.kernels) {
-    const auto found = kernel_joules.find(kernel.name);
-    if (found != kernel_joules.end()) kernel.joules = found->second;
-  }
-  if (!unpriced_.empty()) {
-    profile.warnings.push_back(
-        fmt::format("The trace has over {} pairs of layer and kernel, so {} kernels have no joules "
-                    "of their own.",
-                    kMostExtras, unpriced_.size()));
-  }
-
+double TraceRun::idle_seconds() const {
   const auto timed = std::ranges::count_if(devices_, [](const auto& one) { return !one.empty(); });
-  if (idle_seconds_ > 0) {
-    outside_cost(profile, Activity::idle).seconds = idle_seconds_ / static_cast<double>(timed);
-  }
-  profile.idle_watts.reset();
+  return timed > 0 ? idle_seconds_ / static_cast<double>(timed) : 0;
 }
 
 }  // namespace layerwatt::trace

@@ -1,27 +1,30 @@
+// Presents a trace as a run, so that one timeline and one fit serve both.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <set>
 #include <vector>
 
-#include "model/profile.hpp"
-#include "model/run.hpp"
+#include "schema/run.hpp"
 #include "trace/sensing.hpp"
 #include "trace/study.hpp"
 
 namespace layerwatt::trace {
 
-/// A trace as a run, so that one analysis serves both.
-///
-/// On a device with a sensor, each kernel of each owner is a layer of its own below that owner,
-/// with the kernel's name for its type. One fit thus prices kernels and layers alike.
+/// On a device with a sensor, each kernel of each owner has a cost key of its own, so that the fit
+/// finds watts for kernels.
 class TraceRun final : public Run {
  public:
   TraceRun(const Study& study, Sensing sensing);
 
-  /// Turns those extra layers of this run's profile into joules of their kernels and owners.
-  void fold(const Trace& trace, Profile& profile) const;
+  static constexpr std::size_t kMostKernels = 8192;
+
+  /// The kernels that went to their owners' keys in some places, as there were too many.
+  [[nodiscard]] const std::set<NameId>& unkeyed() const { return unkeyed_; }
+  /// The mean time for which the devices with a sensor ran nothing.
+  [[nodiscard]] double idle_seconds() const;
 
   [[nodiscard]] const RunInfo& info() const override { return info_; }
   [[nodiscard]] std::size_t event_batches() const override { return host_.size(); }
@@ -40,27 +43,23 @@ class TraceRun final : public Run {
   }
   [[nodiscard]] std::size_t loss_batches() const override { return 0; }
   [[nodiscard]] std::vector<Loss> losses(std::size_t /*batch*/) const override { return {}; }
+  [[nodiscard]] Nanos launch_time(std::uint32_t launch) const override {
+    return launch_times_[launch];
+  }
 
  private:
-  struct Extra {
-    Site owner;
-    std::optional<NameId> kernel;  ///< Empty for the layer that stands for an activity.
-  };
-
   void add_host(const Study& study, Nanos shift);
   void add_device(const Study& study, const TracedDevice& device, Nanos shift);
-  Site site_of(Site owner, NameId kernel);
-  LayerId extra_layer(LayerId parent, Extra extra);
+  CostKey key_of(Site owner, NameId kernel);
 
   RunInfo info_;
   std::shared_ptr<const Run> live_;
   std::vector<Reading> logged_;
   std::vector<EventBatch> host_;
   std::vector<std::vector<EventBatch>> devices_;
-  std::size_t real_layers_;
-  std::vector<Extra> extras_;
-  std::map<std::pair<std::uint32_t, std::optional<NameId>>, LayerId> extra_ids_;
-  std::set<NameId> unpriced_;
+  std::deque<Nanos> launch_times_;
+  std::map<std::pair<std::uint32_t, NameId>, CostKey> keys_;  // By owner and kernel.
+  std::set<NameId> unkeyed_;
   double idle_seconds_ = 0;  // Summed over the devices with a sensor.
 };
 

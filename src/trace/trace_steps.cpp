@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "timeline/steps.hpp"
+
 namespace layerwatt::trace {
 namespace {
 
@@ -116,23 +118,10 @@ Nanos end_of_backlog(const TraceProcess& process, std::span<const Launch> launch
   return end;
 }
 
-}  // namespace
-
-ProcessSteps find_steps(const TraceProcess& process, std::span<const Launch> launches) {
-  std::vector<TimeRange> ranges;
-  each_on_host(process, [&](const TraceEvent& event) {
-    if (event.role == TraceRole::step) ranges.push_back({event.begin, event.end()});
-  });
-  ranges = make_disjoint(std::move(ranges));
-  ProcessSteps steps{.source = "marks"};
-  if (ranges.empty()) {
-    steps.ranges = make_disjoint(process.device_steps);
-    if (!steps.ranges.empty()) return steps;
-    ranges = steps_from_calls(process);
-    steps.source = "calls";
-  }
-  if (ranges.empty()) return {{process.range}, "window"};
-
+/// Steps from the host's ranges, stretched over the device work that each launched.
+ProcessSteps settle_steps(const TraceProcess& process, std::span<const Launch> launches,
+                          const std::vector<TimeRange>& ranges) {
+  ProcessSteps steps;
   const std::vector<StepContent> contents = survey_steps(process, launches, ranges);
   const bool any_works = std::ranges::any_of(contents, &StepContent::works);
   const std::size_t whole = whole_steps(contents);
@@ -145,10 +134,39 @@ ProcessSteps find_steps(const TraceProcess& process, std::span<const Launch> lau
     if (contents[i].compiles && steps.warmup == steps.ranges.size()) ++steps.warmup;
     steps.ranges.push_back({begin, std::max({begin, ranges[i].end, contents[i].device_end})});
   }
-  if (steps.ranges.empty()) return {{process.range}, "window"};
   if (steps.warmup == steps.ranges.size()) steps.warmup = 0;
   steps.dropped = ranges.size() - steps.ranges.size();
   return steps;
+}
+
+/// Nothing if the trace does not have this source of steps.
+std::optional<ProcessSteps> steps_by(StepSource source, const TraceProcess& process,
+                                     std::span<const Launch> launches) {
+  std::vector<TimeRange> ranges;
+  if (source == StepSource::calls) ranges = steps_from_calls(process);
+  if (source == StepSource::marks) {
+    each_on_host(process, [&](const TraceEvent& event) {
+      if (event.role == TraceRole::step) ranges.push_back({event.begin, event.end()});
+    });
+    ranges = make_disjoint(std::move(ranges));
+    ProcessSteps on_device{make_disjoint(process.device_steps)};
+    if (ranges.empty() && !on_device.ranges.empty()) return on_device;
+  }
+  if (ranges.empty()) return std::nullopt;
+  return settle_steps(process, launches, ranges);
+}
+
+}  // namespace
+
+ProcessSteps find_steps(const TraceProcess& process, std::span<const Launch> launches) {
+  for (const StepSource source : step_sources(Recording::trace)) {
+    std::optional<ProcessSteps> steps = steps_by(source, process, launches);
+    if (!steps) continue;
+    if (steps->ranges.empty()) break;
+    steps->source = source;
+    return std::move(*steps);
+  }
+  return {{process.range}, StepSource::window};
 }
 
 }  // namespace layerwatt::trace

@@ -1,110 +1,79 @@
 #include "trace/traced.hpp"
 
-#include <fmt/format.h>
-
-#include <ranges>
-
 #include "trace/study.hpp"
 #include "trace/trace_run.hpp"
 
 namespace layerwatt::trace {
 namespace {
 
-/// Passes on the power alone.
-class PowerOnly final : public SpanSink {
- public:
-  explicit PowerOnly(SpanSink& sink) : sink_{&sink} {}
-  std::uint32_t track(std::string_view /*group*/, std::string_view /*name*/) override { return 0; }
-  void span(const Span& /*span*/) override {}
-  void power(std::string_view domain, TimeRange range, double watts) override {
-    sink_->power(domain, range, watts);
-  }
-
- private:
-  SpanSink* sink_;
-};
-
-/// A run counts a call at each span, but backward nodes and graph operators are parts of calls.
-void put_calls(const Owners& owners, Profile& profile) {
-  for (Layer& layer : profile.layers) {
-    for (const Phase phase : kPhases) {
-      auto& cost = layer.phases[static_cast<std::size_t>(phase)];
-      if (!cost) continue;
-      const std::size_t site = Site{layer.id, phase}.index();
-      cost->calls = site < owners.calls.size() ? owners.calls[site] : 0;
-      if (owners.from_scopes || phase == Phase::backward) cost->call_stddev_seconds.reset();
-    }
+/// A run counts a call at each span, but backward nodes and graph operators are only parts of
+/// calls.
+void fill_calls(const Owners& owners, CostTable& table) {
+  for (std::size_t index = 0; index < table.sites.size(); ++index) {
+    SelfCost& cost = table.sites[index];
+    cost.calls = index < owners.calls.size() ? owners.calls[index] : 0;
+    if (owners.from_scopes || Site::at(index).phase() == Phase::backward)
+      cost.call_stddev_seconds.reset();
   }
 }
 
-void put_device_seconds(const Study& study, Profile& profile) {
-  const std::vector<LayerInfo>& layers = study.owners.layers;
-  std::vector<double> own(Site::count(layers.size()));
-  study.each_on_device(
-      [&](const TraceEvent& event, Site site) { own[site.index()] += to_seconds(event.length); });
-  std::vector<double> total = own;
-  for (Layer& layer : std::views::reverse(profile.layers)) {  // Children come first.
-    layer.total.seconds = 0;
-    for (const Phase phase : kPhases) {
-      auto& cost = layer.phases[static_cast<std::size_t>(phase)];
-      if (!cost) continue;
-      const std::size_t site = Site{layer.id, phase}.index();
-      cost->host_seconds = cost->host_seconds.value_or(cost->total.seconds);
-      cost->device_seconds = cost->total.seconds = total[site];
-      cost->self_seconds = own[site];
-      cost->call_stddev_seconds.reset();
-      layer.total.seconds += total[site];
-      if (layer.depth > 0) total[Site{layers[layer.id].parent, phase}.index()] += total[site];
-    }
+/// A layer's seconds are those of the device work that it owns, on every device, sensor or not.
+void fill_device_seconds(const Study& study, CostTable& table) {
+  table.devices_timed = true;
+  for (std::size_t index = 0; index < table.sites.size(); ++index) {
+    if (!Site::at(index).is_layer()) continue;
+    SelfCost& cost = table.sites[index];
+    cost.on_device = true;
+    cost.seconds = 0;
+    cost.call_stddev_seconds.reset();
   }
+  study.each_on_device([&](const TraceEvent& event, Site site) {
+    if (!site.is_layer()) return;
+    table.at(site).ran = true;  // A layer that XLA compiled is seen on the device only.
+    table.at(site).seconds += to_seconds(event.length);
+  });
 }
 
-void note_steps(const Study& study, std::vector<std::string>& warnings) {
+KernelJoules kernel_joules(const TraceRun& run, std::span<const std::optional<double>> joules) {
+  KernelJoules known;
+  for (std::size_t i = 0; i < joules.size(); ++i) {
+    const auto& [owner, name] = run.info().kernels[i];
+    if (joules[i] && !run.unkeyed().contains(name)) known[{owner.index(), name}] = *joules[i];
+  }
+  return known;
+}
+
+void note_steps(const Study& study, Diagnostics& warnings) {
   const bool pytorch = study.trace.framework == "pytorch";
   std::size_t dropped = 0;
   bool unmarked = false;
   for (const ProcessSteps& steps : study.steps) {
     dropped += steps.dropped;
-    unmarked = unmarked || steps.source == "window";
+    unmarked = unmarked || steps.source == StepSource::window;
   }
   if (unmarked) {
-    warnings.push_back(
-        fmt::format("The trace has no step markers, so all of it counts as one step. {}",
-                    pytorch ? "Give the profiler a schedule, and call its step() after each step."
-                            : "Wrap each step in the profiler's step annotation."));
+    warnings.push_back({Code::trace_no_steps, pytorch});
   }
   if (dropped > 0) {
-    warnings.push_back(fmt::format(
-        "Left out of the step figures, as empty or cut off by the end of the recording: {} step{}.",
-        dropped, dropped == 1 ? "" : "s"));
+    warnings.push_back({Code::trace_steps_dropped, dropped});
   }
 }
 
-void note_gaps(const Study& study, bool live, std::vector<std::string>& warnings) {
+void note_gaps(const Study& study, bool live, Diagnostics& warnings) {
   std::size_t unlaunched = 0;
   study.each_on_device([&](const TraceEvent&, Site) { ++unlaunched; });
   for (const auto& launches : study.launches) unlaunched -= launches.size();
   if (unlaunched > 0 && !study.owners.from_scopes) {
-    warnings.push_back(fmt::format(
-        "{} device events have no launch in the trace. They count in the kernels and the step "
-        "breakdown, but for no operator or layer.",
-        unlaunched));
+    warnings.push_back({Code::trace_no_launch, unlaunched});
   }
   if (!live && !study.has_device_work()) {
-    warnings.emplace_back("The trace holds no device kernels, so all its times are the host's.");
+    warnings.push_back({Code::trace_no_kernels});
   }
   if (study.owners.overflowed) {
-    warnings.emplace_back(
-        "The trace has over 20,000 layers, or nests them over 64 deep. The rest count as their "
-        "parents.");
+    warnings.push_back({Code::trace_too_many_layers});
   }
-  if (!study.owners.layers.empty()) return;
-  warnings.emplace_back(
-      study.trace.framework == "pytorch"
-          ? "The trace names no layers. Record it with with_stack=True, or mark them with "
-            "record_function."
-          : "The trace names no layers, which come from the name scopes of a compiled function. "
-            "Operators that run eagerly have none.");
+  if (study.owners.layers.empty())
+    warnings.push_back({Code::trace_no_layers, study.trace.framework == "pytorch"});
 }
 
 }  // namespace
@@ -113,8 +82,7 @@ Traced Traced::whole(Trace trace, Sensing sensing) {
   Traced traced;
   traced.live_ = sensing.live != nullptr;
   traced.shift_ = sensing.shift;
-  std::vector<std::string>& warnings = sensing.about.warnings;
-  warnings.insert(warnings.end(), trace.warnings.begin(), trace.warnings.end());
+  append(sensing.about.warnings, trace.warnings);
   Owners owners = trace.framework == "pytorch" ? owners_by_frames(trace)
                                                : owners_by_scopes(trace, sensing.about.layers);
   traced.study_ = std::make_shared<Study>(std::move(trace), std::move(owners));
@@ -122,35 +90,39 @@ Traced Traced::whole(Trace trace, Sensing sensing) {
   return traced;
 }
 
-void Traced::complete(Profile& profile) const {
-  tabulate_operations(*study_, profile.operations);
-  if (window_) {
-    complete_window(profile);
-  } else {
-    complete_whole(profile);
-  }
+AnalysedRun Traced::analyse(const AnalysisOptions& options) const {
+  return window_ ? analyse_window(options) : analyse_whole(options);
 }
 
-void Traced::complete_whole(Profile& profile) const {
-  as_run_->fold(study_->trace, profile);
-  summarise_steps(study_->trace, study_->steps, profile);
-  put_calls(study_->owners, profile);
-  if (study_->has_device_work()) put_device_seconds(*study_, profile);
-  if (run_->info().counters.empty()) {
-    profile.method =
-        "A trace holds no power readings. `layerwatt report --power` joins a log of them.";
+AnalysedRun Traced::analyse_whole(const AnalysisOptions& options) const {
+  AnalysedRun analysed = analyse_run(run_, options);
+  auto& [table, summary, trace] = analysed.costs;
+  fill_calls(study_->owners, table);
+  if (study_->has_device_work()) fill_device_seconds(*study_, table);
+  tabulate_operations(*study_, kernel_joules(*as_run_, analysed.kernel_joules), analysed.costs);
+  summary.steps = summarise_steps(study_->trace, study_->steps, trace);
+  if (!run_->info().kernels.empty()) {
+    // Here "idle" is the devices' time between kernels, and not the machine at rest.
+    if (as_run_->idle_seconds() > 0) table.at(Activity::idle).seconds = as_run_->idle_seconds();
+    summary.idle_watts.reset();
   }
-  note_steps(*study_, profile.warnings);
-  note_gaps(*study_, live_, profile.warnings);
+  if (run_->info().counters.empty()) summary.method = {Diagnostic{Code::method_no_power_log}};
+  if (const std::size_t unkeyed = as_run_->unkeyed().size(); unkeyed > 0) {
+    summary.warnings.push_back({Code::trace_too_many_kernels, TraceRun::kMostKernels, unkeyed});
+  }
+  note_steps(*study_, summary.warnings);
+  note_gaps(*study_, live_, summary.warnings);
+  return analysed;
 }
 
-void Traced::replay(const Analysis& analysis, SpanSink& sink) const {
+void Traced::play(const FittedRun& fitted, SpanSink& sink) const {
   const TimeRange range = run_->info().range;
-  if (window_) analysis.replay(sink);
-  replay_study(*study_, shift_ - range.begin, range.length(), !window_, sink);
-  if (window_ || analysis.tariffs().empty()) return;
-  PowerOnly power{sink};
-  analysis.replay(power);
+  if (window_) {
+    fitted.play_spans(sink);
+    fitted.play_power(sink);
+  }
+  play_study(*study_, shift_ - range.begin, range.length(), !window_, sink);
+  if (!window_) fitted.play_power(sink);
 }
 
 }  // namespace layerwatt::trace

@@ -1,11 +1,11 @@
-// What a trace adds to the analysis of a run, or puts in its place.
+// The routes from a trace to a CostTable: a whole trace, or a window of one within a live run.
 #pragma once
 
 #include <memory>
 #include <optional>
 
-#include "analysis/analysis.hpp"
-#include "model/trace.hpp"
+#include "profile/run_costs.hpp"
+#include "schema/trace.hpp"
 #include "trace/sensing.hpp"
 
 namespace layerwatt::trace {
@@ -15,7 +15,7 @@ class TraceRun;
 
 class Traced {
  public:
-  /// A trace that is the whole subject of a report.
+  /// A trace that is all that a report is about.
   static Traced whole(Trace trace, Sensing sensing);
 
   /// Some steps of a live PyTorch run.
@@ -26,15 +26,13 @@ class Traced {
   };
   static Traced window(Trace trace, std::shared_ptr<const Run> live, const Window& window);
 
-  /// What to analyse.
-  [[nodiscard]] const std::shared_ptr<const Run>& run() const { return run_; }
-  /// Completes the profile of `run()`.
-  void complete(Profile& profile) const;
-  void replay(const Analysis& analysis, SpanSink& sink) const;
+  [[nodiscard]] AnalysedRun analyse(const AnalysisOptions& options) const;
+  /// `fitted` is what `analyse` gave.
+  void play(const FittedRun& fitted, SpanSink& sink) const;
 
  private:
-  void complete_whole(Profile& profile) const;
-  void complete_window(Profile& profile) const;
+  [[nodiscard]] AnalysedRun analyse_whole(const AnalysisOptions& options) const;
+  [[nodiscard]] AnalysedRun analyse_window(const AnalysisOptions& options) const;
 
   std::shared_ptr<const Study> study_;
   std::shared_ptr<const Run> run_;

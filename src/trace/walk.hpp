@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "model/trace.hpp"
+#include "schema/trace.hpp"
 
 namespace layerwatt::trace {
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <iostream>
 
-#include "analysis/columns.hpp"
+#include "energy/columns.hpp"
 #include "simulation.hpp"
 
 namespace layerwatt::test {
@@ -10,7 +10,7 @@ namespace {
 
 struct Outcome {
   Score mean;
-  Profile last;
+  ProfileDraft last;
 };
 
 Outcome simulate(Scenario scenario, std::uint32_t seeds = 3) {
@@ -130,7 +130,7 @@ TEST(Attribution, AParentIsKnownBetterThanItsChildren) {
 
 TEST(Attribution, PassesFollowTheTruthAndAddUpToTheirRow) {
   const Simulation simulation{{.drift = 0.25}};
-  const Analysis analysis = simulation.run.analyze();
+  const Results analysis = simulation.run.analyze();
   const Layer& layer = analysis.profile().layers[3];
   const auto passes = analysis.passes(layer.name, "backward");
   const auto& truth = simulation.call_joules.at(Site{layer.id, Phase::backward}.index());
@@ -147,9 +147,8 @@ TEST(Attribution, PassesFollowTheTruthAndAddUpToTheirRow) {
 
 TEST(Attribution, PoolsTheMinorLayersOfALargeModel) {
   const Simulation simulation{{.seconds = 0.5, .layers = 400}};
-  std::vector<std::string> warnings;
-  const RunActivity activity = survey_activity(simulation.run, warnings);
-  const Columns columns = choose_columns(simulation.run.info(), activity.sites, 100);
+  const RunActivity activity = survey_activity(simulation.run);
+  const Columns columns = choose_columns(simulation.run.info(), activity.host, 100);
   EXPECT_EQ(columns.list.size(), 100 + (5 * 2));
   double seconds = 0;
   for (const Column& column : columns.list) seconds += column.seconds;

@@ -1,6 +1,5 @@
 #include <random>
 
-#include "count/profile_work.hpp"
 #include "count/rules.hpp"
 #include "count/stored.hpp"
 #include "support.hpp"
@@ -83,27 +82,6 @@ TEST(CountRules, NoArgumentsUpsetARule) {
   }
 }
 
-class RunWithCounts final : public Run {
- public:
-  RunWithCounts(const MemoryRun& run, std::string counts)
-      : run_{&run}, counts_{std::move(counts)} {}
-
-  [[nodiscard]] const RunInfo& info() const override { return run_->info(); }
-  [[nodiscard]] std::size_t event_batches() const override { return 0; }
-  [[nodiscard]] EventBatch events(std::size_t /*batch*/) const override { return {}; }
-  [[nodiscard]] std::size_t reading_batches() const override { return 0; }
-  [[nodiscard]] std::vector<Reading> readings(std::size_t /*batch*/) const override { return {}; }
-  [[nodiscard]] std::size_t loss_batches() const override { return 0; }
-  [[nodiscard]] std::vector<Loss> losses(std::size_t /*batch*/) const override { return {}; }
-  [[nodiscard]] std::vector<std::string> attachments(std::string_view /*kind*/) const override {
-    return {counts_};
-  }
-
- private:
-  const MemoryRun* run_;
-  std::string counts_;
-};
-
 // One layer, called twice with 500 MACs and 7 element-wise operations, in version 1 of the format.
 constexpr std::string_view kStoredCounts = "1 0 1 0 0 10 2 0 1 0 1 500 7 0 0 0 0 0 0 0 0 0 0 40 8 ";
 
@@ -113,9 +91,8 @@ Profile counted_profile(std::string_view counts, bool unseen_device = false) {
   run.about.unseen.device = unseen_device;
   run.span({layer, Phase::forward}, 1, 2);
   run.span({layer, Phase::forward}, 3, 4);
-  Profile profile = run.profile();
-  add_work(RunWithCounts{run, std::string{counts}}, profile);
-  return profile;
+  run.attached["counts"] = counts;
+  return run.profile();
 }
 
 TEST(StoredCounts, TheFirstFormatStillOpens) {

@@ -1,7 +1,7 @@
 // What becomes of a counter's readings: wraps, mirrors, gaps and the fallback to an estimate.
 #include <random>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "support.hpp"
 
 namespace layerwatt::test {
@@ -102,7 +102,7 @@ TEST(Counters, AFrozenOrVanishedCounterLeavesAGap) {
     tick(run, 0, 400, 10);
     run.read(650, value);
     run.read(1000, value);
-    const Analysis analysis = run.analyze();
+    const Results analysis = run.analyze();
     const Profile& profile = analysis.profile();
     EXPECT_NEAR(profile.energy.value().joules, 4, 1e-9);
     EXPECT_EQ(count_warnings(profile.warnings, cause), 1);

@@ -4,7 +4,7 @@
 #include <random>
 #include <thread>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "paths.hpp"
 #include "session/session.hpp"
 #include "support.hpp"
@@ -44,7 +44,7 @@ class Cuda : public testing::Test {
 
   Profile finish() {
     session_.stop();
-    return Analysis{session_.snapshot()}.profile();
+    return Results{session_.snapshot()}.profile();
   }
 
   static double device_ms(const Profile& profile, std::size_t row) {

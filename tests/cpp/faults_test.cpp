@@ -54,7 +54,7 @@ class FullDisk : public testing::Test {
 
   Profile finish() {
     writer.end(MemoryRun::at(ms));
-    return Analysis{runfile::open_run(writer.path())}.profile();
+    return Results{runfile::open_run(writer.path())}.profile();
   }
 
   [[nodiscard]] std::uint64_t missing_calls(const Profile& profile) const {
@@ -115,7 +115,7 @@ TEST(FullBuffer, EverySpanIsInTheReportOrCountedThere) {
     }
   }
   session.stop();
-  const Profile profile = Analysis{runfile::open_run(folder.path() / "run")}.profile();
+  const Profile profile = Results{runfile::open_run(folder.path() / "run")}.profile();
   const std::uint64_t dropped = spans - profile.layers.at(0).in(Phase::forward).value().calls;
   EXPECT_GE(dropped, 10);
   EXPECT_EQ(count_warnings(profile.warnings, std::to_string(dropped) + " spans or step marks"), 1);

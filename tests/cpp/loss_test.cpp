@@ -2,11 +2,11 @@
 #include <cmath>
 #include <random>
 
-#include "analysis/budget.hpp"
-#include "analysis/carbon.hpp"
-#include "analysis/loss_curve.hpp"
-#include "analysis/pass_log.hpp"
-#include "model/error.hpp"
+#include "base/error.hpp"
+#include "energy/budget.hpp"
+#include "energy/loss_curve.hpp"
+#include "energy/pass_log.hpp"
+#include "profile/carbon.hpp"
 #include "report/report.hpp"
 #include "runfile/batches.hpp"
 #include "runfile/reader.hpp"
@@ -106,14 +106,14 @@ TEST(Budget, StopsWhenLossGetsTooDearOrStopsFalling) {
 
 TEST(Carbon, FollowsTheGridOrNamesTheWorldAverage) {
   const Energy energy{.joules = 7.2e6};
-  const Carbon world = price_carbon(energy, {});
+  const Carbon world = carbon_of(energy, {});
   EXPECT_NEAR(world.kg.value(), 0.95, 1e-12);
   EXPECT_TRUE(has(world.intensity_source, "world average"));
   EXPECT_FALSE(world.cost);
-  const Carbon own = price_carbon(energy, {.grams_per_kwh = 50, .pue = 1.5, .price_per_kwh = 0.2});
+  const Carbon own = carbon_of(energy, {.grams_per_kwh = 50, .pue = 1.5, .price_per_kwh = 0.2});
   EXPECT_NEAR(own.kg.value(), 0.15, 1e-12);
   EXPECT_NEAR(own.cost.value(), 0.6, 1e-12);
-  EXPECT_FALSE(price_carbon(std::nullopt, {}).kg);
+  EXPECT_FALSE(carbon_of(std::nullopt, {}).kg);
   EXPECT_THROW(Grid{.pue = 0.5}.check(), Error);
 }
 

@@ -7,9 +7,9 @@
 
 #include "paths.hpp"
 #include "sensors/discovery.hpp"
-#include "sensors/disturbance.hpp"
-#include "sensors/gentle_schedule.hpp"
-#include "sensors/sampler.hpp"
+#include "sensors/polling/disturbance.hpp"
+#include "sensors/polling/gentle_schedule.hpp"
+#include "sensors/polling/sampler.hpp"
 #include "sensors/visible.hpp"
 #include "support.hpp"
 
@@ -57,7 +57,7 @@ TEST_F(Nvml, GivesTheCounterAndThenPower) {
   for (const auto& counter : sensors.counters) {
     EXPECT_EQ(counter->info().name, "gpu-0 (NVIDIA A100)");
     EXPECT_EQ(counter->info().device, "GPU-a0000000-1111-2222-3333-444444444444");
-    EXPECT_EQ(counter->info().part, Part::gpu);
+    EXPECT_EQ(counter->info().part, Component::gpu);
   }
   EXPECT_EQ(sensors.counters[1]->read(), 250'000'000);
   EXPECT_EQ(calls(0, "instant"), 0) << "The plain call is as good, and harmless.";
@@ -146,7 +146,7 @@ TEST_F(Nvml, TheSamplerFollowsPowerAndEnergyWithFewCalls) {
 
 TEST_F(Nvml, PollsThatCorruptTheCounterStop) {
   Sampler sampler{find("hopper=1 lossy_ms=10").counters};
-  Texts warnings;
+  Diagnostics warnings;
   for (int tries = 0; warnings.empty() && tries < 1500; ++tries) {
     pause(50);
     warnings = sampler.take_warnings();

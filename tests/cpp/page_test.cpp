@@ -2,9 +2,9 @@
 #include <random>
 #include <set>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "profiles.hpp"
-#include "report/excerpt.hpp"
+#include "report/html/excerpt.hpp"
 #include "report/report.hpp"
 #include "support.hpp"
 
@@ -12,9 +12,9 @@ namespace layerwatt::test {
 namespace {
 
 struct Played final : SpanSource {
-  explicit Played(std::function<void(SpanSink&)> script) : play{std::move(script)} {}
-  void replay(SpanSink& sink) const override { play(sink); }
-  std::function<void(SpanSink&)> play;
+  explicit Played(std::function<void(SpanSink&)> steps) : script{std::move(steps)} {}
+  void play(SpanSink& sink) const override { script(sink); }
+  std::function<void(SpanSink&)> script;
 };
 
 TEST(Excerpt, HoldsExactlyWhatItClaimsInAnyOrder) {
@@ -70,10 +70,10 @@ TEST(Excerpt, AveragedPowerKeepsItsEnergy) {
 
 TEST(Page, KeepsToItsSizeWhateverItIsGiven) {
   const std::string awkward(150, '<');
-  Profile profile = profile_of_steps({.host_compute = 1});
+  ProfileDraft profile = profile_of_steps({.host_compute = 1});
   for (int i = 0; i < 500; ++i) {
     add_leaf(profile, awkward + std::to_string(i), i, 0);
-    profile.warnings.push_back(awkward);
+    profile.warnings.push_back({Code::uncoded, awkward});
     profile.operations.kernels.push_back({awkward});
   }
   const Played source{[&](SpanSink& sink) {
@@ -95,7 +95,7 @@ TEST(Perfetto, ShowsAGapInThePower) {
     sink.power("gpu0", {3500, 4000}, 7);
   }};
   std::string text;
-  write_perfetto({.source = Source::measured}, source, [&](auto piece) { text += piece; });
+  write_perfetto({{.source = Source::measured}}, source, [&](auto piece) { text += piece; });
   EXPECT_TRUE(has(text, R"("name":"no reading","cat":"outside","ts":1.000,"dur":2.500})")) << text;
   EXPECT_TRUE(has(text, R"("name":"gpu0","ts":3.500,"args":{"watts":7}})"));
 }

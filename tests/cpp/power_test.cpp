@@ -4,8 +4,9 @@
 #include <random>
 #include <sstream>
 
+#include "base/error.hpp"
+#include "energy/budget.hpp"
 #include "import/power_log.hpp"
-#include "model/error.hpp"
 #include "paths.hpp"
 #include "support.hpp"
 
@@ -55,7 +56,7 @@ struct GpuJob {
     run.about.counters.push_back(
         {.name = device,
          .quantity = window_ms > 0 ? Quantity::microwatts : Quantity::microjoules,
-         .part = Part::gpu,
+         .part = Component::gpu,
          .sensor = window_ms > 0 ? "power" : "the counter",
          .device = device});
     for (int tick = -1; tick * 100.3 < (to_seconds(run.about.range.length()) * 1000) + 300;
@@ -83,7 +84,7 @@ struct GpuJob {
 TEST(Gpu, JoulesAndSecondsFollowTheDevicesTimeline) {
   GpuJob job{12};
   job.add_sensor(0);
-  const Analysis analysis = job.run.analyze();
+  const Results analysis = job.run.analyze();
   job.expect_recovered(analysis.profile(), 0.02);
   const PhaseCost& cost = *analysis.profile().layers[1].in(Phase::forward);
   EXPECT_NEAR(cost.total.seconds, job.truth[0] / 300, 1e-6);
@@ -116,7 +117,7 @@ TEST(Gpu, PowerAloneIsIntegratedAndItsWindowFound) {
   job.add_sensor(25);
   const Profile profile = job.run.profile();
   job.expect_recovered(profile, 0.06);
-  EXPECT_TRUE(has(profile.method, "integrating power"));
+  EXPECT_TRUE(has(message(profile.method), "integrating power"));
   EXPECT_NEAR(*profile.domains[0].window_seconds, 0.025, 0.003);
 }
 
@@ -130,14 +131,30 @@ TEST(Gpu, ALossyCounterGivesWayToPower) {
   EXPECT_EQ(profile.domains.size(), 1);
 }
 
+TEST(Gpu, TheBudgetCountsTheSensorThatTheReportDoes) {
+  for (const double kept : {0.5, 0.93, 1.0, 1.1}) {
+    GpuJob job{10};
+    job.add_sensor(0, kept);
+    job.add_sensor(100);
+    std::vector<Reading> readings = job.run.polls;
+    std::erase_if(readings, [&](const Reading& one) { return one.time > job.run.about.range.end; });
+    std::ranges::stable_sort(readings, {}, &Reading::time);
+    Budget budget;
+    for (const Reading& reading : readings) budget.take(job.run.about, {&reading, 1});
+    const double truth = (kept < 0.9 ? 1 : kept) * job.joules_until(10'000);
+    EXPECT_NEAR(job.run.profile().energy->joules, truth, 0.01 * truth) << kept;
+    EXPECT_NEAR(*budget.spent().first, truth, 0.01 * truth) << kept;
+  }
+}
+
 TEST(Gpu, ASoundCounterIsKeptAndAnUnusedGpuLeftOut) {
   GpuJob job{5};
   job.add_sensor(0, 0.97);
   job.add_sensor(100);
   job.add_sensor(0, 1, "GPU-b");
   const Profile profile = job.run.profile();
-  EXPECT_TRUE(has(profile.method, "by the counter (GPU-a)"));
-  EXPECT_TRUE(has(profile.method, "host's energy is left out"));
+  EXPECT_TRUE(has(message(profile.method), "by the counter (GPU-a)"));
+  EXPECT_TRUE(has(message(profile.method), "host's energy is left out"));
   EXPECT_EQ(profile.domains.size(), 1);
 }
 
@@ -146,7 +163,7 @@ TEST(Gpu, OnlyAnIdleOneIsLeftOutOfAnUnknownJob) {
        {std::tuple{60, 60, false}, {100, 300, true}, {300, 300, true}}) {
     MemoryRun run{1200};
     run.about.member.launcher = true;
-    run.about.counters = {{.name = "gpu", .part = Part::gpu, .device = "a"}};
+    run.about.counters = {{.name = "gpu", .part = Component::gpu, .device = "a"}};
     std::uint64_t count = 0;
     for (int ms = 0; ms <= 1400; ms += 100) {
       run.read(ms, count += std::uint64_t{100'000} * (ms > 400 && ms <= 800 ? burst : base));
@@ -168,7 +185,8 @@ TEST(Power, AnyRunOfReadingsIntegratesToItsArea) {
     std::mt19937 random{seed};
     const int period = std::array{20, 100, 1000}[seed % 3];
     MemoryRun run{period * 40.0};
-    run.about.counters = {{.name = "board", .quantity = Quantity::microwatts, .part = Part::board}};
+    run.about.counters = {
+        {.name = "board", .quantity = Quantity::microwatts, .part = Component::board}};
     double area = 0;
     std::uint64_t watts = 100;
     for (int tick = -1; tick <= 42; ++tick) {
@@ -184,7 +202,8 @@ TEST(Power, AnyRunOfReadingsIntegratesToItsArea) {
 
 TEST(Power, ARunBetweenTwoSamplesGetsTheirPower) {
   MemoryRun run{10};
-  run.about.counters = {{.name = "board", .quantity = Quantity::microwatts, .part = Part::board}};
+  run.about.counters = {
+      {.name = "board", .quantity = Quantity::microwatts, .part = Component::board}};
   for (int ms = -270; ms < 300; ms += 100) {
     run.polls.push_back({MemoryRun::at(ms), MemoryRun::at(ms), 200'000'000});
   }
@@ -193,7 +212,8 @@ TEST(Power, ARunBetweenTwoSamplesGetsTheirPower) {
 
 TEST(Power, SilenceIsAGapAndNotAGuess) {
   MemoryRun run{10'000};
-  run.about.counters = {{.name = "board", .quantity = Quantity::microwatts, .part = Part::board}};
+  run.about.counters = {
+      {.name = "board", .quantity = Quantity::microwatts, .part = Component::board}};
   for (int ms = 0; ms <= 8000; ms += 100) {
     if (ms <= 2000 || ms >= 5000) run.read(ms, 100'000'000 + ms);
   }
@@ -324,7 +344,7 @@ class Recordings : public testing::Test {
                        {run.about.range, {-MemoryRun::kStart}, {}, run.about.devices, window});
     run.about.counters = log.counters;
     run.polls = log.readings;
-    Profile profile = run.profile();
+    ProfileDraft profile = run.profile();
     expect_conserved(profile);
     const Energy busy = *profile.layers[0].total.energy;
     std::cout << name << ": busy " << *profile.layers[0].total.share << " (" << busy.low << " to "

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "model/profile.hpp"
-#include "model/step_parts.hpp"
+#include "schema/profile.hpp"
+#include "schema/step_parts.hpp"
 
 namespace layerwatt::test {
 
@@ -13,18 +13,19 @@ inline Profile profile_of_steps(const Breakdown& step, const std::string& framew
   double mean = 0;
   for (const auto& part : parts_of(step)) mean += part.value_or(0);
   const double joules = 100 * mean * 50;
-  Profile profile{.seconds = 100 * mean,
-                  .source = Source::measured,
-                  .energy = Energy{joules, joules, joules},
-                  .mean_watts = 50,
-                  .domains = {{.name = "package-0", .joules = joules}}};
-  profile.steps = {100, 0, "optimizer", mean, 0.02 * mean, step};
+  ProfileDraft profile{{.seconds = 100 * mean,
+                        .source = Source::measured,
+                        .energy = Energy{joules, joules, joules},
+                        .domains = {{.name = "package-0", .joules = joules}}}};
+  profile.mean_watts = 50;
+  profile.steps = {100, 0, StepSource::optimizer, mean, 0.02 * mean, step};
   profile.operations.framework = framework;
   return profile;
 }
 
 /// Adds a child of the model, whose forward pass is called 100 times at 50 W.
-inline Layer& add_leaf(Profile& profile, const std::string& name, double seconds, double macs) {
+inline Layer& add_leaf(ProfileDraft& profile, const std::string& name, double seconds,
+                       double macs) {
   if (profile.layers.empty()) profile.layers.push_back({.type = "Net"});
   profile.layers.push_back({.name = name, .short_name = name, .type = "Linear", .depth = 1});
   for (Layer* layer : {&profile.layers.front(), &profile.layers.back()}) {

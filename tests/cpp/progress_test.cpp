@@ -1,4 +1,4 @@
-#include "model/progress.hpp"
+#include "base/progress.hpp"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "model/file.hpp"
+#include "base/file.hpp"
 
 namespace layerwatt::test {
 namespace {

@@ -1,6 +1,6 @@
 #include <random>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "report/report.hpp"
 #include "results/results.hpp"
 #include "runfile/writer.hpp"
@@ -24,6 +24,8 @@ struct Worker {
   std::string gpu;
   bool finishes = true;
   double busy_cores = 1;
+  double jitter_ms = 0;  ///< Odd steps compute so much longer, and even ones so much less.
+  Diagnostics warnings;
 };
 
 Worker rank_of(std::uint32_t rank, std::uint32_t size, const std::string& host = "a") {
@@ -47,7 +49,7 @@ class Ranks : public testing::Test {
       rates.push_back(kHostWatts * 1e3);
     }
     if (!worker.gpu.empty()) {
-      info.counters.push_back({.name = worker.gpu, .part = Part::gpu, .device = worker.gpu});
+      info.counters.push_back({.name = worker.gpu, .part = Component::gpu, .device = worker.gpu});
       info.devices.push_back({worker.gpu, "cuda:0"});
       rates.push_back(kGpuWatts * 1e3);
     }
@@ -62,9 +64,11 @@ class Ranks : public testing::Test {
     for (int step = 0; step < steps; ++step) {
       const double ms = worker.from_ms + (step * 50);
       run.enter({0, Phase::forward}, ms);
-      run.span({1, Phase::forward}, ms + 1, ms + worker.compute_ms - 1);
-      run.exit(ms + worker.compute_ms);
-      run.span(Activity::collective, ms + worker.compute_ms, ms + 49.9);
+      const double done =
+          ms + worker.compute_ms + (step % 2 == 1 ? worker.jitter_ms : -worker.jitter_ms);
+      run.span({1, Phase::forward}, ms + 1, done - 1);
+      run.exit(done);
+      run.span(Activity::collective, done, ms + 49.9);
       run.mark(EventKind::optimizer_step, ms + 49.95);
     }
     runfile::Writer writer{folder.path() / name, info.member};
@@ -74,6 +78,7 @@ class Ranks : public testing::Test {
       writer.regions(std::vector<Region>{{info.range, "all", 10}});
     }
     if (!info.devices.empty()) writer.devices(info);
+    writer.notes({.warnings = worker.warnings});
     writer.readings(run.polls);
     writer.events(run.log, info.range.end);
     if (worker.finishes) writer.end(info.range.end);
@@ -83,7 +88,7 @@ class Ranks : public testing::Test {
     std::vector<fs::path> paths;
     paths.reserve(names.size());
     for (const std::string& name : names) paths.push_back(folder.path() / name);
-    Profile profile = Results{paths}.profile();
+    ProfileDraft profile = Results{paths}.profile();
     expect_conserved(profile);
     double in_domains = 0;
     for (const Domain& domain : profile.domains) in_domains += domain.joules.value_or(0);
@@ -163,6 +168,34 @@ TEST_F(Ranks, ACounterIsCountedOnceHoweverItsReadersOverlap) {
     const double seconds = 0.01 * static_cast<double>(std::ranges::count(covered, true));
     EXPECT_NEAR(joules(open({name})), seconds * kHostWatts, 0.02 * seconds * kHostWatts);
   }
+}
+
+TEST_F(Ranks, AStepsPartsSpreadAsMuchAsTheyDoOnAnyRank) {
+  write(rank_of(0, 2));
+  Worker unsteady = rank_of(1, 2);
+  unsteady.jitter_ms = 3;
+  write(unsteady);
+  // After the warm-up, five steps are 3 ms over and four are 3 ms under.
+  const double spread = std::sqrt(((9 * 9.0) - (3 * 3 / 9.0)) / 8) / 1000;
+  const Breakdown parts = open().steps.breakdown_stddev.value();
+  EXPECT_NEAR(parts.host_compute, spread, 1e-8);
+  EXPECT_NEAR(parts.collectives.value(), spread, 1e-8);
+}
+
+TEST_F(Ranks, WarningsAreMergedByCodeAndWithdrawnOnceACounterIsLent) {
+  const Diagnostic estimated{Code::energy_estimated, Diagnostic{Code::no_energy_counter, "/sys"}};
+  for (std::uint32_t rank = 0; rank < 3; ++rank) {
+    Worker worker = rank_of(rank, 3);
+    worker.warnings = {{Code::compiled_autograd}, {Code::spans_dropped, 5 + rank}};
+    worker.reads_package = rank == 0;
+    if (rank > 0) worker.warnings.push_back(estimated);
+    write(worker);
+  }
+  const Diagnostics warnings = open().warnings;
+  EXPECT_EQ(std::ranges::count(warnings, Diagnostic{Code::compiled_autograd}), 1);
+  const Diagnostic dropped{Code::from_processes, Diagnostic{Code::spans_dropped, 5}, "rank 0", 2};
+  EXPECT_EQ(std::ranges::count(warnings, dropped), 1);
+  EXPECT_EQ(count_warnings(warnings, "estimate from CPU time"), 0);
 }
 
 TEST_F(Ranks, AGpuIsSplitOnlyAmongItsUsers) {

@@ -1,9 +1,9 @@
 #include <functional>
 #include <random>
 
-#include "insight/benchmark.hpp"
-#include "insight/isolate.hpp"
-#include "model/error.hpp"
+#include "base/error.hpp"
+#include "bench/benchmark.hpp"
+#include "bench/isolate.hpp"
 #include "report/replay_report.hpp"
 #include "support.hpp"
 
@@ -98,9 +98,7 @@ TEST(Isolate, RowsAreWholePassesAndParentsKeepTheirOwnWork) {
   calls.push_back({run.layer(model, "a"), 0, {true, false}, {1}});
   calls.push_back({run.layer(model, "b"), 0, {true, false}, {1}});
   calls.push_back({run.layer(model, "c"), 0, {true, false}, {2}});
-  Profile profile = run.profile();
-  const Isolation isolation =
-      isolate(profile, Gauge{run}, run.about.layers, calls, replays, nullptr);
+  const auto [profile, isolation] = isolate(run, run.profile(), calls, replays, nullptr);
 
   expect_conserved(profile);
   ASSERT_EQ(profile.layers.size(), 4);
@@ -115,7 +113,7 @@ TEST(Isolate, RowsAreWholePassesAndParentsKeepTheirOwnWork) {
   }
   EXPECT_EQ(isolation.layers[2].same_as, "a");
   calls[1].caller = 3;
-  EXPECT_THROW(isolate(profile, Gauge{run}, run.about.layers, calls, replays, nullptr), Error);
+  EXPECT_THROW(isolate(run, run.profile(), calls, replays, nullptr), Error);
 }
 
 TEST(Benchmark, NeverRanksAnEstimateOrAHostsShareAgainstAMeasurement) {

@@ -3,10 +3,10 @@
 #include <random>
 #include <sstream>
 
-#include "model/error.hpp"
-#include "model/text.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "profiles.hpp"
-#include "report/units.hpp"
+#include "report/table/units.hpp"
 #include "support.hpp"
 
 namespace layerwatt::test {
@@ -46,7 +46,7 @@ TEST(Table, SortsAndLimitsItsDepth) {
 }
 
 Profile traced_profile() {
-  Profile profile = profile_of_steps({.input = 0.25, .device_compute = 0.75}, "pytorch");
+  ProfileDraft profile = profile_of_steps({.input = 0.25, .device_compute = 0.75}, "pytorch");
   Layer& layer = add_leaf(profile, "fc", 75, 3e15);
   layer.memory.saved = 2'500'000;
   layer.phases[0]->work->gflops_per_second = 80'000;
@@ -60,7 +60,7 @@ Profile traced_profile() {
 }
 
 TEST(Table, ShowsWhatIsKnownAndNoMore) {
-  Profile profile = traced_profile();
+  ProfileDraft profile = traced_profile();
   const std::string table = to_table(profile, {.ascii = true});
   for (const char* part :
        {"device compute  750 ms  75.0%", "3.00 P", "80000", "2.50 MB", "GPU 0 runs kernels 75.0%",

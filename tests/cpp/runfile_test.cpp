@@ -1,6 +1,6 @@
 #include <random>
 
-#include "model/error.hpp"
+#include "base/error.hpp"
 #include "report/report.hpp"
 #include "runfile/batches.hpp"
 #include "runfile/reader.hpp"
@@ -33,7 +33,7 @@ class RunFile : public testing::Test {
 
   [[nodiscard]] Profile open(const std::string& content) const {
     write_file(folder.path() / "copy.lwr", content);
-    return Analysis{runfile::open_run(folder.path() / "copy.lwr")}.profile();
+    return Results{runfile::open_run(folder.path() / "copy.lwr")}.profile();
   }
 
   [[nodiscard]] std::string refusal(const std::string& content) const {
@@ -51,7 +51,7 @@ class RunFile : public testing::Test {
 };
 
 TEST_F(RunFile, ReadsBackWhatWasWritten) {
-  const Profile profile = Analysis{runfile::open_run(folder.path() / "run")}.profile();
+  const Profile profile = Results{runfile::open_run(folder.path() / "run")}.profile();
   EXPECT_EQ(profile.layers.at(1).in(Phase::forward).value().calls, 4);
   EXPECT_EQ(profile.layers.at(1).params, 6);
   EXPECT_NEAR(profile.layers.at(0).total.seconds, 0.04, 1e-9);
@@ -112,8 +112,8 @@ TEST_F(RunFile, ForeignAndNewerFilesAreToldApart) {
 
 TEST_F(RunFile, UnknownChunksAreSkipped) {
   const std::size_t end = bytes.size() - runfile::kHeaderSize;
-  Profile profile = open(bytes.substr(0, end) + runfile::encode_chunk(ChunkType{999}, {}, "new") +
-                         bytes.substr(end));
+  ProfileDraft profile = open(bytes.substr(0, end) +
+                              runfile::encode_chunk(ChunkType{999}, {}, "new") + bytes.substr(end));
   EXPECT_EQ(count_warnings(profile.warnings, "newer"), 1);
   profile.warnings = open(bytes).warnings;
   EXPECT_EQ(to_json(profile), to_json(open(bytes)));

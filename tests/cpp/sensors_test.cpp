@@ -1,8 +1,8 @@
 #include <unistd.h>
 
 #include "sensors/cpu_share.hpp"
-#include "sensors/poll_schedule.hpp"
-#include "sensors/powercap.hpp"
+#include "sensors/polling/poll_schedule.hpp"
+#include "sensors/rapl/powercap.hpp"
 #include "support.hpp"
 
 namespace layerwatt::test {
@@ -81,16 +81,17 @@ TEST_F(Powercap, NoPermissionGivesOneMessageWithTheRemedy) {
   ASSERT_TRUE(!root || ::seteuid(0) == 0);
   EXPECT_TRUE(sensors.counters.empty());
   ASSERT_EQ(sensors.problems.size(), 1);
-  EXPECT_TRUE(has(sensors.problems[0], "energy_uj: permission denied")) << sensors.problems[0];
-  EXPECT_TRUE(has(sensors.problems[0], "never all users"));
-  EXPECT_TRUE(has(sensors.problems[0], "sudo layerwatt run"));
+  EXPECT_TRUE(has(message(sensors.problems[0]), "energy_uj: permission denied"))
+      << message(sensors.problems[0]);
+  EXPECT_TRUE(has(message(sensors.problems[0]), "never all users"));
+  EXPECT_TRUE(has(message(sensors.problems[0]), "sudo layerwatt run"));
 }
 
 TEST_F(Powercap, AContainerOnALargeHostIsWarned) {
   EXPECT_FALSE(cpu_share_warning(sysfs.path()));
   write_file(sysfs.path() / "devices/system/cpu/online", "0-4095,5000\n");
   write_file(sysfs.path() / "fs/cgroup/cpu.max", "50000 100000\n");
-  EXPECT_TRUE(has(cpu_share_warning(sysfs.path()).value(), "0.5 of the host's 4097 CPUs"));
+  EXPECT_TRUE(has(message(cpu_share_warning(sysfs.path()).value()), "0.5 of the host's 4097 CPUs"));
 }
 
 TEST(PollSchedule, LearnsThePeriodAndPollsASlowCounterOnlyWhenItIsDue) {

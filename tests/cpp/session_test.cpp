@@ -10,7 +10,7 @@ namespace layerwatt::test {
 namespace {
 
 std::uint64_t calls_in(std::shared_ptr<const Run> run) {
-  const Profile profile = Analysis{std::move(run)}.profile();
+  const Profile profile = Results{std::move(run)}.profile();
   expect_conserved(profile);
   return profile.layers.empty() ? 0 : profile.layers[0].in(Phase::forward).value().calls;
 }
@@ -36,6 +36,19 @@ TEST(Session, RecordsManyThreadsAndCanBeReadMeanwhile) {
   EXPECT_EQ(calls_in(runfile::open_run(folder.path() / "run")), 2000);
 }
 
+// Under ThreadSanitizer, this fails if `stop` writes without the writer's lock.
+TEST(Session, CanBeAskedForFailuresWhileItStops) {
+  const TempFolder sysfs;
+  Session session{{.sensors = {.sysfs = sysfs.path(), .leave_out_gpu = true}}};
+  const std::jthread asker{[&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) EXPECT_FALSE(session.write_failure());
+  }};
+  session.define(0, {.type = "Net"});
+  Track{session.recorder()}.enter({0, Phase::forward});
+  session.stop();
+  EXPECT_EQ(calls_in(session.snapshot()), 1);
+}
+
 TEST(Session, MeasuresACounterThatWrapsWhileItRuns) {
   const TempFolder sysfs;
   const fs::path zone = sysfs.path() / "class/powercap/intel-rapl:0";
@@ -47,7 +60,7 @@ TEST(Session, MeasuresACounterThatWrapsWhileItRuns) {
   fs::rename(zone / "next", zone / "energy_uj");
   std::this_thread::sleep_for(std::chrono::milliseconds{20});
   session.stop();
-  const Profile profile = Analysis{session.snapshot()}.profile();
+  const Profile profile = Results{session.snapshot()}.profile();
   EXPECT_EQ(profile.source, Source::measured);
   EXPECT_NEAR(profile.energy.value().joules, 294.98, 0.005);
 }

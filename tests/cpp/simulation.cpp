@@ -4,7 +4,7 @@
 #include <numeric>
 #include <random>
 
-#include "sensors/poll_schedule.hpp"
+#include "sensors/polling/poll_schedule.hpp"
 
 namespace layerwatt::test {
 namespace {

@@ -6,10 +6,11 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <memory>
 #include <string>
 
-#include "analysis/analysis.hpp"
+#include "results/results.hpp"
 
 namespace layerwatt::test {
 
@@ -71,9 +72,13 @@ class MemoryRun final : public Run {
   [[nodiscard]] EventBatch device_events(std::size_t device, std::size_t /*batch*/) const override {
     return {.range = about.range, .events = device_logs[device]};
   }
+  [[nodiscard]] std::vector<std::string> attachments(std::string_view kind) const override {
+    const auto found = attached.find(std::string{kind});
+    return found == attached.end() ? std::vector<std::string>{} : std::vector{found->second};
+  }
 
-  [[nodiscard]] Analysis analyze(const AnalysisOptions& options = {}) const {
-    return Analysis{std::make_shared<MemoryRun>(*this), options};
+  [[nodiscard]] Results analyze(const AnalysisOptions& options = {}) const {
+    return Results{std::make_shared<MemoryRun>(*this), options};
   }
   [[nodiscard]] Profile profile() const { return analyze().profile(); }
 
@@ -83,6 +88,7 @@ class MemoryRun final : public Run {
   std::vector<Reading> polls;
   std::vector<Loss> loss_log;
   std::vector<Region> region_log;
+  std::map<std::string, std::string> attached;
 };
 
 class TempFolder {
@@ -119,10 +125,9 @@ inline bool has(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
-inline std::ptrdiff_t count_warnings(const std::vector<std::string>& warnings,
-                                     std::string_view part) {
-  return std::ranges::count_if(warnings,
-                               [&](const std::string& warning) { return has(warning, part); });
+inline std::ptrdiff_t count_warnings(const Diagnostics& warnings, std::string_view part) {
+  return std::ranges::count_if(
+      warnings, [&](const Diagnostic& warning) { return has(message(warning), part); });
 }
 
 inline Cost outside(const Profile& profile, Activity activity) {

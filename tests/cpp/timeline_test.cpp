@@ -81,7 +81,7 @@ MemoryRun loop(const std::vector<std::uint32_t>& optimizers) {
 TEST(Steps, ComeFromOptimizersOrCallsAndLeaveTheWarmUpOut) {
   for (const auto& optimizers : std::vector<std::vector<std::uint32_t>>{{}, {1}, {1, 2}}) {
     const Steps steps = loop(optimizers).profile().steps;
-    EXPECT_EQ(steps.source, optimizers.empty() ? "calls" : "optimizer");
+    EXPECT_EQ(steps.source, optimizers.empty() ? StepSource::calls : StepSource::optimizer);
     EXPECT_EQ(steps.count, 10);
     EXPECT_EQ(steps.warmup, 3);
     EXPECT_NEAR(steps.mean_seconds.value(), 0.01, kExact);
@@ -101,7 +101,7 @@ TEST(Steps, ANewOptimizerCarriesOnTheCount) {
 
 TEST(Steps, MarksCountLastAndADisagreementIsReported) {
   MemoryRun bare{30};
-  EXPECT_EQ(bare.profile().steps.source, "none");
+  EXPECT_EQ(bare.profile().steps.source, StepSource::none);
   EXPECT_FALSE(bare.profile().steps.mean_seconds);
   MemoryRun training = loop({1});
   for (const double ms : {10, 20, 30}) {

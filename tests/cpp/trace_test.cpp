@@ -1,8 +1,8 @@
 #include <map>
 #include <random>
 
+#include "base/error.hpp"
 #include "import/json_scanner.hpp"
-#include "model/error.hpp"
 #include "results/results.hpp"
 #include "support.hpp"
 
@@ -64,7 +64,7 @@ struct PlayedSpans final : SpanSink {
 
 TEST(Trace, PlaysStepsLayersOperatorsLaunchesAndKernelsNested) {
   PlayedSpans played;
-  results_of(kKinetoSample).replay(played);
+  results_of(kKinetoSample).play(played);
   const decltype(played.rows) expected{{"host/steps", {{"step 1", 0, SpanKind::step, 0, 100}}},
                                        {"host/thread 1",
                                         {{"Net", 0, SpanKind::forward, 10, 40},
@@ -79,6 +79,72 @@ TEST(Trace, PlaysStepsLayersOperatorsLaunchesAndKernelsNested) {
 
 TEST(Trace, KernelsInheritHalfPrecisionFromTheirOperands) {
   EXPECT_EQ(results_of(kKinetoSample).profile().operations.half_share, 1.0);
+}
+
+/// In each 100 ms the model calls `Hot` and `Cold`. Their kernels run well after their launches,
+/// for 20 or 40 ms at 300 W and for 30 ms at 100 W. The GPU idles at 50 W.
+Results trace_with_power(const TempFolder& folder, int steps) {
+  std::string trace = "[";
+  std::string log = "t_s,power_w\n";
+  const auto event = [&](const std::string& kind, const std::string& name, int begin, int length,
+                         int link) {
+    trace += R"({"ph":"X","cat":")" + kind + R"(","name":")" + name + R"(","pid":)" +
+             (kind == "kernel" ? "0" : "9") + R"(,"tid":1,"ts":)" + std::to_string(begin) +
+             R"(000,"dur":)" + std::to_string(length) + R"(000,"args":{"correlation":)" +
+             std::to_string(link) + "}},";
+  };
+  for (int step = 0; step < steps; ++step) {
+    const int ms = 1000 + (100 * step);
+    const int hot = step % 2 == 0 ? 20 : 40;
+    event("python_function", "nn.Module: Net_0", ms, 10, 0);
+    for (const int cold : {0, 1}) {
+      event("python_function", cold == 1 ? "nn.Module: Cold_0" : "nn.Module: Hot_0",
+            ms + 1 + (4 * cold), 3, 0);
+      event("cuda_runtime", "launch", ms + 2 + (4 * cold), 1, (2 * step) + cold + 1);
+      event("kernel", cold == 1 ? "relu" : "gemm", ms + 15 + (50 * cold), cold == 1 ? 30 : hot,
+            (2 * step) + cold + 1);
+    }
+    for (int end = 1; end <= 100; ++end) {
+      const int watts =
+          50 + (end > 15 && end <= 15 + hot ? 250 : 0) + (end > 65 && end <= 95 ? 50 : 0);
+      log += std::to_string((ms + end) / 1000.0) + "," + std::to_string(watts) + "\n";
+    }
+  }
+  trace.back() = ']';
+  const fs::path path = folder.path() / "trace.json";
+  write_file(path, trace);
+  write_file(folder.path() / "power.csv", log);
+  return Results{std::span{&path, 1}, {.power_log = folder.path() / "power.csv"}};
+}
+
+TEST(Trace, APassHasTheJoulesOfTheKernelsThatItLaunched) {
+  const TempFolder folder;
+  const Results results = trace_with_power(folder, 40);
+  expect_conserved(results.profile());
+  const std::vector<Pass> hot = results.passes("Hot_0", "forward");
+  const std::vector<Pass> whole = results.passes("", "forward");
+  ASSERT_EQ(hot.size(), 40);
+  double sum = 0;
+  for (std::size_t step = 0; step < hot.size(); ++step) {
+    EXPECT_NEAR(hot[step].joules.value(), step % 2 == 0 ? 6 : 12, 0.3);
+    EXPECT_NEAR(whole.at(step).joules.value() - hot[step].joules.value(), 3, 0.15);
+    sum += whole[step].joules.value();
+  }
+  EXPECT_NEAR(sum, results.profile().layers.at(0).total.energy.value().joules, 1e-6 * sum);
+  EXPECT_NEAR(results.profile().operations.kernels.at(0).joules.value(), 40 * 9, 10);
+}
+
+TEST(Trace, KernelsAreNoLayers) {
+  const TempFolder folder;
+  const Results results = trace_with_power(folder, 4);
+  std::string names;
+  for (const auto& [name, series] : results.series(9)) names += name + " ";
+  EXPECT_EQ(names, "Net Hot_0 Cold_0 ");
+}
+
+TEST(Trace, MarksComeBeforeOtherSourcesOfSteps) {
+  EXPECT_EQ(results_of(kKinetoSample).profile().steps.source, StepSource::marks);
+  EXPECT_EQ(results_of(xspace_sample()).profile().steps.source, StepSource::window);
 }
 
 TEST(Trace, MicrosecondsAreExactOrRefused) {
@@ -104,7 +170,7 @@ TEST(Trace, RandomDamageGivesAReportOrARefusal) {
       try {
         const Results results = results_of(bytes);
         PlayedSpans played;
-        results.replay(played);
+        results.play(played);
         EXPECT_GE(results.profile().steps.mean_seconds, 0.0);
         ++reports;
       } catch (const Error& error) {

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <string>
 
-#include "model/error.hpp"
-#include "model/file.hpp"
+#include "base/error.hpp"
+#include "base/file.hpp"
 #include "report/report.hpp"
 #include "results/results.hpp"
 #include "runfile/chunk.hpp"

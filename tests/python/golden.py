@@ -68,9 +68,8 @@ def _load(path, grid=None, **options):
 def _isolate(path, replays, beside):
     """`isolate()` stores nothing, so this repeats its last step on what one call measured."""
     measured = json.loads(Path(replays).read_text())
-    analysis = layerwatt.load(path)._analysis
-    isolation = _core.Isolation(
-        analysis,
+    analysis, isolation = _core.isolate(
+        layerwatt.load(path)._analysis,
         [_core.ReplayedCall(*call) for call in measured["calls"]],
         [
             _core.Replay(_core.Stretch(*stretch), baseline and _core.Stretch(*baseline))

@@ -1,6 +1,6 @@
 import copy
-import io
 import json
+import os
 import time
 from pathlib import Path
 
@@ -119,13 +119,22 @@ def test_a_compiled_model_stays_compiled():
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_progress_shows_only_on_a_terminal(monkeypatch, terminal):
-    stream = io.StringIO()
-    stream.isatty = lambda: terminal
-    monkeypatch.setattr("sys.stderr", stream)
     monkeypatch.setenv("TERM", "xterm")
-    layerwatt.benchmark(mlp(), (torch.ones(2, 4),), ["cpu"], max_seconds=0.01)
-    assert ("1/1 cpu, float32, batch 2" in stream.getvalue()) == terminal
-    assert stream.getvalue().endswith("\r\x1b[K") == terminal
+    reader, writer = os.openpty() if terminal else os.pipe()
+    saved = os.dup(2)
+    os.dup2(writer, 2)
+    try:
+        layerwatt.benchmark(mlp(), (torch.ones(2, 4),), ["cpu"], max_seconds=0.01)
+    finally:
+        os.dup2(saved, 2)
+    os.write(writer, b"end")
+    shown = b""
+    while not shown.endswith(b"end"):
+        shown += os.read(reader, 4096)
+    for descriptor in (reader, writer, saved):
+        os.close(descriptor)
+    assert (b"] 1/1 cpu, float32, batch 2" in shown) == terminal
+    assert shown.endswith(b"\r\x1b[Kend") == terminal
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,25 @@ class Correction(NamedTuple):
     reason: str
 
 
-CORRECTIONS = []
+PASS_JOULES = "A pass of a trace had no joules, though its kernels did."
+KERNEL_TAGS = "TensorBoard got kernels as if they were layers, and no joules for the real ones."
+OUTSIDE_ORDER = "A row that only a device's kernels made came last, out of the usual order."
+FIRST_RANK = "A job had only its first rank's figure."
+CORRECTIONS = [
+    Correction("0.1.0/kineto-power", "passes/*joules*", PASS_JOULES),
+    Correction("0.1.0/xspace-device-power", "passes/*joules*", PASS_JOULES),
+    Correction("0.1.0/kineto-power", "tensorboard/t*", KERNEL_TAGS),
+    Correction("0.1.0/kineto-power", "*/outside/[345]/*", OUTSIDE_ORDER),
+    Correction("0.1.0/kineto-power", "table/3[234]", OUTSIDE_ORDER),
+    Correction("0.1.0/kineto-ranks", "table/8", "Equal steps had a spread of rounding errors."),
+    Correction("0.1.0/ranks", "json/steps/breakdown_stddev/*", FIRST_RANK),
+    Correction("0.1.0/ranks", "csv/step_part/*/28", FIRST_RANK),
+    Correction("0.1.0/ranks", "table/9", FIRST_RANK),
+    Correction("0.1.0/ranks", "table/10", FIRST_RANK),
+    Correction("0.1.0/ranks-command", "json/steps/breakdown_stddev/*", FIRST_RANK),
+    Correction("0.1.0/ranks-killed", "json/steps/breakdown_stddev/*", FIRST_RANK),
+    Correction("0.1.0/ranks-two-hosts", "json/trace/layers/*/operators/*", FIRST_RANK),
+]
 
 CASES = {
     f"{path.parents[1].name}/{path.stem}": path

@@ -13,13 +13,13 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize(
     ("file", "header", "is_fine"),
     [
-        ("src/results/new.hpp", '"model/run.hpp"', True),
-        ("src/model/new.hpp", '"analysis/fit.hpp"', False),
-        ("src/report/new.cpp", '"analysis/fit.hpp"', False),
-        ("src/record/new.cpp", '"model/../sensors/perf.hpp"', False),
+        ("src/results/new.hpp", '"schema/run.hpp"', True),
+        ("src/schema/new.hpp", '"energy/fit.hpp"', False),
+        ("src/report/new.cpp", '"energy/fit.hpp"', False),
+        ("src/record/new.cpp", '"schema/../sensors/rapl/perf.hpp"', False),
         ("src/count/new.cpp", "<torch/torch.h>", False),
         ("src/session/new.cpp", "<layerwatt/layerwatt.hpp>", False),
-        ("include/layerwatt/new.hpp", '"model/run.hpp"', False),
+        ("include/layerwatt/new.hpp", '"schema/run.hpp"', False),
         ("python/bindings/new.cpp", '"cli/job.hpp"', False),
     ],
 )

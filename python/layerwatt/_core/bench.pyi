@@ -27,15 +27,12 @@ class ReplayedCall:
 
 @final
 class Isolation:
-    def __init__(
-        self,
-        results: Analysis,
-        calls: list[ReplayedCall],
-        replays: list[Replay],
-        in_run: Analysis | None,
-    ) -> None: ...
     def table(self, depth: int | None, sort: str, ascii: bool) -> str: ...
     def json(self) -> str: ...
+
+def isolate(
+    analysis: Analysis, calls: list[ReplayedCall], replays: list[Replay], in_run: Analysis | None
+) -> tuple[Analysis, Isolation]: ...
 
 @final
 class Setting:

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
-from layerwatt import _core, _progress
+from layerwatt import _core
 from layerwatt._torch import backends, private, steady
 from layerwatt._torch.one_pass import Arguments, Fresh
 from layerwatt._torch.tensors import tensors_in
@@ -122,7 +122,7 @@ class Bench:
         for done, setting in enumerate(settings):
             device, precision, batch = str(setting.device), setting.precision.name, setting.batch
             label = f"{device}, {precision}" + (f", batch {batch}" if batch else "")
-            _progress.show(done, len(settings), label)
+            _core.show_progress(done, len(settings), label)
             named = _core.Setting(device, precision, batch)
             try:
                 trials.append(self._try(setting, named))

@@ -85,7 +85,4 @@ class CudaProbe:
 
     def _fail(self, error: Exception) -> None:
         self.failed = True
-        self._session.warn(
-            f"A CUDA device could not be timed ({error}), so a layer's time may be the time to "
-            "launch its work, not to do it."
-        )
+        self._session.warn("cuda_untimed", error)

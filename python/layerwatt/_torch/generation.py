@@ -52,7 +52,7 @@ class _Call:
 
     def _warn(self, what: str) -> None:
         for session in self._sessions:
-            session.warn(f"Some tokens of generate() {what}, so joules per token may be too high.")
+            session.warn("tokens_uncounted", what)
 
     def start(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         with self._counting():

@@ -27,10 +27,6 @@ Function = Callable[..., Any]
 # True only to Dynamo, as it reads a function: a wrapper then shows it the bare call.
 _is_tracing = torch.compiler.is_dynamo_compiling
 _OPTIMIZER = Activity.OPTIMIZER  # Looking up an enum's member is slow.
-_GENERATED_KERNELS = (
-    "The MACs marked + may be incomplete: they hold the operators that compiled code calls, but "
-    "not the kernels that torch.compile generated. layerwatt.count() gives those of the bare model."
-)
 
 
 class _StandInThread(threading.local):
@@ -173,7 +169,7 @@ class Hooks:
         for listener in listeners:
             capture, session = listener.capture, listener.session
             if private.compiled_autograd_is_on():
-                session.warn('Compiled autograd hides layers: backward is counted as "other".')
+                session.warn("compiled_autograd")
                 continue
             is_slow = capture.wants_saved_bytes or not listener.observes
             try:
@@ -191,10 +187,7 @@ class Hooks:
                     capture.enter(Activity.PROFILER, id(kwargs))
                     capture.hook_nodes(list(_roots_of(outputs)), hooks)
             except Exception as error:  # noqa: BLE001 - the job goes on
-                session.warn(
-                    f"A backward pass could not be followed ({type(error).__name__}), so it is "
-                    'counted as "other".'
-                )
+                session.warn("backward_not_followed", type(error).__name__)
             finally:
                 if is_slow:
                     capture.leave(id(kwargs))
@@ -284,7 +277,7 @@ class Hooks:
     def _wrap_generated_graph(self, original: Function) -> Function:
         def call(*args: Any) -> Any:
             for listener in self.listeners:
-                listener.capture.note_unseen(_GENERATED_KERNELS)
+                listener.capture.note_generated_kernels()
             return original(*args)
 
         return call

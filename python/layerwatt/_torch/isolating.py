@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from layerwatt import _core, _progress
+from layerwatt import _core
 from layerwatt._run import profile
 from layerwatt._text import plain_text
 from layerwatt._torch import private, steady
@@ -164,7 +164,7 @@ class _Replays:
         for done, job in enumerate(jobs):
             # A container is the sum of its children, if all of them are known.
             if not _only_calls_children(job.case.module) or any(one.fault for one in jobs):
-                _progress.show(done, len(jobs), job.label)
+                _core.show_progress(done, len(jobs), job.label)
                 job.replay(gauge.next_seconds([], limit), self._seen.devices)
                 unjudged.append(job)
             # A look at the readings takes longer as they pile up, so the looks thin out.
@@ -179,12 +179,7 @@ class _Replays:
                 unjudged = [one for one, _ in plan]
         failed = [job for job in self._jobs.values() if job.fault and not job.stretches]
         for job in failed:
-            session.warn(
-                plain_text(
-                    f"{job.label} cannot be replayed alone, so its own cost has no row and counts "
-                    f"as its caller's ({job.fault})."
-                )
-            )
+            session.warn("replay_failed", job.label, job.fault)
 
     def results(self) -> tuple[list[_core.ReplayedCall], list[_core.Replay]]:
         done = {key: job for key, job in self._jobs.items() if job.stretches}
@@ -263,19 +258,18 @@ def isolate_layers(
         with steady.sensing(seen.devices) as session:
             _define_layers(session, named)
             if twins.compiled:
-                session.warn("The model is compiled, but its layers are replayed uncompiled.")
+                session.warn("replays_uncompiled")
             if _alias(twin)[1].dropped_hooks:
-                session.warn("The model's forward hooks ran once, and are left out of the replays.")
+                session.warn("replays_without_hooks")
             replays.run(session, limit)
 
         in_run = beside if isinstance(beside, _core.Analysis) else None
         if beside is True:
-            _progress.show(0, 1, "whole passes")
+            _core.show_progress(0, 1, "whole passes")
             seconds = max(min(1.0, limit or 1.0), _IN_RUN_SHARE * (time.monotonic() - start))
             try:
                 in_run = _short_run(seen.calls[0], seconds, seen.devices)
             except Exception as error:  # noqa: BLE001 - the replays stand
                 fault = steady.describe(error)
-                session.warn(f"There are no in-run figures, as a whole pass failed ({fault}).")
-    analysis = session.analyze()
-    return analysis, _core.Isolation(analysis, *replays.results(), in_run)
+                session.warn("in_run_failed", fault)
+    return _core.isolate(session.analyze(), *replays.results(), in_run)

@@ -154,7 +154,7 @@ class OperatorWindow:
         self._session.attach("operators", header.encode() + trace)
 
     def _give_up(self, cause: str) -> None:
-        self._session.warn(f"No operators were recorded: {cause}.")
+        self._session.warn("operators_unrecorded", cause)
         self._finish()
 
     def _finish(self) -> None:

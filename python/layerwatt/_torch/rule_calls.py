@@ -60,7 +60,4 @@ class RuleCalls:
             return None
 
     def _warn(self, owner: str, error: Exception) -> None:
-        self._session.warn(
-            f"The MACs marked + are incomplete: the rule for {owner} raised "
-            f"{type(error).__name__}. Try it with layerwatt.count(), which shows the error."
-        )
+        self._session.warn("macs_rule_failed", owner, type(error).__name__)

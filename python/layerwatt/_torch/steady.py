@@ -30,7 +30,7 @@ def sensing(devices: Collection[torch.device]) -> Iterator[_core.Session]:
         if all(one.type == "cuda" and torch.version.hip is None for one in devices):
             _core.declare_cuda_devices(recording.session, sorted(one.index for one in devices))
         for name in sorted({one.type for one in devices} - {"cuda"}):
-            recording.session.warn(f'A "{name}" device is timed, but may have no sensor.')
+            recording.session.warn("device_may_lack_sensor", name)
         yield recording.session
     finally:
         recording.stop()

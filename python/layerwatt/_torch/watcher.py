@@ -104,10 +104,7 @@ class Watcher:
                 *classes, engine.tensor_offset, private.GLOBAL_HOOKS, operators, rules.operator
             )
         elif rules is not None:
-            session.warn(
-                "MACs, outputs and saved bytes are unknown, and layerwatt costs the job more, "
-                f"because {engine.problem}"
-            )
+            session.warn("no_adapter", engine.problem)
         capture = Capture(session, engine.address, torch.compiler.disable(self._resolve), counting)
         if has_cuda():
             self._cuda = CudaProbe(session, capture)
@@ -130,10 +127,7 @@ class Watcher:
             (private.next_batch, "waits for a DataLoader"),
         ):
             if not found:
-                session.warn(
-                    f'With torch {torch.__version__}, {loss} cannot be seen and count as "other". '
-                    "Upgrade layerwatt, or use a torch from 2.4 on."
-                )
+                session.warn("torch_unsupported", torch.__version__, loss)
         self._note_unseen(session)
         _Shared.join(self._listener)
 
@@ -151,7 +145,7 @@ class Watcher:
             self._layers.refresh()
             self._note_unseen(session)
         except Exception as error:  # noqa: BLE001 - the job goes on
-            session.warn(f"Changes to the model could not be followed: {type(error).__name__}.")
+            session.warn("model_changes_not_followed", type(error).__name__)
 
     def detach(self) -> None:
         if self._listener is None:
@@ -175,8 +169,7 @@ class Watcher:
             self._layers.ignore(module)
             if self._listener is not None:
                 self._listener.session.warn(
-                    f"A {type(module).__name__} could not be read ({type(error).__name__}), so its "
-                    "cost went to its caller."
+                    "module_unreadable", type(module).__name__, type(error).__name__
                 )
 
     def _note_rank(self, session: Session) -> None:
@@ -201,10 +194,6 @@ class Watcher:
         hidden = on_device or private.work_wait is None
         session.set_unseen(on_device, hidden and self._rank is not None)
         if kinds:
-            session.warn(
-                f"Work on {' and '.join(sorted(kinds))} devices is not timed: a layer's time is "
-                "the time to launch its work, not to do it, and so its share of the energy may be "
-                "wrong. Only NVIDIA's CUDA is timed on the device."
-            )
+            session.warn("device_untimed", " and ".join(sorted(kinds)))
         elif roots and not (self._cuda and self._cuda.failed):
             session.declare_devices_known()

@@ -87,13 +87,11 @@ def _tree(module: nn.Module, name: str, depth: int) -> Iterator[tuple[str, nn.Mo
 
 def macs(model: nn.Module, own: Counter[nn.Module]) -> str:
     totals = count_model_params(model), own.total()
-    tree = list(_tree(model, "", 0))
-    width = max(len(label) for label, _ in tree)
     lines = []
-    for label, module in tree:
-        cells = [label.ljust(width)]
+    for label, module in _tree(model, "", 0):
+        cells = [label]
         counts = count_model_params(module), sum(own[one] for one in module.modules())
         for count, total in zip(counts, totals, strict=True):
             cells += [f"{count:,}", f"{count / total:.2%}" if total else "-"]
         lines.append(cells)
-    return _columns.table(["Module".ljust(width), "Params", "Share", "MACs", "Share"], lines)
+    return _columns.table(["Module", "Params", "Share", "MACs", "Share"], lines, text_columns=1)

@@ -1,0 +1,197 @@
+#include "advice/advice.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "advice/slow_layers.hpp"
+#include "advice/step_energy.hpp"
+#include "schema/step_parts.hpp"
+
+namespace layerwatt {
+namespace {
+
+// Shares of a step.
+constexpr double kLeastStall = 0.1;
+constexpr double kLeastHostAlone = 0.4;
+constexpr double kLeastDeviceCompute = 0.4;
+constexpr double kLeastOther = 0.4;
+// Shares of operators' time, and of device compute.
+constexpr double kLeastEager = 0.25;
+constexpr double kMostHalf = 0.1;
+// Less than this may be the loop itself, around a tiny model.
+constexpr double kLeastOtherSeconds = 0.01;
+
+/// Applies the rules about steps. The profile must have a breakdown.
+class StepAdviser {
+ public:
+  explicit StepAdviser(const Profile& profile)
+      : operations_{&profile.operations},
+        parts_{*profile.steps.breakdown},
+        step_{*profile.steps.mean_seconds},
+        steps_{static_cast<double>(profile.steps.count - profile.steps.warmup)},
+        watts_{step_watts(profile)} {}
+
+  std::vector<Advice> advise() && {
+    input();
+    launch();
+    eager();
+    precision();
+    collectives();
+    copies();
+    compile();
+    other();
+    return std::move(advice_);
+  }
+
+ private:
+  void input() {
+    if (parts_.input < kLeastStall * step_) return;
+    add({"input", "Input-bound", "Waiting for input takes " + of_step(parts_.input) + ".",
+         for_framework("Give the DataLoader more num_workers, with persistent_workers=True, and "
+                       "pin_memory=True for a GPU; decode and resize the data ahead of time.",
+                       "End the tf.data pipeline with prefetch(AUTOTUNE), give map() "
+                       "num_parallel_calls=AUTOTUNE, and cache() what does not change.",
+                       "Load the next batches on other threads or processes while the step runs.")},
+        parts_.input, &StepWatts::input);
+  }
+
+  void launch() {
+    const double busy = parts_.device_compute.value_or(0);
+    const double host = parts_.host_compute + parts_.kernel_launch.value_or(0);
+    if (busy <= 0 || host < kLeastHostAlone * step_) return;
+    add({"launch", "Launch-bound",
+         fmt::format("The device waits while the host prepares and launches work for {}, and "
+                     "computes for only {:.1f}%.",
+                     of_step(host), 100 * busy / step_),
+         "Use larger batches, and fewer, larger kernels: " +
+             for_framework("torch.compile(mode=\"reduce-overhead\") or CUDA graphs, and a fused "
+                           "optimizer. Keep .item() and .cpu() out of the step.",
+                           "jit_compile=True, and steps_per_execution in Keras.",
+                           "put the whole step under one jax.jit.")},
+        host);
+  }
+
+  void eager() {
+    const double share = operations_->eager_share.value_or(0);
+    // Eager is how PyTorch is meant to run; where that hurts, the run is launch-bound.
+    if (operations_->framework != "tensorflow" || share < kLeastEager) return;
+    add({"eager", "Operators run eagerly",
+         fmt::format("{:.1f}% of the operators' time is spent outside any tf.function.",
+                     100 * share),
+         "Put the step in a tf.function, and leave run_eagerly off in Keras."},
+        share * (parts_.host_compute + parts_.kernel_launch.value_or(0)));
+  }
+
+  void precision() {
+    const double compute = parts_.device_compute.value_or(0);
+    const auto& half = operations_->half_share;
+    if (!half || *half >= kMostHalf || compute < kLeastDeviceCompute * step_) return;
+    add({"precision", "No mixed precision",
+         fmt::format("The device computes for {}, and {:.1f}% of that is in more than 16 bits. "
+                     "The stake assumes that 16 bits would be twice as fast.",
+                     of_step(compute), 100 * (1 - *half)),
+         for_framework("Run the forward pass under torch.autocast, with a GradScaler for float16",
+                       "Call keras.mixed_precision.set_global_policy(\"mixed_float16\")",
+                       "Compute in bfloat16, keeping the weights in float32") +
+             ", and check that the model still converges."},
+        compute * (1 - *half) / 2);
+  }
+
+  void collectives() {
+    const double exposed = parts_.collectives.value_or(0);
+    if (exposed < kLeastStall * step_) return;
+    add({"collectives", "Exposed collectives",
+         "Communication that no computation hides takes " + of_step(exposed) + ".",
+         "Look for a slow rank that the others wait for. Then exchange less: accumulate gradients "
+         "over several batches" +
+             for_framework(" under no_sync(), tune bucket_cap_mb,", ",", ",") +
+             " or send them in 16 bits."},
+        exposed);
+  }
+
+  void copies() {
+    const double exposed = parts_.device_copy.value_or(0);
+    if (exposed < kLeastStall * step_) return;
+    add({"copy", "Exposed copies",
+         "Copies that no computation hides take " + of_step(exposed) + ".",
+         "Keep tensors on the device, and send the next batch from pinned memory while this one "
+         "runs."},
+        exposed);
+  }
+
+  void compile() {
+    if (parts_.compile < kLeastStall * step_) return;
+    add({"compile", "Compiling again and again",
+         "After warm-up, compiling still takes " + of_step(parts_.compile) + ".",
+         "Keep the inputs' shapes and types fixed, by padding if need be. " +
+             for_framework("TORCH_LOGS=recompiles names the cause.",
+                           "Pass tensors to a tf.function, not Python numbers.",
+                           "JAX_LOG_COMPILES=1 names the function.")},
+        parts_.compile, &StepWatts::compile);
+  }
+
+  void other() {
+    const bool saw_work = parts_.host_compute + parts_.device_compute.value_or(0) > 0;
+    if (!saw_work || parts_.other < std::max(kLeastOther * step_, kLeastOtherSeconds)) return;
+    add({"other", "Time outside the model",
+         "Code that is neither the model, its training nor a known data loader takes " +
+             of_step(parts_.other) + ".",
+         "Look between the model's calls for data prepared by hand, logging, evaluation and "
+         "checkpoints. Do them less often, or on another thread."},
+        parts_.other, &StepWatts::other);
+  }
+
+  void add(Advice advice, double seconds_a_step, double StepWatts::* kind = &StepWatts::work) {
+    advice.seconds = seconds_a_step * steps_;
+    if (watts_) advice.joules = advice.seconds * (*watts_).*kind;
+    advice_.push_back(std::move(advice));
+  }
+
+  [[nodiscard]] std::string of_step(double seconds) const {
+    const bool long_step = step_ >= 0.9995;
+    const double scale = long_step ? 1 : 1e3;
+    return fmt::format("{:.1f}% of a step ({:.3g} of {:.3g} {})", 100 * seconds / step_,
+                       scale * seconds, scale * step_, long_step ? "s" : "ms");
+  }
+
+  [[nodiscard]] std::string for_framework(const char* pytorch, const char* tensorflow,
+                                          const char* jax) const {
+    if (operations_->framework == "tensorflow") return tensorflow;
+    return operations_->framework == "jax" ? jax : pytorch;
+  }
+
+  const Operations* operations_;
+  Breakdown parts_;
+  double step_;
+  double steps_;
+  std::optional<StepWatts> watts_;
+  std::vector<Advice> advice_;
+};
+
+/// A lone step of a live run is mostly set-up, and so may be a trace that has no steps.
+bool has_typical_steps(const Profile& profile) {
+  const Steps& steps = profile.steps;
+  const std::uint64_t least = is_trace(profile) ? 1 : 2;
+  return steps.breakdown && steps.mean_seconds > 0 && has_steps(steps) &&
+         steps.count >= steps.warmup + least;
+}
+
+}  // namespace
+
+std::vector<Advice> advise(const Profile& profile) {
+  std::vector<Advice> advice = slow_layers(profile);
+  if (has_typical_steps(profile)) {
+    std::ranges::move(StepAdviser{profile}.advise(), std::back_inserter(advice));
+  }
+  // By the mean of the shares of time and of energy, since a wait may be long and yet cheap.
+  const double joules = profile.energy ? profile.energy->joules : 0;
+  std::ranges::stable_sort(advice, std::greater{}, [&](const Advice& item) {
+    const double as_seconds =
+        item.joules && joules > 0 ? *item.joules / joules * profile.seconds : item.seconds;
+    return item.seconds + as_seconds;
+  });
+  return advice;
+}
+
+}  // namespace layerwatt

@@ -1,0 +1,24 @@
+// The energy of one step, and of each kind of time in it.
+#pragma once
+
+#include <optional>
+
+#include "schema/profile.hpp"
+
+namespace layerwatt {
+
+/// The run's mean power in each kind of time that a step holds.
+struct StepWatts {
+  double input = 0;
+  double compile = 0;
+  double other = 0;
+  double work = 0;  ///< All the rest: layers, loss and optimizer.
+};
+
+std::optional<StepWatts> step_watts(const Profile& profile);
+
+/// A step's breakdown at those watts. Unlike the run's joules over its steps, it leaves out set-up
+/// and warm-up.
+std::optional<double> step_joules(const Profile& profile);
+
+}  // namespace layerwatt

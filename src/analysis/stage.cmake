@@ -1,3 +1,0 @@
-if(LAYERWATT_SANITIZE)
-  target_compile_options(layerwatt_analysis PRIVATE -Og)  # Eigen is too slow without inlining.
-endif()

@@ -1,0 +1,106 @@
+#include "energy/allocation.hpp"
+
+#include <algorithm>
+
+namespace layerwatt {
+namespace {
+
+// A window is long against the uncertainty of a tick's moment, and short against drift.
+constexpr Nanos kShortestWindow = 25 * kMillisecond;
+
+}  // namespace
+
+WindowStream::WindowStream(const Run& run, const PowerModel& model)
+    : model_{&model},
+      run_{run.info().range},
+      ticks_{run, model.sensor.meter},
+      segments_{run},
+      times_{model.watts.size()},
+      time_{run_.begin} {}
+
+std::optional<WindowStream::Piece> WindowStream::peek() {
+  const SensorSummary& sensor = model_->sensor;
+  for (const Tick* tick = ticks_.peek(); tick != nullptr; tick = ticks_.peek()) {
+    // A power reading already stands for the period before it.
+    const Nanos ahead =
+        model_->response.sampled ? sensor.period.value_or(model_->response.window) / 2 : 0;
+    const Nanos end = tick->time - model_->response.delay +
+                      std::min(ahead, std::max<Nanos>(0, model_->response.delay));
+    if (!sensor.outlasts_run) {
+      // With no rhythm to go by, the run gets the plain difference of the readings at its ends.
+      if (tick->joules && taken_ == sensor.updates) return std::nullopt;
+      return Piece{{time_, std::clamp(end, time_, run_.end)}, tick->joules};
+    }
+    const Piece piece{{last_tick_.value_or(end - sensor.period.value_or(0)), end}, tick->joules};
+    if (end > run_.begin) return piece.range.begin < run_.end ? std::optional{piece} : std::nullopt;
+    pop(piece);
+  }
+  return std::nullopt;
+}
+
+void WindowStream::pop(const Piece& piece) {
+  ticks_.pop();
+  last_tick_ = piece.range.end;
+  taken_ += piece.joules ? 1 : 0;
+}
+
+bool WindowStream::is_whole(const Piece& piece) const {
+  return piece.joules && piece.range.begin >= run_.begin && piece.range.end <= run_.end;
+}
+
+bool WindowStream::next(Window& window) {
+  if (time_ >= run_.end) return false;
+  Piece joined = peek().value_or(Piece{{time_, run_.end}, std::nullopt});
+  if (ticks_.peek() != nullptr) pop(joined);
+  auto following = peek();
+  // A power reading is blind to part of its period, or blurs several, so only many are fair.
+  const Nanos shortest = model_->response.sampled ? std::max(10 * model_->sensor.period.value_or(0),
+                                                             4 * model_->response.window)
+                                                  : kShortestWindow;
+  for (; following && is_whole(joined) && is_whole(*following); following = peek()) {
+    if (joined.range.end - time_ >= shortest && joined.range.end < run_.end) break;
+    joined = {{joined.range.begin, following->range.end},
+              joined.joules.value_or(0) + following->joules.value_or(0)};
+    pop(*following);
+  }
+
+  window.range = {time_, following ? std::clamp(joined.range.end, time_, run_.end) : run_.end};
+  // A window that ends where it began, as before a gap, still needs somewhere to put its joules.
+  if (window.range.length() == 0) ++window.range.end;
+  time_ = window.range.end;
+  segments_.visit(time_, time_, [&](const Segment& segment) {
+    const Nanos overlap =
+        std::min(segment.range.end, time_) - std::max(segment.range.begin, window.range.begin);
+    times_.add(segment.key, to_seconds(overlap) * segment.weight);
+  });
+  window.times.clear();
+  times_.move_to(window.times);
+
+  double predicted = 0;
+  for (const auto& [key, seconds] : window.times) {
+    predicted += seconds * model_->watts[key];
+  }
+  window.gain.reset();
+  window.joules = window.stddev = 0;
+  if (!joined.joules || predicted <= 0) return true;
+  double joules = *joined.joules;
+  if (!is_whole(joined)) {
+    // Part of this increment was spent outside the run; the fitted watts say how much inside.
+    // Power is known at every moment, so there the time says it.
+    const double part = to_seconds(window.range.length()) /
+                        to_seconds(std::max(joined.range.length(), window.range.length()));
+    const double inside = model_->response.sampled ? joules * part : std::min(joules, predicted);
+    window.stddev = 0.25 * std::min(inside, std::max(joules - inside, 0.1 * inside));
+    joules = inside;
+  }
+  if (model_->sharers) {
+    const double part = model_->sharers->part(window.range);
+    joules *= part;
+    window.stddev *= part;
+  }
+  window.joules = joules;
+  window.gain = joules / predicted;
+  return true;
+}
+
+}  // namespace layerwatt

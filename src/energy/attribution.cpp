@@ -1,0 +1,92 @@
+#include "energy/attribution.hpp"
+
+#include <cmath>
+
+#include "base/statistics.hpp"
+#include "energy/response.hpp"
+#include "energy/uncertainty.hpp"
+
+namespace layerwatt {
+namespace {
+
+constexpr std::size_t kColumns = 256;
+constexpr double kLongestEdge = 30e-6;  // Seconds; about what a framework takes to start a layer.
+constexpr double kCpuTimeStaleness = 1e-3;  // Seconds; it is brought up to date at scheduler ticks.
+
+bool is_cpu_time(const Run& run, const SensorSummary& sensor) {
+  return run.info().counters[sensor.meter.counter].quantity == Quantity::cpu_nanoseconds;
+}
+
+std::vector<Block> gather_equations(const Run& run, const TimeUses& uses, const PowerModel& model,
+                                    double& edge_seconds) {
+  EquationBuilder builder{SegmentCursor{run}, run.info().range, uses, model.response};
+  const bool stale = is_cpu_time(run, model.sensor);
+  std::vector<double> spreads;
+  TickStream ticks{run, model.sensor.meter};
+  for (const Tick* next = ticks.peek(); next != nullptr; next = ticks.peek()) {
+    Tick tick = *next;
+    if (stale) tick.step_spread = kCpuTimeStaleness;
+    if (spreads.size() < 4096) spreads.push_back(tick.spread);
+    builder.add(tick);
+    ticks.pop();
+  }
+  edge_seconds = stale ? kCpuTimeStaleness : std::min(median(spreads), kLongestEdge);
+  edge_seconds =
+      std::max(edge_seconds, to_seconds(std::min(model.response.window, kSecond / 10)) / 50);
+  return builder.finish();
+}
+
+}  // namespace
+
+Attribution attribute(const Run& run, const TimeUses& uses, const SensorSummary& sensor,
+                      std::shared_ptr<const Sharers> sharers) {
+  const std::size_t keys = uses.size();
+  const bool stale = is_cpu_time(run, sensor);
+  const auto response = stale ? std::nullopt : fit_response(run, uses, sensor);
+  Attribution result{.model = {sensor, response.value_or(assumed_response(sensor)),
+                               std::vector<double>(keys), std::move(sharers)},
+                     .response_known = response.has_value(),
+                     .parts = std::vector<EnergySum>(keys)};
+
+  ErrorSources sources;
+  const std::vector<Block> blocks = gather_equations(run, uses, result.model, sources.edge_seconds);
+  // Visits shorter than a poll of CPU time could be told apart only by how their lengths vary, and
+  // what mostly varies them is being descheduled, which uses no CPU time and would mislead the fit.
+  const double briefest = stale ? to_seconds(sensor.period.value_or(0)) : 0;
+  const Columns columns = choose_columns(run.info(), uses, kColumns, briefest);
+  const Fit fit = fit_watts(blocks, columns, sensor.mean_watts);
+  for (std::size_t key = 0; key < keys; ++key) {
+    result.model.watts[key] = fit.watts[columns.of_key[key]];
+  }
+  result.equations = count_equations(blocks);
+  result.unknowns = columns.list.size();
+
+  std::vector<double> joules(keys);
+  WindowStream windows{run, result.model};
+  for (Window window; windows.next(window);) {
+    if (!window.gain) continue;
+    result.stddev = std::hypot(result.stddev, window.stddev);
+    for (const auto& [key, seconds] : window.times) {
+      const double part = *window.gain * seconds * result.model.watts[key];
+      result.joules += part;
+      result.parts[key].joules = joules[key] += part;
+    }
+  }
+  // A plain difference of readings is off by up to one update at either end.
+  if (!sensor.outlasts_run && sensor.updates > 0 && !stale) {
+    result.stddev = 0.4 * sensor.joules / static_cast<double>(sensor.updates);
+  }
+
+  sources.blocks = blocks;
+  sources.columns = &columns;
+  sources.fit = &fit;
+  sources.total = result.joules > 0 ? result.stddev / result.joules : 0;
+  const std::vector<Draws> errors = draw_joule_errors(sources, uses, joules);
+  for (std::size_t key = 0; key < keys; ++key) {
+    if (result.parts[key].joules)
+      result.parts[key].draws.assign(errors[key].begin(), errors[key].end());
+  }
+  return result;
+}
+
+}  // namespace layerwatt

@@ -1,0 +1,81 @@
+// Every increment of a counter is one equation: joules = the sum over sites of seconds x watts.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "energy/ticks.hpp"
+#include "timeline/activity.hpp"
+#include "timeline/timeline.hpp"
+
+namespace layerwatt {
+
+/// How a sensor blurs time: it shows power averaged over `window`, whose middle lies `delay` back.
+struct Response {
+  Nanos delay = 0;
+  Nanos window = 0;
+  /// It shows that average itself, and is blind in between. Otherwise it shows its running total.
+  bool sampled = false;
+  /// Every reading saw the same mix of work, so that the few that differ must decide nothing.
+  bool blind = false;
+};
+
+struct Equation {
+  double joules = 0;
+  double seconds = 0;
+  double timing_variance = 0;  ///< Of `seconds`.
+  /// How much longer than usual the visits took, as a sum of logarithms. A host that is held up
+  /// stretches all its layers and draws less, and that says nothing of which layer draws what.
+  double slowness = 0;
+  std::size_t first = 0;  ///< Its part of the block's `times`.
+  std::size_t count = 0;
+};
+
+/// Neighbouring equations. They share a gain, which takes up slow drift, and are resampled as one.
+struct Block {
+  std::vector<Equation> equations;
+  std::vector<KeyTime> times;
+
+  [[nodiscard]] std::span<const KeyTime> times_of(const Equation& equation) const {
+    return std::span{times}.subspan(equation.first, equation.count);
+  }
+};
+
+/// Turns ticks into blocks of equations. Past a fixed budget it keeps an evenly spaced sample of
+/// the blocks, so memory does not grow with the run.
+class EquationBuilder {
+ public:
+  /// Only increments that lie wholly in `range` are used.
+  EquationBuilder(SegmentCursor segments, TimeRange range, std::span<const TimeUse> sites,
+                  Response response);
+
+  void add(const Tick& tick);
+  std::vector<Block> finish();
+
+ private:
+  /// The moment that a tick stands for, spread evenly over a range.
+  [[nodiscard]] TimeRange blur(const Tick& tick) const;
+  void add_sample(const Tick& tick);
+  void add_equation(TimeRange from, TimeRange to, Nanos keep_after, double scale,
+                    Equation equation);
+  void close_block();
+
+  SegmentCursor segments_;
+  TimeRange range_;
+  Response response_;
+  KeyTimes times_;
+  std::vector<double> usual_log_lengths_;  // By cost key.
+  std::optional<Tick> last_;
+  Block block_;
+  std::size_t block_ticks_ = 0;
+  Nanos block_start_ = 0;
+  std::size_t block_number_ = 0;
+  std::size_t stride_ = 1;
+  std::size_t stored_ = 0;
+  std::vector<Block> blocks_;
+};
+
+std::size_t count_equations(std::span<const Block> blocks);
+
+}  // namespace layerwatt

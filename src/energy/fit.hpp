@@ -1,0 +1,29 @@
+// The regression: each column's watts, from the equations and a prior that like layers draw alike.
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "energy/columns.hpp"
+#include "energy/equations.hpp"
+
+namespace layerwatt {
+
+/// Errors are carried as this many joint draws, so that the error of any sum is a sum of draws.
+inline constexpr std::size_t kDraws = 256;
+using Draws = std::array<float, kDraws>;
+
+struct Fit {
+  std::vector<double> watts;  ///< By column.
+  std::vector<Draws> errors;  ///< By column, relative to the watts.
+  double layer_spread = 0;    ///< How far a layer's log watts lie from its type's.
+};
+
+/// `mean_watts` is the counter's mean, which is all that is known without equations.
+Fit fit_watts(std::span<const Block> blocks, const Columns& columns, double mean_watts);
+
+/// Minus twice the log evidence after a quick fit. Lower is better; only differences count.
+double misfit(std::span<const Block> blocks, const Columns& columns, double mean_watts);
+
+}  // namespace layerwatt

@@ -1,0 +1,85 @@
+// From a counter's raw readings to the amounts by which it rose, through wraps, stalls and faults.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "schema/profile.hpp"
+#include "schema/run.hpp"
+#include "timeline/readings.hpp"
+
+namespace layerwatt {
+
+/// A counter as a source of joules.
+struct Meter {
+  std::uint32_t counter = 0;
+  double joules_per_unit = 1e-6;
+};
+
+/// The energy since the update before. This update came at some moment in `bracket`.
+struct Increment {
+  TimeRange bracket;
+  std::optional<double> joules;  ///< Empty where the energy is lost.
+  std::optional<double> watts;   ///< What a power sensor began to show, if it was seen to change.
+};
+
+/// Takes a counter's readings one at a time.
+class Incrementer {
+ public:
+  Incrementer(const RunInfo& info, Meter meter);
+
+  void take(const Reading& reading);
+  /// There are no more readings.
+  void finish();
+  [[nodiscard]] bool finished() const { return finished_; }
+  std::optional<Increment> pop();
+  /// The gaps passed so far.
+  [[nodiscard]] const std::vector<Gap>& gaps() const { return gaps_; }
+  [[nodiscard]] std::optional<std::uint64_t> last_value() const { return value_; }
+
+ private:
+  void changed(TimeRange bracket, std::uint64_t before, std::uint64_t after, bool was_failing);
+  void take_power(const Reading& reading);
+  void finish_power();
+  void hold_power(Nanos until);
+  [[nodiscard]] Nanos longest_silence() const;
+  void note_gap(Nanos end, std::string_view cause, bool lost);
+  [[nodiscard]] bool is_plausible(double joules, double seconds) const;
+  [[nodiscard]] bool has_rhythm() const;
+  [[nodiscard]] bool is_stalled(Nanos time) const;
+
+  const RunInfo* info_;
+  Meter meter_;
+  std::deque<Increment> ready_;
+  std::vector<Gap> gaps_;
+  std::optional<std::uint64_t> value_;
+  std::optional<Nanos> failing_since_;
+  Nanos last_change_;
+  Nanos last_seen_;
+  bool finished_ = false;
+  bool was_reset_ = false;
+  // The ordinary updates so far, against which an odd one is judged.
+  double updates_ = 0;
+  double update_seconds_ = 0;
+  double update_joules_ = 0;
+  // For a power sensor.
+  std::deque<double> change_seconds_;
+  Nanos last_update_ = 0;
+  Nanos poll_spacing_ = 0;
+};
+
+class IncrementStream {
+ public:
+  IncrementStream(const Run& run, Meter meter)
+      : readings_{run, meter.counter}, incrementer_{run.info(), meter} {}
+
+  std::optional<Increment> next();
+
+ private:
+  ReadingStream readings_;
+  Incrementer incrementer_;
+};
+
+}  // namespace layerwatt

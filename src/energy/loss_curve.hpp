@@ -1,0 +1,21 @@
+// Loss against energy.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "energy/allocation.hpp"
+
+namespace layerwatt {
+
+/// Fills in a block's gain over the one before it, and what that cost.
+void judge_progress(LossBlock& block, const LossBlock& before);
+
+/// The point after which the share of the energy most exceeds the share of the improvement.
+std::optional<DiminishingReturns> find_diminishing_returns(std::span<const LossBlock> blocks);
+
+/// The run's training losses in about twenty blocks, each with all the energy spent meanwhile.
+std::vector<LossBlock> loss_curve(const Run& run, std::span<const PowerModel> models);
+
+}  // namespace layerwatt

@@ -1,0 +1,238 @@
+#include "energy/response.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/statistics.hpp"
+#include "energy/fit.hpp"
+
+namespace layerwatt {
+namespace {
+
+constexpr std::size_t kMostTicks = 2000;
+constexpr std::size_t kFewestTicks = 60;
+constexpr std::size_t kMostSegments = 250'000;
+constexpr std::size_t kSampleColumns = 64;
+constexpr Nanos kLongAverage = kSecond;  // NVIDIA's plain power reading, on cards since Ampere.
+
+/// A stretch of the run held in memory, on which candidates are tried.
+struct FitSample {
+  std::vector<Segment> segments;
+  std::vector<Tick> ticks;
+  std::span<const TimeUse> sites;
+  Columns columns;
+  double mean_watts = 0;
+  Nanos reach = 0;
+
+  [[nodiscard]] std::vector<Block> equations(Response response) const {
+    const TimeRange range{segments.front().range.begin, segments.back().range.end};
+    EquationBuilder builder{SegmentCursor{segments}, range, sites, response};
+    for (const Tick& tick : ticks) builder.add(tick);
+    return builder.finish();
+  }
+  [[nodiscard]] double misfit_of(Response response) const {
+    return misfit(equations(response), columns, mean_watts);
+  }
+};
+
+FitSample cut_sample(const Run& run, const TimeUses& uses, const SensorSummary& sensor,
+                     Nanos period, Nanos reach) {
+  const TimeRange whole = run.info().range;
+  const Nanos length = std::min(period, whole.length() / 1000) * static_cast<Nanos>(kMostTicks);
+  // Start past the warm-up where the run is long enough to spare it.
+  const Nanos begin = whole.begin + (std::max<Nanos>(0, whole.length() - length) / 2);
+  FitSample sample{.sites = uses,
+                   .columns = choose_columns(run.info(), uses, kSampleColumns),
+                   .mean_watts = sensor.mean_watts,
+                   .reach = reach};
+  Timeline timeline{run};
+  for (std::vector<Segment> batch;
+       sample.segments.size() < kMostSegments && timeline.next(batch);) {
+    for (const Segment& segment : batch) {
+      if (segment.range.end > begin) sample.segments.push_back(segment);
+    }
+    if (!batch.empty() && batch.back().range.end > begin + length) break;
+  }
+  if (sample.segments.empty()) return sample;
+  // Every candidate must be judged on the same increments, so leave room for the widest.
+  const TimeRange usable{
+      sample.segments.front().range.begin + ((sensor.sampled ? 3 : 4) * reach / 2) + period,
+      sample.segments.back().range.end - (2 * period)};
+  TickStream ticks{run, sensor.meter};
+  for (const Tick* tick = ticks.peek(); tick != nullptr && tick->time < usable.end;
+       tick = ticks.peek()) {
+    if (tick->time > usable.begin && sample.ticks.size() < kMostTicks)
+      sample.ticks.push_back(*tick);
+    ticks.pop();
+  }
+  return sample;
+}
+
+struct Candidate {
+  Response response;
+  double misfit = HUGE_VAL;
+
+  bool operator<(const Candidate& other) const { return misfit < other.misfit; }
+};
+
+/// Residuals are correlated, so the evidence is overstated in proportion to their number.
+bool is_convincing(const Candidate& plain, const Candidate& best, const FitSample& sample) {
+  return plain.misfit - best.misfit > 15 + (0.02 * static_cast<double>(sample.ticks.size()));
+}
+
+/// A wrong delay can be partly absorbed by moving watts to neighbouring layers, so the misfit has
+/// many dips. The search scans for them, and then descends into the deepest few.
+struct Search {
+  const FitSample* sample;
+  Nanos period;
+  Nanos reach;
+
+  [[nodiscard]] Nanos stride(Nanos delay) const {
+    return std::max(std::clamp(period / 3, 100 * kMicrosecond, 2 * kMillisecond), delay / 7);
+  }
+
+  [[nodiscard]] Candidate judge(Response response) const {
+    // A window cannot reach into the future. A delay can seem to, by part of a poll.
+    if (response.delay > reach || response.delay < -period / 2) return {response};
+    response.window = std::clamp<Nanos>(response.window, 0, std::max<Nanos>(0, 2 * response.delay));
+    return {response, sample->misfit_of(response)};
+  }
+
+  /// `blur` is the window as a multiple of the delay; a wide one allows longer strides.
+  void scan(double blur, std::vector<Candidate>& dips) const {
+    std::vector<Candidate> grid{{}};
+    for (Nanos delay = 0; delay <= reach;) {
+      const auto window = static_cast<Nanos>(blur * static_cast<double>(delay));
+      grid.push_back(judge({delay, window}));
+      delay += std::max(stride(delay), window / 5);
+    }
+    grid.emplace_back();
+    for (std::size_t i = 1; i + 1 < grid.size(); ++i) {
+      if (grid[i] < grid[i - 1] && grid[i] < grid[i + 1]) dips.push_back(grid[i]);
+    }
+  }
+
+  [[nodiscard]] Candidate refine(Candidate best) const {
+    Nanos step = stride(best.response.delay) / 2;
+    for (int round = 0; round < 12 && step > stride(0) / 12; ++round) {
+      const auto [centre, before] = best;
+      for (const Nanos move : {-step, step}) {
+        best = std::min(best, judge({centre.delay + move, centre.window}));
+      }
+      for (const Nanos move : {-step, step}) {
+        if (best.response.delay > 0) {
+          best = std::min(best, judge({best.response.delay, centre.window + (6 * move)}));
+        }
+      }
+      if (best.misfit > before - 2) step /= 2;
+    }
+    return best;
+  }
+};
+
+/// Whether the readings are flat, and each whole period holds the same mix of work. A fit would
+/// then rest on a reading or two at the edges, and look sure of itself.
+bool sees_one_mix(const FitSample& sample, Nanos window) {
+  std::vector<double> watts;
+  for (const Tick& tick : sample.ticks) {
+    if (tick.watts) watts.push_back(*tick.watts);
+  }
+  const double typical = median(watts);
+  for (double& value : watts) value = std::abs(value - typical);
+  if (median(watts) > 0.02 * typical) return false;
+
+  std::vector<std::vector<double>> parts(sample.columns.list.size());
+  std::size_t count = 0;
+  for (const Block& block : sample.equations({window / 2, window, true})) {
+    for (const Equation& equation : block.equations) {
+      for (auto& column : parts) column.push_back(0);
+      for (const auto& [key, seconds] : block.times_of(equation)) {
+        parts[sample.columns.of_key[key]].back() += seconds / equation.seconds;
+      }
+      ++count;
+    }
+  }
+  return count > 0 && std::ranges::all_of(parts, [](const std::vector<double>& column) {
+           const double usual = median(column);
+           return std::ranges::count_if(
+                      column, [&](double part) { return std::abs(part - usual) > 0.1; }) < 4;
+         });
+}
+
+/// A power sensor's window is searched among those that cards have, unless it is known.
+Response search_sampled(const FitSample& sample, Nanos period, const Response& assumed,
+                        bool known) {
+  const auto judge = [&](Nanos window, Nanos lag) {
+    const Response response{(window / 2) + lag, window, true};
+    return Candidate{response, sample.misfit_of(response)};
+  };
+  std::vector<Nanos> windows{assumed.window};
+  if (!known) windows.insert(windows.end(), {period / 4, period / 2});
+  if (!known && sample.reach >= kLongAverage) windows.push_back(kLongAverage);
+  const Candidate plain = judge(assumed.window, 0);
+  Candidate best = plain;
+  for (const Nanos window : windows) {
+    if (window <= 0) continue;
+    Candidate found;
+    Nanos step = std::max({period / 20, window / 10, Nanos{1}});
+    // A long lag would fit a periodic load as well, with busy and idle exchanged.
+    for (Nanos lag = -step; lag <= std::max(period / 3, window / 5); lag += step) {
+      found = std::min(found, judge(window, lag));
+    }
+    for (int round = 0; round < 2; ++round) {
+      step /= 2;
+      const Nanos lag = found.response.delay - (window / 2);
+      found = std::min({found, judge(window, lag - step), judge(window, lag + step)});
+    }
+    best = std::min(best, found);
+  }
+  return is_convincing(plain, best, sample) ? best.response : assumed;
+}
+
+}  // namespace
+
+Response assumed_response(const SensorSummary& sensor) {
+  if (!sensor.sampled) return {};
+  const Nanos window = sensor.window.value_or(sensor.period.value_or(100 * kMillisecond));
+  return {window / 2, window, true};
+}
+
+std::optional<Response> fit_response(const Run& run, const TimeUses& uses,
+                                     const SensorSummary& sensor) {
+  if (!sensor.period) return std::nullopt;
+  const Nanos period = *sensor.period;
+  if (sensor.sampled) {
+    const Response assumed = assumed_response(sensor);
+    const bool may_be_long = !sensor.window && run.info().range.length() > 6 * kLongAverage;
+    const FitSample sample =
+        cut_sample(run, uses, sensor, period,
+                   std::max({assumed.window, period, may_be_long ? kLongAverage : 0}));
+    if (!sample.ticks.empty() && sees_one_mix(sample, std::max(period, assumed.window))) {
+      return Response{assumed.delay, assumed.window, true, true};
+    }
+    if (sample.ticks.size() < kFewestTicks / 2) return std::nullopt;
+    return search_sampled(sample, period, assumed, sensor.window.has_value());
+  }
+  const Nanos reach = std::max(20 * kMillisecond, 3 * period / 2);
+  const FitSample sample = cut_sample(run, uses, sensor, period, reach);
+  if (sample.ticks.size() < kFewestTicks) return std::nullopt;
+
+  const Search search{&sample, period, reach};
+  const Candidate none = search.judge({});
+  Candidate best = none;
+  std::vector<Candidate> dips;
+  for (const double blur : {0.15, 1.0, 2.0}) search.scan(blur, dips);
+  std::ranges::sort(dips, {}, &Candidate::misfit);
+  const auto twins =
+      std::ranges::unique(dips, {}, &Candidate::misfit);  // Each scan starts at zero.
+  dips.erase(twins.begin(), twins.end());
+  dips.resize(std::min<std::size_t>(dips.size(), 3));
+  for (const Candidate& dip : dips) {
+    // Where no delay at all is the deepest dip, the others are only echoes of it.
+    best = std::min(best, search.refine(dip));
+    if (dips.front().response.delay == 0) break;
+  }
+  return is_convincing(none, best, sample) ? best.response : Response{};
+}
+
+}  // namespace layerwatt

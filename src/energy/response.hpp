@@ -1,0 +1,20 @@
+// Finds how a sensor delays and blurs what it shows.
+#pragma once
+
+#include <optional>
+
+#include "energy/equations.hpp"
+#include "energy/sensor_choice.hpp"
+#include "timeline/activity.hpp"
+
+namespace layerwatt {
+
+/// No blur for a counter. For a power sensor, its stated window or else its period.
+Response assumed_response(const SensorSummary& sensor);
+
+/// The sensor's delay and averaging window, searched on a stretch of the run. They stay as assumed
+/// unless the evidence is strong. Nothing if the run has too few updates to tell.
+std::optional<Response> fit_response(const Run& run, const TimeUses& uses,
+                                     const SensorSummary& sensor);
+
+}  // namespace layerwatt

@@ -1,0 +1,117 @@
+#include "energy/split.hpp"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "base/error.hpp"
+#include "energy/attribution.hpp"
+#include "timeline/device_view.hpp"
+
+namespace layerwatt {
+namespace {
+
+constexpr double kVague = 0.18;  // Relative standard deviation: a 95% interval of about 35%.
+
+Domain describe(const Attribution& attribution, Source source) {
+  const auto& [sensor, response, watts, sharers] = attribution.model;
+  Domain domain{.name = sensor.name,
+                .part = sensor.name.ends_with("dram") ? Component::memory : sensor.part,
+                .source = source,
+                .joules = attribution.joules,
+                .gaps = sensor.gaps};
+  if (source != Source::measured) return domain;
+  if (sensor.period) domain.period_seconds = to_seconds(*sensor.period);
+  if (attribution.response_known || sensor.window) {
+    domain.lag_seconds = to_seconds(response.delay - (response.window / 2));
+    domain.window_seconds = to_seconds(response.window);
+  }
+  return domain;
+}
+
+/// Says why, if the layers' joules are mostly a share by time.
+std::optional<Diagnostic> vagueness_warning(const RunInfo& info, const Attribution& attribution,
+                                            Source source) {
+  double joules = 0;
+  double stddev = 0;
+  for (std::size_t key = 0; key < attribution.parts.size(); ++key) {
+    if (!is_computation(info, key)) continue;
+    joules += attribution.parts[key].joules.value_or(0);
+    stddev += attribution.parts[key].stddev();
+  }
+  if (stddev <= kVague * joules) return std::nullopt;
+  if (source == Source::estimated) return Diagnostic{Code::estimate_by_time};
+  const bool too_short =
+      attribution.equations < 4 * attribution.unknowns && !attribution.model.response.blind;
+  return Diagnostic{Code::layers_inseparable, attribution.model.sensor.name,
+                    too_short ? Diagnostic{Code::clause_run_too_short, attribution.equations,
+                                           attribution.unknowns}
+                              : Diagnostic{Code::clause_same_proportions}};
+}
+
+std::shared_ptr<const Sharers> sharers_of(const RunInfo& info, const SensorSummary& sensor,
+                                          const Sharing* sharing) {
+  if (sharing == nullptr) return nullptr;
+  const auto found = sharing->find(counter_key(info, sensor.meter.counter));
+  return found == sharing->end() ? nullptr : found->second;
+}
+
+/// `missed` marks the keys that ran only in some counter's gaps.
+void settle_unseen(const RunInfo& info, const TimeUses& host, const std::vector<bool>& missed,
+                   std::vector<EnergySum>& parts) {
+  for (std::size_t key = 0; key < parts.size(); ++key) {
+    if (missed[key] && is_computation(info, key)) {
+      // What the other counters saw of it would pass for the whole.
+      parts[Site{Activity::other}.index()].add(std::exchange(parts[key], {}));
+    } else if (!missed[key] && !parts[key].joules && host[key].visits > 0) {
+      parts[key].joules = 0;  // It took no time on any device that is measured.
+    }
+  }
+}
+
+}  // namespace
+
+void check_watts_per_core(double watts) {
+  if (watts > 0 && watts <= 1000) return;
+  throw Error{
+      fmt::format("Watts per core cannot be {}. Give a number above 0 and up to 1000.", watts)};
+}
+
+EnergySplit split_energy(const Run& run, const RunActivity& activity,
+                         std::optional<double> watts_per_core, const Sharing* sharing) {
+  const RunInfo& info = run.info();
+  if (!watts_per_core) watts_per_core = info.watts_per_core;
+  if (watts_per_core) check_watts_per_core(*watts_per_core);
+  const SensorChoice choice = choose_sensors(run, watts_per_core);
+  EnergySplit split{.source = choice.source,
+                    .method = choice.method,
+                    .total = {.range_factor = choice.range_factor},
+                    .parts = std::vector<EnergySum>(activity.host.size()),
+                    .warnings = choice.warnings};
+  std::vector<bool> missed(split.parts.size());
+  std::optional<Diagnostic> vague;
+  const Timelines timelines{run};
+  for (const SensorSummary& sensor : choice.live) {
+    const TimeUses& uses = activity.on(sensor.device);
+    Attribution attribution =
+        attribute(timelines.of(sensor.device), uses, sensor, sharers_of(info, sensor, sharing));
+    // Every counter's draws come from the same seed, so their errors add as if they moved together.
+    for (std::size_t key = 0; key < split.parts.size(); ++key) {
+      split.parts[key].add(attribution.parts[key]);
+      if (!attribution.parts[key].joules && uses[key].visits > 0) missed[key] = true;
+    }
+    split.total.joules += attribution.joules;
+    split.total.stddev += attribution.stddev;
+    split.domains.push_back(describe(attribution, choice.source));
+    if (!vague) vague = vagueness_warning(info, attribution, choice.source);
+    split.models.push_back(std::move(attribution.model));
+  }
+  if (!choice.live.empty()) settle_unseen(info, activity.host, missed, split.parts);
+  for (const SensorSummary& sensor : choice.dead) {
+    split.domains.push_back({.name = sensor.name, .part = sensor.part, .gaps = sensor.gaps});
+  }
+  if (vague) split.warnings.push_back(*vague);
+  return split;
+}
+
+}  // namespace layerwatt

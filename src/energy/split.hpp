@@ -1,0 +1,33 @@
+// Splits the energy of all of a run's sensors among the sites and kernels that ran.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "energy/allocation.hpp"
+#include "energy/energy_sum.hpp"
+#include "timeline/activity.hpp"
+
+namespace layerwatt {
+
+struct EnergySplit {
+  Source source = Source::none;
+  Diagnostics method;
+  std::vector<Domain> domains;  ///< One for each of `models`, and then the dead counters.
+  std::vector<PowerModel> models;
+  EnergyTotal total;
+  std::vector<EnergySum> parts;  ///< By cost key.
+  Diagnostics warnings;
+};
+
+/// Throws Error unless `watts` can be a core's power.
+void check_watts_per_core(double watts);
+
+/// `watts_per_core` replaces the run's own, where energy is estimated. `sharing` lists the counters
+/// that other processes read too.
+EnergySplit split_energy(const Run& run, const RunActivity& activity,
+                         std::optional<double> watts_per_core = std::nullopt,
+                         const Sharing* sharing = nullptr);
+
+}  // namespace layerwatt

@@ -1,0 +1,108 @@
+#include "energy/uncertainty.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "base/statistics.hpp"
+
+namespace layerwatt {
+namespace {
+
+class Noise {
+ public:
+  Draws draw() {
+    Draws draws{};
+    for (float& value : draws) value = gaussian_(random_);
+    return draws;
+  }
+
+ private:
+  std::mt19937_64 random_{2};
+  std::normal_distribution<float> gaussian_;
+};
+
+/// The relative error of each site's watts.
+std::vector<Draws> watt_errors(const ErrorSources& sources, std::span<const TimeUse> sites,
+                               Noise& noise) {
+  std::vector<Draws> errors(sites.size());
+  for (std::size_t index = 0; index < sites.size(); ++index) {
+    const TimeUse& use = sites[index];
+    if (use.wall_seconds <= 0) continue;
+    const std::size_t column = sources.columns->of_key[index];
+    errors[index] = sources.fit->errors[column];
+    // The fit takes power to change exactly at a span's edges. What happens closer to an edge than
+    // the updates can be placed is not seen, and repeats at every visit rather than averaging out.
+    const double at_edges =
+        static_cast<double>(use.visits) * sources.edge_seconds / use.wall_seconds;
+    const double own = sources.columns->list[column].pooled ? sources.fit->layer_spread : 0;
+    add_to(errors[index], noise.draw(), std::hypot(own, std::min(at_edges, 0.3)));
+  }
+  return errors;
+}
+
+/// What is common to the sites of a block cancels, since the counter fixes the block's sum.
+/// Returns that part for each site, averaged over the blocks in which it ran.
+std::vector<Draws> common_errors(const ErrorSources& sources, std::span<const TimeUse> sites,
+                                 const std::vector<Draws>& errors) {
+  const auto mean_error = [&](std::span<const KeyTime> times) {
+    const auto joules = [&](const KeyTime& time) {
+      return time.seconds * sources.fit->watts[sources.columns->of_key[time.key]];
+    };
+    double total = 0;
+    for (const KeyTime& time : times) total += joules(time);
+    Draws mean{};
+    for (const KeyTime& time : times) {
+      add_to(mean, errors[time.key], joules(time) / total);
+    }
+    return mean;
+  };
+
+  std::vector<Draws> common(sites.size());
+  std::vector<double> seen(sites.size());
+  KeyTimes sums{sites.size()};
+  std::vector<KeyTime> times;
+  for (const Block& block : sources.blocks) {
+    for (const KeyTime& time : block.times) sums.add(time.key, time.seconds);
+    times.clear();
+    sums.move_to(times);
+    const Draws mean = mean_error(times);
+    for (const auto& [key, seconds] : times) {
+      add_to(common[key], mean, seconds / sites[key].wall_seconds);
+      seen[key] += seconds / sites[key].wall_seconds;
+    }
+  }
+
+  times.clear();
+  for (std::size_t index = 0; index < sites.size(); ++index) {
+    const auto seconds = static_cast<float>(sites[index].wall_seconds);
+    if (seconds > 0) times.push_back({static_cast<CostKey>(index), seconds});
+  }
+  const Draws overall = mean_error(times);
+  for (const KeyTime& time : times) {
+    add_to(common[time.key], overall, std::max(0.0, 1 - seen[time.key]));
+  }
+  return common;
+}
+
+}  // namespace
+
+std::vector<Draws> draw_joule_errors(const ErrorSources& sources, std::span<const TimeUse> sites,
+                                     std::span<const double> joules) {
+  Noise noise;
+  std::vector<Draws> errors = watt_errors(sources, sites, noise);
+  const std::vector<Draws> common = common_errors(sources, sites, errors);
+  const Draws ends = noise.draw();
+  for (std::size_t index = 0; index < sites.size(); ++index) {
+    add_to(errors[index], common[index], -1);
+    add_to(errors[index], ends, sources.total);
+    for (float& error : errors[index]) error *= static_cast<float>(joules[index]);
+  }
+  return errors;
+}
+
+void add_to(Draws& sum, const Draws& draws, double factor) {
+  for (std::size_t i = 0; i < kDraws; ++i) sum[i] += static_cast<float>(factor) * draws[i];
+}
+
+}  // namespace layerwatt

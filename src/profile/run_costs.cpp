@@ -1,0 +1,128 @@
+#include "profile/run_costs.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "energy/loss_curve.hpp"
+#include "energy/regions.hpp"
+#include "energy/split.hpp"
+
+namespace layerwatt {
+namespace {
+
+std::optional<double> call_stddev(const TimeUse& use) {
+  if (use.timed_calls < 2) return std::nullopt;
+  const double squares = use.call_squares - (use.call_seconds * use.call_seconds / use.timed_calls);
+  return std::sqrt(std::max(0.0, squares) / (use.timed_calls - 1));
+}
+
+/// `device` is summed over the devices, and empty if none was timed.
+SelfCost layer_time(const TimeUse& host, const std::optional<TimeUse>& device) {
+  // A call that was never timed, as before the first use of a device, has only the host's time.
+  const bool on_device = device && (host.calls == 0 || device->calls > 0);
+  const TimeUse& use = on_device ? *device : host;
+  const std::uint64_t calls = host.calls > 0 ? host.calls : use.calls;
+  return {.ran = calls > 0 || host.visits + use.visits > 0,
+          .seconds = use.seconds,
+          .host_seconds = host.seconds,
+          .on_device = on_device,
+          .calls = calls,
+          .top_level = host.top_level,
+          .call_stddev_seconds = call_stddev(use)};
+}
+
+SelfCost activity_time(Site site, const TimeUse& host, const std::optional<TimeUse>& device) {
+  // What stands for layers is timed as they are.
+  const bool on_device = site == Activity::unsampled && device && device->calls > 0;
+  return {.seconds = on_device ? device->seconds : host.wall_seconds};
+}
+
+void fill_times(const RunActivity& activity, CostTable& table) {
+  table.devices_timed = !activity.devices.empty();
+  for (std::size_t index = 0; index < table.sites.size(); ++index) {
+    std::optional<TimeUse> device;
+    if (table.devices_timed) device.emplace();
+    for (const auto& [number, uses] : activity.devices) *device += uses[index];
+    const Site site = Site::at(index);
+    table.at(site) = site.is_layer() ? layer_time(activity.host[index], device)
+                                     : activity_time(site, activity.host[index], device);
+  }
+}
+
+std::optional<double> idle_watts(const CostTable& table, const RunSummary& summary) {
+  const SelfCost& idle = table.at(Activity::idle);
+  const auto energy = table.energy.interval_of(idle.energy);
+  const auto has_gaps = [](const Domain& domain) { return !domain.gaps.empty(); };
+  const bool revealed = summary.source == Source::measured && energy &&
+                        energy->high - energy->low < 0.5 * energy->joules &&
+                        std::ranges::none_of(summary.domains, has_gaps);
+  return revealed ? std::optional{energy->joules / idle.seconds} : std::nullopt;
+}
+
+RunSummary summarise(const Run& run, const RunActivity& activity, const EnergySplit& split) {
+  const RunInfo& info = run.info();
+  RunSummary summary{.seconds = to_seconds(info.range.length()),
+                     .source = split.source,
+                     .method = split.method,
+                     .domains = split.domains,
+                     .steps = activity.steps,
+                     .loss_curve = loss_curve(run, split.models),
+                     .regions = region_costs(run, split.models),
+                     .warnings = info.warnings};
+  append(summary.warnings, activity.warnings);
+  append(summary.warnings, split.warnings);
+  if (!split.models.empty()) summary.energy = split.total.interval();
+  if (const auto& own = info.own_time) {
+    const double timed = activity.host[Site{Activity::profiler}.index()].seconds;
+    summary.overhead = {timed + to_seconds(own->in_job), to_seconds(own->background)};
+    summary.overhead->relate(summary.seconds, summary.seconds);
+  }
+  return summary;
+}
+
+}  // namespace
+
+AnalysedRun analyse_run(std::shared_ptr<const Run> run, const AnalysisOptions& options) {
+  const RunInfo& info = run->info();
+  const Grid grid = options.grid.over(info.grid);
+  grid.check();
+  const RunActivity activity = survey_activity(*run);
+  EnergySplit split = split_energy(*run, activity, options.watts_per_core, options.sharing.get());
+  RunSummary run_summary = summarise(*run, activity, split);
+  AnalysedRun analysed{{std::move(run), std::move(split.models)},
+                       {CostTable{info.layers}, std::move(run_summary)}};
+
+  auto& [table, summary, trace] = analysed.costs;
+  fill_times(activity, table);
+  table.energy = split.total;
+  table.peak_device_bytes = info.peak_device_bytes;
+  table.launch_times = info.unseen.device;
+  for (std::size_t key = 0; key < split.parts.size(); ++key) {
+    if (const KernelInfo* kernel = kernel_of(info, key)) {
+      table.at(kernel->owner).energy.add(split.parts[key]);
+      analysed.kernel_joules.push_back(split.parts[key].joules);
+    } else {
+      table.sites[key].energy = std::move(split.parts[key]);
+    }
+  }
+  summary.grid = grid;
+  summary.idle_watts = idle_watts(table, summary);
+  for (const auto& [device, uses] : activity.devices) {
+    analysed.device_collective_seconds =
+        std::max(analysed.device_collective_seconds.value_or(0),
+                 uses[Site{Activity::collective}.index()].wall_seconds);
+  }
+  return analysed;
+}
+
+void warn_of_hidden_layers(ProcessCosts& costs) {
+  const CostTable& table = costs.table;
+  if (table.at(Activity::compiled).seconds > 0) {
+    costs.summary.warnings.push_back({Code::compiled_function});
+  } else if (!table.layers.empty() && std::ranges::none_of(table.sites, &SelfCost::ran)) {
+    costs.summary.warnings.push_back({Code::no_layer_ran});
+  }
+}
+
+}  // namespace layerwatt

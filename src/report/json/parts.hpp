@@ -1,0 +1,32 @@
+// The parts of the JSON report that are written apart.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+
+#include "schema/profile.hpp"
+
+namespace layerwatt {
+
+using Json = nlohmann::ordered_json;
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json(nullptr);
+}
+
+inline std::string indented(const Json& report) {
+  return report.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
+}
+
+/// Adds `warnings`, and `diagnostics` with the code of each.
+void put_warnings(Json& report, const Diagnostics& warnings);
+/// Adds `macs` and the other counted keys to one row of `layers`.
+void put_work(Json& row, const Layer& layer, const PhaseCost& cost);
+/// Adds `kernels` and the other keys that come from a trace.
+void put_operations(Json& report, const Operations& operations);
+/// Adds `ranks` and `straggler`.
+void put_ranks(Json& report, const Profile& profile);
+
+}  // namespace layerwatt

@@ -1,0 +1,35 @@
+// Text for a terminal. What goes in must be printable already.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace layerwatt {
+
+using Row = std::vector<std::string>;
+
+/// A paragraph, whose later lines start with `indent`.
+std::string wrap(const std::string& text, std::string_view indent);
+
+struct TableLayout {
+  std::string_view rule = "-";   ///< What a rule is drawn with.
+  std::size_t text_columns = 0;  ///< So many are aligned to the left, and the rest to the right.
+  std::string_view between = "  ";
+  std::string_view ending;  ///< Of each line.
+  std::vector<std::size_t> least_widths;
+};
+
+/// An empty row is a rule.
+std::string align(const std::vector<Row>& rows, const TableLayout& layout);
+
+/// Removes the columns from `first` on that have nothing below the first rule.
+void drop_empty_columns(std::vector<Row>& rows, std::size_t first);
+
+/// Any text, cut between characters and ended with "..." if it is longer than `bytes`.
+std::string shortened(std::string_view text, std::size_t bytes);
+
+/// A key as words.
+std::string spaced(std::string_view key);
+
+}  // namespace layerwatt

@@ -1,0 +1,48 @@
+// What all terminal reports share: cells, tables and warnings.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/text.hpp"
+#include "report/table/layout.hpp"
+#include "report/table/units.hpp"
+#include "schema/profile.hpp"
+
+namespace layerwatt {
+
+/// How a terminal's cells are written. What is unknown is left empty.
+struct TextStyle {
+  TextStyle(Source source, bool only_ascii)
+      : ascii{only_ascii}, estimated{source != Source::measured && source != Source::none} {}
+
+  bool ascii;
+  bool estimated;
+  std::string about = estimated ? "~" : "";
+  std::string energy_word = estimated ? "estimate" : "energy";
+  std::string plus_minus = ascii ? "+/-" : "±";
+
+  [[nodiscard]] std::string text(std::string_view raw) const { return printable(raw, ascii); }
+  [[nodiscard]] std::string time(std::optional<double> seconds) const {
+    return seconds ? format_seconds(*seconds, ascii) : "";
+  }
+  [[nodiscard]] std::string joules(std::optional<double> value) const {
+    return value ? about + format_joules(*value, ascii) : "";
+  }
+  [[nodiscard]] std::string range(const std::optional<Energy>& energy) const {
+    return energy ? format_joule_range(energy->low, energy->high, ascii) : "";
+  }
+  /// The rows up to the first rule are the heading. Columns with nothing below it are left out.
+  [[nodiscard]] std::string table(std::vector<Row> rows, std::size_t text_columns) const {
+    drop_empty_columns(rows, text_columns);
+    return align(rows, {ascii ? "-" : "─", text_columns});
+  }
+  [[nodiscard]] std::string warnings(const Diagnostics& all) const {
+    std::string out = all.empty() ? "" : "\n";
+    for (const Diagnostic& warning : all) out += wrap("warning: " + text(message(warning)), "  ");
+    return out;
+  }
+};
+
+}  // namespace layerwatt

@@ -1,0 +1,121 @@
+#include "results/profile_input.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "import/limits.hpp"
+#include "import/power_log.hpp"
+#include "import/traces.hpp"
+#include "runfile/reader.hpp"
+
+namespace layerwatt {
+namespace {
+
+// The kinds of attachment. They are stored in runs, so they never change.
+constexpr std::string_view kWholeTrace = "trace";
+constexpr std::string_view kOperatorWindow = "operators";
+
+/// Takes the line "BEGIN END UNIX_START STEPS" that comes before a window's trace.
+trace::Traced::Window take_window(std::string_view& bytes) {
+  std::array<Nanos, 4> numbers{};
+  for (Nanos& number : numbers) {
+    const std::size_t end = bytes.find_first_of(" \n");
+    number = parse_number<Nanos>(bytes.substr(0, end)).value_or(-1);
+    if (number < 0 || number > import::kLatestTime || end == std::string_view::npos) {
+      throw Error{"It is damaged."};
+    }
+    bytes.remove_prefix(end + 1);
+  }
+  return {{numbers[0], numbers[1]}, numbers[2], static_cast<std::uint64_t>(numbers[3])};
+}
+
+trace::Sensing sensors_in_log(const Trace& trace, const AnalysisOptions& options) {
+  trace::Sensing sensing = trace::without_sensors(trace);
+  if (!options.power_log) return sensing;
+  std::vector<DeviceInfo> devices;
+  devices.reserve(sensing.devices.size());
+  for (const trace::TracedDevice& device : sensing.devices) devices.push_back(device.info);
+  PowerLogTarget target{.range = sensing.about.range,
+                        .trace_offsets = {trace.clock_start},
+                        .unix_offset = trace.unix_start,
+                        .devices = devices,
+                        .window = options.power_window};
+  if (trace.unix_start) target.trace_offsets.push_back(*trace.unix_start);
+  PowerLog log = read_power_log(*options.power_log, target);
+  sensing.about.counters = std::move(log.counters);
+  sensing.about.warnings = std::move(log.warnings);
+  sensing.logged = std::move(log.readings);
+  return sensing;
+}
+
+/// layerwatt.tensorflow leaves its run beside the trace: "host.lw" for "host.xplane.pb".
+std::optional<ProfileInput> recorded_beside(const import::TraceFiles& found,
+                                            Diagnostics& warnings) {
+  constexpr std::string_view kEnding = ".xplane.pb";
+  if (found.files.size() != 1) return std::nullopt;
+  std::string path = found.files.front().path.string();
+  if (!path.ends_with(kEnding)) return std::nullopt;
+  path.replace(path.size() - kEnding.size(), kEnding.size(), ".lw");
+  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return std::nullopt;
+  try {
+    ProfileInput input = input_of(runfile::open_run(path));
+    if (input.traced) return input;
+    warnings.push_back({Code::companion_run_without_trace, printable(path)});
+  } catch (const Error& error) {
+    warnings.push_back({Code::companion_run_unreadable, error.what()});
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+ProfileInput input_of(std::shared_ptr<const Run> run) {
+  ProfileInput input{.run = std::move(run)};
+  try {
+    if (const auto whole = input.run->attachments(kWholeTrace); !whole.empty()) {
+      Trace trace = import::read_trace(whole.back(), "TensorFlow's trace");
+      trace::Sensing sensing = trace::sensors_of(input.run, trace);
+      input.traced = trace::Traced::whole(std::move(trace), std::move(sensing));
+    } else if (const auto windows = input.run->attachments(kOperatorWindow); !windows.empty()) {
+      std::string_view bytes = windows.back();
+      const auto window = take_window(bytes);
+      input.traced = trace::Traced::window(import::read_trace(bytes, "torch.profiler's trace"),
+                                           input.run, window);
+    }
+  } catch (const Error& error) {
+    input.warnings.push_back({Code::stored_trace_unreadable, error.what()});
+  }
+  return input;
+}
+
+ProfileInput input_of(std::span<const std::filesystem::path> paths,
+                      const AnalysisOptions& options) {
+  if (paths.empty()) throw Error{"Give the path of a run or a trace."};
+  if (options.power_window && !options.power_log) {
+    throw Error{"A power window describes a power log. Give the log too."};
+  }
+  if (std::ranges::none_of(paths, import::holds_trace)) {
+    auto run = runfile::open_run(paths.front());
+    if (paths.size() > 1) throw Error{"Give the path of one run, or the traces of one job."};
+    if (options.power_log) {
+      throw file_error("join a power log to", paths.front(),
+                       "it is a run, with readings of its own",
+                       "Give a trace, or leave the log out.");
+    }
+    return input_of(std::move(run));
+  }
+  import::TraceFiles found = import::find_traces(paths);
+  std::optional<ProfileInput> input;
+  if (!options.power_log) input = recorded_beside(found, found.warnings);
+  if (!input) {
+    Trace trace = import::read_traces(found.files);
+    trace::Sensing sensing = sensors_in_log(trace, options);
+    input = {.traced = trace::Traced::whole(std::move(trace), std::move(sensing))};
+  }
+  append(input->warnings, found.warnings);
+  return std::move(*input);
+}
+
+}  // namespace layerwatt

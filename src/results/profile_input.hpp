@@ -1,0 +1,23 @@
+// What is to be reported on: a run, a trace, or a run with a trace stored in it.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "trace/traced.hpp"
+
+namespace layerwatt {
+
+struct ProfileInput {
+  std::shared_ptr<const Run> run;
+  std::optional<trace::Traced> traced;
+  Diagnostics warnings;
+};
+
+/// A stored trace that cannot be read costs a warning, and not the run.
+ProfileInput input_of(std::shared_ptr<const Run> run);
+ProfileInput input_of(std::span<const std::filesystem::path> paths, const AnalysisOptions& options);
+
+}  // namespace layerwatt

@@ -1,0 +1,18 @@
+// One piece of advice in a profile.
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace layerwatt {
+
+struct Advice {
+  std::string kind;  ///< One of those in docs/advice.md.
+  std::string title;
+  std::string evidence;
+  std::string fix;
+  double seconds = 0;  ///< At stake over the run.
+  std::optional<double> joules;
+};
+
+}  // namespace layerwatt

@@ -1,0 +1,20 @@
+// The kinds of hardware that a sensor can cover.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace layerwatt {
+
+/// What a sensor covers. A board holds the processor, and whatever else is on it.
+enum class Component : std::uint8_t { processor, memory, gpu, board };
+inline constexpr std::array<std::string_view, 4> kComponentNames{"processor", "memory", "gpu",
+                                                                 "board"};
+
+constexpr std::string_view name_of(Component part) {
+  return kComponentNames[static_cast<std::size_t>(part)];
+}
+
+}  // namespace layerwatt

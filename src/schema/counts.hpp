@@ -1,0 +1,41 @@
+// The counts of one call of a model.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "schema/site.hpp"
+#include "schema/work.hpp"
+
+namespace layerwatt {
+
+struct Amount {
+  std::uint64_t macs = 0;
+  std::uint64_t elementwise = 0;
+  bool estimated = false;  ///< The MACs depend on values that were not read.
+
+  bool operator==(const Amount&) const = default;
+};
+
+struct CountedLayer {
+  std::string name;
+  std::string short_name;
+  std::string type;
+  std::size_t depth = 0;
+  std::uint64_t calls = 0;
+  std::uint64_t params = 0;
+  std::array<Amount, kPhases.size()> self;
+  std::array<Amount, kPhases.size()> total;  ///< With the children.
+  Memory memory;
+  bool complete = true;  ///< No operator without a rule ran in it or its children.
+};
+
+struct Counts {
+  std::vector<CountedLayer> layers;  ///< The model first, and each parent before its children.
+  bool backward = false;
+  std::vector<std::string> uncounted;  ///< The operators without a rule.
+};
+
+}  // namespace layerwatt

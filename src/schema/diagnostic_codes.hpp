@@ -1,0 +1,307 @@
+// Everything that layerwatt can warn of: each code, and the sentence that reports give for it.
+//
+// Runs store the names and JSON reports show them, so add new ones but never rename one, or change
+// its arguments. A sentence takes its arguments through these fields, where N may be left out:
+//
+//   {N}          the argument; a list of diagnostics is joined by spaces
+//   {N:SPEC}     a number in fmt's format SPEC, or a list joined by SPEC
+//   {N?a|b}      `a` if the argument is 0 or false, `b` if it is 1 or true, and so on
+//   {N#a|b}      `a` if the argument is 1, and otherwise `b`
+#pragma once
+
+// clang-format off
+#define LAYERWATT_DIAGNOSTICS(X) \
+  /* A sentence with no code: from a run of the first release, or of a later one than this. */ \
+  X(uncoded, "{}") \
+  \
+  /* Where a warning comes from. Each wraps its first argument, whose code reports show. */ \
+  X(from_process, "{} ({})") \
+  X(from_processes, "{} ({}, and {} more)") \
+  X(from_before, "Before: {}") \
+  X(from_after, "After: {}") \
+  X(from_both, "Both: {}") \
+  X(from_run, "In the run: {}") \
+  \
+  /* Finding and polling sensors. */ \
+  X(no_energy_counter, "No energy counter under {}. To measure, run on a host with RAPL; in a " \
+    "container, mount the host's /sys and name it in LAYERWATT_SYSFS.") \
+  X(counter_unreadable, "Cannot read {}: {}. {}") \
+  X(perf_counter_unreadable, "Cannot count {}: {}. {}") \
+  X(zone_left_out, "{} The totals leave this zone out.") \
+  X(energy_estimated, "{} Energy is an estimate from CPU time.") \
+  X(gpu_energy_only, "{} Energy is the GPUs' alone, or an estimate from CPU time if the job uses " \
+    "none.") \
+  X(cpu_disabled, "The CPU is disabled and there is no other counter, so energy is unknown.") \
+  X(platform_counter_overlap, "Only the platform's counter (psys) could be read, and on some " \
+    "boards it includes the GPU, which would then count twice. Take each domain's joules apart.") \
+  X(host_shared, "This job may use {:g} of the host's {:g} CPUs, but the counters cover the " \
+    "whole package, so other tenants' energy is included. Use an otherwise idle host for figures " \
+    "to publish.") \
+  X(counter_disturbed, "While it was polled, the energy counter of {} showed only {:.0f}% of " \
+    "what its power adds up to. On some hosts each read lowers it, for every process, so polling " \
+    "it was stopped and {} is read instead. Distrust other tools' readings of that counter from " \
+    "this run.") \
+  X(counter_silent, "{} {?could not be read|did not move} in {:g} s. Check {} and its driver; a " \
+    "virtual machine may show a counter that never counts.") \
+  X(unknown_power_rails, "The INA3221's rails are not those of a known Jetson, and may overlap. " \
+    "To measure, log the board's power yourself and give it to `layerwatt report --power`.") \
+  X(gpu_unreadable, "{} is left out. {}") \
+  X(gpu_hidden, "{} is hidden from this process. Check ROCR_VISIBLE_DEVICES, " \
+    "HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES.") \
+  X(gpu_in_package, "{} lies inside the processor's package, which RAPL covers.") \
+  X(nvml_missing, "NVIDIA GPUs: cannot load {}. If there is one, install its driver; in a " \
+    "container, ask for the driver's `utility` capability.") \
+  X(nvml_failed, "Cannot start NVML: it says {}. NVIDIA GPUs are left out; check that nvidia-smi " \
+    "works.") \
+  X(nvml_timed_out, "NVML did not answer within {:g} s. NVIDIA GPUs are left out; check that " \
+    "nvidia-smi works.") \
+  X(nvml_gpu_denied, "gpu-{} is closed to this process. To use it, ask the scheduler or " \
+    "container for it.") \
+  X(nvml_gpu_failed, "Cannot open gpu-{}: NVML says {}. Its energy is left out; check nvidia-smi.") \
+  X(nvml_gpu_unreadable, "Cannot read the energy or power of {}: NVML says {}. Its energy is " \
+    "left out; to measure, use a GPU whose power nvidia-smi shows.") \
+  X(nvml_sensor_unreadable, "{} does not give {}: NVML says {}. Its other sensors are used " \
+    "instead.") \
+  X(nvml_order_unknown, "CUDA_VISIBLE_DEVICES gives an index, but these GPUs differ and only " \
+    "CUDA knows its order, so all were read. Name them by UUID, or set " \
+    "CUDA_DEVICE_ORDER=PCI_BUS_ID.") \
+  X(nvml_gpus_hidden, "CUDA_VISIBLE_DEVICES hides {} of {} NVIDIA GPUs. Unset it to see them all.") \
+  X(nvml_all_hidden, "CUDA_VISIBLE_DEVICES hides every NVIDIA GPU. Unset it to see them.") \
+  X(gpu_shared_by_mig, "{} is divided by MIG, but its sensors cover the whole board, so other " \
+    "tenants' energy is included. Use a whole GPU for figures to publish.") \
+  \
+  /* Recording. */ \
+  X(python_not_profiled, "Cannot profile layers into {}: {}. Only totals are recorded; choose " \
+    "another path with -o.") \
+  X(device_unfinished, "A device had not finished its work 10 s after the end. Its last spans " \
+    "are missing.") \
+  X(device_calls_untimed, "Some calls could not be timed on their device, because a CUDA graph " \
+    "was being captured, the device failed or too much was queued. Their device time went to the " \
+    "enclosing layer.") \
+  X(device_untimed, "Work on {} devices is not timed: a layer's time is the time to launch its " \
+    "work, not to do it, and so its share of the energy may be wrong. Only NVIDIA's CUDA is " \
+    "timed on the device.") \
+  X(cuda_untimed, "A CUDA device could not be timed ({}), so a layer's time may be the time to " \
+    "launch its work, not to do it.") \
+  X(cpp_device_untimed, "The model is on a device, and the C++ API times only the host: a " \
+    "layer's seconds are those of launching its work, and its joules follow them.") \
+  X(graph_too_old, "Part of an autograd graph was made too many calls ago to have an owner; its " \
+    "backward cost is counted as \"other\".") \
+  X(graph_without_owner, "Part of an autograd graph was made on another thread, or too many " \
+    "calls ago, to have an owner; its backward cost is counted as \"other\".") \
+  X(backward_not_followed, "A backward pass could not be followed ({}), so it is counted as " \
+    "\"other\".") \
+  X(compiled_autograd, "Compiled autograd hides layers: backward is counted as \"other\".") \
+  X(thread_not_followed, "A thread's operators were no longer followed after an error: {}") \
+  X(torch_unsupported, "With torch {}, {} cannot be seen and count as \"other\". Upgrade " \
+    "layerwatt, or use a torch from 2.4 on.") \
+  X(model_changes_not_followed, "Changes to the model could not be followed: {}.") \
+  X(module_unreadable, "A {} could not be read ({}), so its cost went to its caller.") \
+  X(losses_unreadable, "Some losses could not be read as numbers ({}) and were left out. Give a " \
+    "number or a tensor.") \
+  X(tokens_uncounted, "Some tokens of generate() {}, so joules per token may be too high.") \
+  X(operators_unrecorded, "No operators were recorded: {}.") \
+  X(tensorflow_trace_lost, "TensorFlow's trace could not be kept: {}: {}") \
+  \
+  /* Counting. */ \
+  X(no_adapter, "MACs, outputs and saved bytes are unknown, and layerwatt costs the job more, " \
+    "because {}") \
+  X(macs_no_rule, "The MACs marked + are incomplete: there is no rule for {}. Give one with " \
+    "rules=.") \
+  X(macs_no_rule_for_arguments, "MACs leave out {}, which has no rule for such arguments.") \
+  X(macs_rule_failed, "The MACs marked + are incomplete: the rule for {} raised {}. Try it with " \
+    "layerwatt.count(), which shows the error.") \
+  X(macs_generated_kernels, "The MACs marked + may be incomplete: they hold the operators that " \
+    "compiled code calls, but not the kernels that torch.compile generated. layerwatt.count() " \
+    "gives those of the bare model.") \
+  X(macs_packed_sequences, "The MACs marked ~ are an estimate: the lengths of packed sequences " \
+    "lie on the device, where reading them would make the job wait.") \
+  X(macs_interpolated, "MACs are an estimate: the inputs took too many shapes to count each, so " \
+    "{} calls are interpolated between the nearest sizes that were counted.") \
+  X(macs_scaled, "MACs are an estimate: some layers ran more or less often than the count " \
+    "foretold, with inputs of several shapes, and each such call is taken at the mean.") \
+  X(macs_path_differs, "MACs are unknown for '{}' and the layers around it: it ran in the job " \
+    "but not in the count, so the model's path depends on more than the shapes of its inputs.") \
+  X(counts_pending, "MACs and memory are unknown: they are counted when a run ends.") \
+  X(counts_damaged, "MACs and memory are unknown: the run's counts are damaged, or need a newer " \
+    "layerwatt.") \
+  X(operator_record_damaged, "MACs and operators are unknown: their record is damaged, or needs " \
+    "a newer layerwatt.") \
+  \
+  /* Run files. */ \
+  X(run_unwritten, "Cannot write {}: {}. It lacks {:.1f} s of the run, with {} spans. Make room, " \
+    "or choose another path.") \
+  X(spans_dropped, "{} spans or step marks were dropped because the recorder's buffers were " \
+    "full. Their time and energy went to the enclosing layer, and call counts are too low.") \
+  X(run_damaged, "{} is damaged: {} bytes were skipped, so calls may be missing and their cost " \
+    "counted as \"other\". Restore it from a copy, or record the run again.") \
+  X(run_newer, "{} holds {} chunks from a newer layerwatt, which were skipped. Upgrade to read " \
+    "them.") \
+  X(run_incomplete, "{} is incomplete: the job is still running, was killed or filled its disk, " \
+    "or the file was cut short. This report covers the first {:.1f} s; for more, wait for the " \
+    "job or use a whole copy.") \
+  X(stored_trace_unreadable, "The run's trace of operators was left out. {}") \
+  X(companion_run_without_trace, "{} holds no trace that can be read, and was left out.") \
+  X(companion_run_unreadable, "The readings were left out. {}") \
+  \
+  /* Reading traces and power logs. */ \
+  X(trace_cut_short, "{0} is cut short or corrupt: it ends after {1} event{1#|s}, and the rest " \
+    "is lost. Restore it from a copy, or record it again.") \
+  X(trace_trailing_text, "{} has text after the end of the trace, which was skipped.") \
+  X(trace_events_unreadable, "{0} is damaged: {1} event{1#|s} could not be read and " \
+    "{1#was|were} skipped. Restore it from a copy, or record it again.") \
+  X(trace_invalid_json, "{0} has {1} event{1#|s} with invalid JSON (a bad escape, a control " \
+    "character or a bare word), read as written.") \
+  X(trace_unknown_events, "{0} has {1} event{1#|s} of unknown kinds, such as \"{2}\", which were " \
+    "skipped.") \
+  X(trace_stray_times, "{0} has {1} event{1#|s} more than a week from the rest, which were " \
+    "skipped.") \
+  X(trace_invalid_utf8, "{0} has {1} name{1#|s} with invalid UTF-8, whose bad bytes were " \
+    "replaced.") \
+  X(xspace_damaged, "{0} is {1?cut short or corrupt|damaged}: {2} event{2#|s} could not be " \
+    "read{1?, and more may be missing|}. Restore it from a copy, or record it again.") \
+  X(xspace_message, "{} says: {}") \
+  X(xspace_unknown_device, "{} has events of {}, which were skipped.") \
+  X(trace_ranks_numbered, "Files that name no rank were numbered from 0, in their order.") \
+  X(several_profiles, "The folder holds several profiles. This is the latest, {}; name another's " \
+    "folder to see it.") \
+  X(files_skipped, "Skipped {0} file{0#|s} that held no trace, such as {1}.") \
+  X(power_rows_skipped, "{}: {} rows could not be read, and were skipped.") \
+  X(power_times_utc, "{}: its times meet the trace only if they are UTC, so they were taken as " \
+    "that.") \
+  X(power_times_rounded, "{}: its times have lost their fractions of a second, so readings were " \
+    "spread evenly. Trust the total more than the split.") \
+  \
+  /* Analysing traces. */ \
+  X(trace_clock_unmatched, "The trace's clock could not be matched to the sensors', so both are " \
+    "taken to start together, and the layers' energy may be misplaced.") \
+  X(trace_gpus_by_order, "The trace's GPUs were matched to their sensors by their order. That " \
+    "holds with CUDA_DEVICE_ORDER=PCI_BUS_ID, unless the program hides some itself.") \
+  X(trace_too_many_threads, "{} spans were left out of the layers' figures, as more than {} " \
+    "threads or streams were busy at once. Give fewer ranks.") \
+  X(trace_too_many_kernels, "The trace has over {} pairs of layer and kernel, so {} kernels have " \
+    "no joules of their own.") \
+  X(trace_too_many_layers, "The trace has over 20,000 layers, or nests them over 64 deep. The " \
+    "rest count as their parents.") \
+  X(trace_no_steps, "The trace has no step markers, so all of it counts as one step. {?Wrap each " \
+    "step in the profiler's step annotation.|Give the profiler a schedule, and call its step() " \
+    "after each step.}") \
+  X(trace_steps_dropped, "Left out of the step figures, as empty or cut off by the end of the " \
+    "recording: {0} step{0#|s}.") \
+  X(trace_no_launch, "{} device events have no launch in the trace. They count in the kernels " \
+    "and the step breakdown, but for no operator or layer.") \
+  X(trace_no_kernels, "The trace holds no device kernels, so all its times are the host's.") \
+  X(trace_no_layers, "The trace names no layers{?, which come from the name scopes of a compiled " \
+    "function. Operators that run eagerly have none.|. Record it with with_stack=True, or mark " \
+    "them with record_function.}") \
+  X(operator_window, "Operators and kernels cover {0} step{0#|s} under torch.profiler, which " \
+    "took {1:.3g} s with its start and stop. They are left out of the step figures, by which " \
+    "they would have taken {2:.3g} s, but are in the layers' and the run's totals.") \
+  X(operator_window_included, "Operators and kernels cover {0} step{0#|s} under torch.profiler, " \
+    "which took {1:.3g} s with its start and stop. They are in every figure, as there are too " \
+    "few other steps.") \
+  \
+  /* Choosing sensors, and the fit. */ \
+  X(sensor_failed, "{}: {} failed during the run, so {} was integrated instead.") \
+  X(counter_below_power, "{}: {} shows {:.4g} J where {} integrates to {:.4g} J. Polling is " \
+    "known to make the counter lose energy on some hosts, so the power was used.") \
+  X(counter_above_power, "{}: {} shows {:.4g} J where {} integrates to {:.4g} J. The counter was " \
+    "used, as power readings miss part of the time.") \
+  X(gpu_unused, "{} is left out: its power stayed near {:.0f} W, so the job seems not to have " \
+    "used it.") \
+  X(device_unmeasured, "{} has no working sensor, so its energy is missing from every figure. " \
+    "`layerwatt devices` says why.") \
+  X(counter_gap, "Gap in {}: from {:.2f} s to {:.2f} s its counter {}{}. {} Check {} and its " \
+    "driver, and record again for a full measurement.") \
+  X(clause_first_gap, " (the first of {} gaps)") \
+  X(clause_gap_lost, "The energy of {:.2f} s was dropped and is missing from every figure.") \
+  X(clause_gap_recovered, "It caught up afterwards, so the total is whole.") \
+  X(counters_dead, "{} Energy is an estimate from CPU time instead.") \
+  X(estimate_by_time, "CPU time is read too seldom to tell the layers apart, so their estimates " \
+    "tend to a share by time.") \
+  X(layers_inseparable, "{} cannot tell the layers apart: {}. The split cannot be recovered, so " \
+    "their energy tends to a share by time, and the intervals are wide. A longer run helps.") \
+  X(clause_run_too_short, "the run is too short, with {} readings for {} unknowns") \
+  X(clause_same_proportions, "they run together in much the same proportions between its readings") \
+  \
+  /* Steps and layers. */ \
+  X(step_marks_ignored, "run.step() was called {} times, but the step figures follow the {} " \
+    "{?top-level calls|optimizer steps}, which come first.") \
+  X(compiled_function, "A function under torch.compile hides the layers inside it; its cost is " \
+    "the row \"compiled\". Profile the model uncompiled to see them.") \
+  X(no_layer_ran, "No layer of the model ran. Check that the model given is the one that the " \
+    "code calls.") \
+  X(sampled, "Layers were recorded in {} of {} top-level calls. Their rows hold those calls " \
+    "alone, and the row \"unsampled\" holds the rest. Their shares, their advice and their " \
+    "figures in a comparison are scaled up to the whole run, and so are estimates.") \
+  \
+  /* Jobs of several processes. */ \
+  X(rank_alone, "This is {} alone, with the whole of any counter that it shares, so the ranks' " \
+    "reports must not be added up. For the job's, give every rank one path= and load that folder.") \
+  X(process_unreadable, "A process is left out. {}") \
+  X(models_differ, "The processes ran different models, and layers of one name are summed. To " \
+    "see one process alone, give the path of its file.") \
+  X(energy_mixed, "The energy is mixed: {:.4g} J were measured, and {:.4g} J are an estimate for " \
+    "processes with no sensor. The domains keep them apart; every other figure adds them.") \
+  X(process_energy_unknown, "The energy of some processes is unknown, and is missing from every " \
+    "figure.") \
+  X(hosts_share_kernel, "Hosts of different names share a kernel, as containers do. If they read " \
+    "the same processor, it counts once for each name; give them one host name.") \
+  X(ranks_missing, "Rank{0#|s} {1} of {2} {0#is|are} missing, so the layers' calls are too low. " \
+    "The part of a counter that a missing rank shared went to the others, and its own are left " \
+    "out. Give the folders of all hosts.") \
+  X(ranks_unfinished, "Rank{0#|s} {1} did not finish: killed, or still running. What was written " \
+    "is counted.") \
+  X(grids_differ, "The processes were given different grids. Carbon and cost are at the figures " \
+    "of {}.") \
+  \
+  /* Comparisons. */ \
+  X(compared_whole_runs, "Whole runs are compared, since they do not both have steps.") \
+  X(compared_trace_with_run, "Only one side was traced operator by operator, which slows a step.") \
+  X(compared_sources_differ, "Energy is not compared: it is {} before and {} after.") \
+  X(compared_coverage_differs, "Energy is not compared: it covers {} before and {} after.") \
+  X(compared_models_differ, "Energy is not compared: the two estimates have different power " \
+    "models.") \
+  \
+  /* isolate() and benchmark(). */ \
+  X(device_may_lack_sensor, "A \"{}\" device is timed, but may have no sensor.") \
+  X(replay_failed, "{} cannot be replayed alone, so its own cost has no row and counts as its " \
+    "caller's ({}).") \
+  X(replays_uncompiled, "The model is compiled, but its layers are replayed uncompiled.") \
+  X(replays_without_hooks, "The model's forward hooks ran once, and are left out of the replays.") \
+  X(replays_unmeasured, "{} of {} replays saw too few updates of the sensor, so their energy is " \
+    "unknown. Raise max_seconds.") \
+  X(replays_estimated, "There is no sensor to settle: the energy is an estimate, which tells " \
+    "layers apart only by their CPU time.") \
+  X(replays_unsettled, "{} of {} replays did not settle in time, so their intervals are wider. " \
+    "Raise max_seconds, or use a quieter machine.") \
+  X(in_run_failed, "There are no in-run figures, as a whole pass failed ({}).") \
+  X(in_run_other_model, "The run has none of these layers. Give a report of the same model.") \
+  X(in_run_source_differs, "The run's energy is {} and the replays' is {}, so they are not " \
+    "compared.") \
+  X(setting_without_sensor, "No sensor covers {}, so its energy is unknown and it cannot be the " \
+    "cheapest.") \
+  X(setting_unmeasured, "A setting saw too few updates of the sensor, so its energy is unknown. " \
+    "Raise max_seconds.") \
+  X(cheapest_among_measured, "The cheapest is chosen among the measured settings. {0} with only " \
+    "an estimate {0#is|are} left out, and may be cheaper.") \
+  X(cheapest_overlaps, "The cheapest setting's interval overlaps that of {0} other{0#|s}.") \
+  \
+  /* Where the joules come from. These make up a profile's method, and are never warnings. */ \
+  X(method_measured, "Measured {: and }. {?The counters cover the whole package, other processes " \
+    "included.|The counters cover whole packages and GPUs, other processes included.|It covers " \
+    "the whole GPU, other processes included. The host's energy is left out.}") \
+  X(clause_by_sensor, "by {?|integrating }{} ({})") \
+  X(method_estimated, "Estimated, not measured: {?this process's|the command's|the processes'} " \
+    "CPU time at {?an assumed|the given} {:g} W per busy core, which may be {:g} times too high " \
+    "or too low.") \
+  X(method_no_counter, "No energy counter and no CPU time were recorded.") \
+  X(method_empty_run, "The run ended before anything was recorded.") \
+  X(method_no_power_log, "A trace holds no power readings. `layerwatt report --power` joins a " \
+    "log of them.") \
+  X(method_elsewhere, "Elsewhere: {}") \
+  X(method_summed, "Figures are summed over {} processes.") \
+  X(method_shared_counters, "Those that share a counter have equal parts of it.") \
+  X(method_isolated, "Each layer was replayed alone. The rows are {} passes' worth of the " \
+    "replays, and the rest is the profiler's.")
+// clang-format on

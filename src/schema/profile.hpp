@@ -1,0 +1,255 @@
+// What the analysis concluded. Reporters format it and calculate nothing.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "schema/advice.hpp"
+#include "schema/component.hpp"
+#include "schema/diagnostic.hpp"
+#include "schema/grid.hpp"
+#include "schema/operations.hpp"
+#include "schema/site.hpp"
+#include "schema/work.hpp"
+
+namespace layerwatt {
+
+enum class Source : std::uint8_t { none, measured, estimated, mixed };
+
+constexpr std::string_view name_of(Source source) {
+  constexpr std::array<std::string_view, 4> kNames{"none", "measured", "estimated", "mixed"};
+  return kNames[static_cast<std::size_t>(source)];
+}
+
+/// Joules with a 95% interval, which an estimate widens by the range of its power model.
+struct Energy {
+  double joules = 0;
+  double low = 0;
+  double high = 0;
+};
+
+struct Cost {
+  double seconds = 0;
+  std::optional<Energy> energy;
+  std::optional<double> share;  ///< Of the run's energy, from 0 to 1.
+};
+
+struct PhaseCost {
+  std::uint64_t calls = 0;
+  Cost total;  ///< With the children.
+  double self_seconds = 0;
+  std::optional<double> self_joules;
+  /// Both are set where devices were timed; the seconds above are then the devices'.
+  std::optional<double> host_seconds;
+  std::optional<double> device_seconds;
+  std::optional<Work> work;
+  /// The spread of one call's seconds, children included.
+  std::optional<double> call_stddev_seconds;
+};
+
+/// The calls of layers from outside any other, of which a sampled run records only some.
+struct Sampling {
+  std::uint64_t recorded_calls = 0;
+  std::uint64_t skipped_calls = 0;
+
+  [[nodiscard]] std::uint64_t calls() const { return recorded_calls + skipped_calls; }
+  Sampling& operator+=(const Sampling& other) {
+    recorded_calls += other.recorded_calls;
+    skipped_calls += other.skipped_calls;
+    return *this;
+  }
+};
+
+struct Layer {
+  LayerId id = 0;
+  std::string name;        ///< The whole dotted name.
+  std::string short_name;  ///< Relative to the parent.
+  std::string type;
+  std::string region;
+  std::size_t depth = 0;
+  std::optional<std::uint64_t> params;
+  std::array<std::optional<PhaseCost>, kPhases.size()> phases;  ///< Empty where it never ran.
+  Cost total;                                                   ///< Over all phases.
+  Memory memory;
+  std::optional<std::uint64_t> peak_device_bytes;
+  Sampling top_level;
+  double scale = 1;  ///< Turns what a sampled run recorded of it into an estimate for the whole.
+
+  [[nodiscard]] const std::optional<PhaseCost>& in(Phase phase) const {
+    return phases[static_cast<std::size_t>(phase)];
+  }
+};
+
+struct Outside {
+  Activity activity = Activity::other;
+  Cost cost;
+};
+
+/// A stretch in which a counter gave no reading. Times count from the start of the run.
+struct Gap {
+  double start_seconds = 0;
+  double end_seconds = 0;
+  std::string cause;
+  bool energy_lost = true;  ///< False if the counter caught up afterwards.
+};
+
+struct Domain {
+  std::string name;
+  Component part = Component::processor;
+  Source source = Source::none;
+  std::optional<double> joules;
+  std::optional<double> period_seconds;
+  std::optional<double> lag_seconds;
+  std::optional<double> window_seconds;
+  std::vector<Gap> gaps;
+};
+
+/// Mean seconds of a step. What is known adds up to the step.
+struct Breakdown {
+  double input = 0;
+  double host_compute = 0;
+  std::optional<double> kernel_launch;
+  std::optional<double> device_compute;
+  std::optional<double> device_copy;
+  std::optional<double> collectives;
+  double compile = 0;
+  double other = 0;
+};
+
+/// What tells one step from the next. With `window`, a whole trace stands in for one step.
+enum class StepSource : std::uint8_t { none, optimizer, calls, marks, window };
+
+constexpr std::string_view name_of(StepSource source) {
+  constexpr std::array<std::string_view, 5> kNames{"none", "optimizer", "calls", "marks", "window"};
+  return kNames[static_cast<std::size_t>(source)];
+}
+
+struct Steps {
+  std::uint64_t count = 0;
+  std::uint64_t warmup = 0;  ///< How many of `count` are left out of the statistics.
+  StepSource source = StepSource::none;
+  std::optional<double> mean_seconds;
+  std::optional<double> stddev_seconds;
+  std::optional<Breakdown> breakdown;
+  std::optional<Breakdown> breakdown_stddev;
+};
+
+/// Consecutive steps, and what their fall in mean loss cost.
+struct LossBlock {
+  std::uint64_t first_step = 0;
+  std::uint64_t steps = 0;
+  double mean_loss = 0;
+  std::optional<double> joules;
+  std::optional<double> loss_gained;      ///< Since the block before.
+  std::optional<bool> progress;           ///< Empty for the first block.
+  std::optional<double> joules_per_loss;  ///< Empty without progress.
+};
+
+/// The shares, from 0 to 1, that came after so many steps.
+struct DiminishingReturns {
+  std::uint64_t after_steps = 0;
+  double improvement_share = 0;
+  double energy_share = 0;
+};
+
+/// All the regions of one name.
+struct RegionCost {
+  std::string name;
+  std::uint64_t calls = 0;
+  double seconds = 0;
+  std::optional<double> joules;
+  std::optional<std::uint64_t> tokens;
+  std::optional<double> joules_per_token;
+};
+
+/// One process of a job of several.
+struct Rank {
+  std::optional<std::uint32_t> rank;
+  std::string host;
+  std::int64_t pid = 0;
+  std::string status;  ///< "complete", "killed" or "missing".
+  std::uint64_t steps = 0;
+  std::optional<double> seconds;
+  std::optional<double> collective_seconds;
+  std::optional<double> joules;
+  std::optional<double> share;  ///< Of the run's energy, from 0 to 1.
+};
+
+/// The rank that the others wait for, and what their waiting costs them together.
+struct Straggler {
+  std::uint32_t rank = 0;
+  double waiting_seconds = 0;
+  std::optional<double> waiting_joules;
+};
+
+struct Carbon {
+  double grams_per_kwh = 0;
+  std::string intensity_source;
+  double pue = 1;
+  std::optional<double> price_per_kwh;
+  std::optional<double> kwh;
+  std::optional<double> kg;  ///< Of CO2e.
+  std::optional<double> cost;
+
+  /// With the facility's overhead.
+  [[nodiscard]] double to_kwh(double joules) const { return joules * pue / 3.6e6; }
+};
+
+/// The profiler's own cost.
+struct Overhead {
+  double seconds = 0;  ///< An estimate of its time on the job's threads.
+  double background_cpu_seconds = 0;
+  double share = 0;  ///< Of the time for which they were watched.
+  double cores = 0;  ///< In the background, for each process of the job.
+
+  void relate(double watched_seconds, double process_seconds) {
+    share = watched_seconds > 0 ? seconds / watched_seconds : 0;
+    cores = process_seconds > 0 ? background_cpu_seconds / process_seconds : 0;
+  }
+};
+
+/// What is known of a run as a whole. None of it is a sum over layers.
+struct RunSummary {
+  double seconds = 0;
+  Source source = Source::none;
+  Diagnostics method;  ///< Where the joules come from.
+  std::optional<Energy> energy;
+  std::optional<double> idle_watts;
+  std::vector<Domain> domains;
+  Steps steps;
+  std::optional<Overhead> overhead;  ///< Empty for a trace.
+  std::vector<LossBlock> loss_curve;
+  std::vector<RegionCost> regions;
+  std::vector<Rank> ranks;  ///< Empty for one process.
+  std::optional<Straggler> straggler;
+  Grid grid;
+  Diagnostics warnings;
+};
+
+/// A profile while it is being built. Only the builder, in profile/, has one.
+struct ProfileDraft : RunSummary {
+  std::optional<double> mean_watts;
+  std::vector<Layer> layers;  ///< Each parent before its children, in the model's order.
+  std::vector<Outside> outside;
+  Sampling sampling;
+  std::optional<DiminishingReturns> diminishing_returns;
+  Carbon carbon;
+  Operations operations;
+  std::vector<Advice> advice;  ///< Most at stake first.
+};
+
+/// A finished profile, which cannot be edited. To change one, change what its CostTable holds.
+using Profile = const ProfileDraft;
+
+/// One call of one layer in one phase, with its children.
+struct Pass {
+  double start_seconds = 0;
+  double seconds = 0;
+  std::optional<double> joules;
+};
+
+}  // namespace layerwatt

@@ -1,0 +1,68 @@
+// What counting adds to a profile.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace layerwatt {
+
+/// One phase of a layer over the whole run, with its children. Doubles, since a long run's MACs
+/// pass 2^64.
+struct Work {
+  double macs = 0;
+  double elementwise = 0;
+  std::optional<double> gflops_per_second;
+  std::optional<double> joules_per_gmac;
+  /// Whether all of its work could be counted. The first release's runs do not say.
+  std::optional<bool> complete;
+  bool estimated = false;  ///< Some of its MACs were not counted but extrapolated.
+
+  /// How far the MACs can be trusted, or empty if the run does not say.
+  [[nodiscard]] std::string_view basis() const {
+    if (complete == false) return "incomplete";
+    if (estimated) return "estimated";
+    return complete ? "counted" : "";
+  }
+  /// It leaves the rates as they are.
+  void add(const Work& part) {
+    macs += part.macs;
+    elementwise += part.elementwise;
+    if (complete != false && part.complete) complete = part.complete;
+    estimated = estimated || part.estimated;
+  }
+};
+
+/// The sum is unknown if either part is.
+inline void accumulate_work(std::optional<Work>& sum, const std::optional<Work>& part) {
+  if (sum && part) {
+    sum->add(*part);
+  } else {
+    sum.reset();
+  }
+}
+
+/// A layer's bytes, with its children's. Outputs and saved tensors are those of the largest call.
+struct Memory {
+  std::optional<std::uint64_t> parameters;
+  std::optional<std::uint64_t> gradients;
+  std::optional<std::uint64_t> optimizer;
+  std::optional<std::uint64_t> outputs;
+  std::optional<std::uint64_t> saved;
+
+  bool operator==(const Memory&) const = default;
+  /// Takes the larger of each figure.
+  void grow_to(const Memory& other);
+};
+
+/// In the order in which runs store them: append, never reorder.
+inline constexpr std::array kMemoryFigures{&Memory::parameters, &Memory::gradients,
+                                           &Memory::optimizer, &Memory::outputs, &Memory::saved};
+
+inline void Memory::grow_to(const Memory& other) {
+  for (const auto figure : kMemoryFigures) this->*figure = std::max(this->*figure, other.*figure);
+}
+
+}  // namespace layerwatt

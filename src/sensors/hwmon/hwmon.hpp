@@ -1,0 +1,16 @@
+// Sensors in Linux's hwmon.
+#pragma once
+
+#include <filesystem>
+
+#include "sensors/counter.hpp"
+
+namespace layerwatt {
+
+/// What stands in for RAPL: AMD's `amd_energy` sockets, Grace's sockets or a Jetson's rails.
+Sensors find_hwmon_processors(const std::filesystem::path& sysfs);
+
+/// Discrete AMD and Intel GPUs.
+Sensors find_hwmon_gpus(const std::filesystem::path& sysfs);
+
+}  // namespace layerwatt

@@ -1,0 +1,58 @@
+// One counter while it is being polled.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "sensors/counter.hpp"
+#include "sensors/polling/gentle_schedule.hpp"
+#include "sensors/polling/poll_schedule.hpp"
+
+namespace layerwatt {
+
+/// One counter as it is polled: when it is next due, and which readings are worth keeping.
+class Channel {
+ public:
+  struct Poll {
+    Reading reading;
+    bool is_news = false;
+  };
+
+  Channel(std::unique_ptr<Counter> counter, std::uint32_t index);
+
+  [[nodiscard]] const Counter& counter() const { return *counter_; }
+  [[nodiscard]] Nanos due() const { return due_; }
+  [[nodiscard]] bool retired() const { return due_ == INT64_MAX; }
+
+  /// With `keep`, the reading is news even if nothing changed.
+  Poll poll(bool keep);
+  /// Brings the next poll as close as a slow counter allows.
+  void hurry();
+  /// Ends its polls, and gives the reading that marks their end.
+  Reading retire();
+  /// Whether the energy used up to `time` has appeared, or waiting longer would not help.
+  [[nodiscard]] bool has_shown(Nanos time) const;
+
+ private:
+  [[nodiscard]] bool is_sensor() const {
+    return counter_->info().quantity != Quantity::cpu_nanoseconds;
+  }
+  Nanos wait(Nanos time);
+
+  std::unique_ptr<Counter> counter_;
+  std::uint32_t index_;
+  PollSchedule schedule_;
+  GentleSchedule gentle_;
+  Nanos due_ = 0;
+  Nanos last_poll_ = 0;
+  Nanos last_kept_ = 0;
+  Nanos changed_after_ = 0;  ///< The latest change is known to have come after this.
+  std::optional<std::uint64_t> value_;
+  int busy_polls_ = 0;  ///< Of CPU time, in a row, that found most of a core in use.
+  bool failing_ = false;
+};
+
+inline constexpr Nanos kHeartbeat = 250 * kMillisecond;  // Tells a still counter from a lost one.
+inline constexpr Nanos kLongestSettle = 400 * kMillisecond;
+
+}  // namespace layerwatt

@@ -1,0 +1,40 @@
+// Notices a GPU's energy counter that loses energy when it is read.
+#pragma once
+
+#include <optional>
+
+#include "schema/run.hpp"
+
+namespace layerwatt {
+
+/// Finds out whether reading a GPU's energy counter lowers it, as happens on some hosts.
+///
+/// A counter that lags the GPU's power readings proves little, since those can miss most of the
+/// time. So it is put on trial: polled hard, a sound counter stays as it was, while one that loses
+/// energy at each read all but stops.
+class DisturbanceCheck {
+ public:
+  /// `window` is what the power readings average over.
+  explicit DisturbanceCheck(Nanos window) : window_{window} {}
+
+  void saw_power(const Reading& reading);
+  void saw_energy(const Reading& reading);
+  /// Whether the counter should be polled hard for now.
+  [[nodiscard]] bool on_trial() const { return rounds_left_ > 0; }
+  /// Once it is found disturbed, how much of the power readings' energy it showed, from 0 to 1.
+  [[nodiscard]] std::optional<double> verdict() const { return verdict_; }
+
+ private:
+  void integrate(Nanos time);
+
+  Nanos window_;
+  std::optional<std::uint64_t> microwatts_;
+  Nanos integrated_until_ = 0;
+  std::optional<Reading> start_;  ///< The counter at the start of the stretch being compared.
+  double expected_ = 0;           ///< Microjoules since then, by the power readings.
+  Nanos next_trial_ = 0;
+  int rounds_left_ = 0;
+  std::optional<double> verdict_;
+};
+
+}  // namespace layerwatt

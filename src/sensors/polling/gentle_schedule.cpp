@@ -1,0 +1,40 @@
+#include "sensors/polling/gentle_schedule.hpp"
+
+#include <algorithm>
+
+namespace layerwatt {
+namespace {
+
+constexpr Nanos kShortestStep = 2 * kMillisecond;
+constexpr Nanos kStillWait = 20 * kMillisecond;     // For a reading that has stopped moving.
+constexpr Nanos kLongestSleep = 50 * kMillisecond;  // Shows up a period that was learnt too long.
+
+}  // namespace
+
+void GentleSchedule::took(Nanos duration) {
+  // It rises slowly, since one long poll more likely means that the thread was descheduled.
+  cost_ = std::min(duration, (cost_ * 5 / 4) + (100 * kMicrosecond));
+}
+
+Nanos GentleSchedule::step() const { return std::max(kShortestStep, 2 * cost_); }
+
+void GentleSchedule::caught(Nanos bracket) {
+  const Nanos least = (2 * step()) + cost_;
+  const bool missed = bracket > 2 * (step() + cost_);
+  lead_ = std::max(least, missed ? std::min(3 * lead_, 2 * kLongestSleep) : lead_ * 3 / 4);
+}
+
+Nanos GentleSchedule::wait(PollSchedule& learnt, Nanos time) const {
+  const Nanos quiet = time - learnt.last_change();
+  const auto period = learnt.period();
+  if (!period) return learnt.jitter(std::max(step(), std::min(quiet / 40, kStillWait)));
+  // A sensor that moves at almost every poll has no update to aim at.
+  if (*period < 3 * step()) {
+    return learnt.jitter(std::max({step(), 4 * cost_, std::min(quiet / 4, kStillWait)}));
+  }
+  const Nanos until_close = *period - lead_ - quiet;
+  if (until_close > step()) return std::min(until_close, kLongestSleep);
+  return learnt.jitter(std::max(step(), std::min((quiet - *period) / 4, kStillWait)));
+}
+
+}  // namespace layerwatt

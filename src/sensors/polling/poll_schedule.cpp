@@ -1,0 +1,62 @@
+#include "sensors/polling/poll_schedule.hpp"
+
+#include <algorithm>
+
+namespace layerwatt {
+namespace {
+
+constexpr Nanos kShortestWait = 350 * kMicrosecond;  // Under half of RAPL's period.
+constexpr Nanos kLongestWait = 10 * kMillisecond;
+constexpr Nanos kFastPeriod = 3 * kMillisecond;
+constexpr Nanos kAttention = kSecond;
+constexpr Nanos kSlot = 100 * kMillisecond;
+constexpr std::uint64_t kSlotsPerRound = 4;
+
+/// One slot in each round, at a place that keeps step with no job. It goes by the clock alone, so
+/// that all counters have the same ones and share their wake-ups.
+bool is_close_slot(Nanos time) {
+  const auto slot = static_cast<std::uint64_t>(time / kSlot);
+  std::uint64_t hash = (slot / kSlotsPerRound) * 0x9E3779B97F4A7C15U;
+  hash = (hash ^ (hash >> 32U)) * 0x9E3779B97F4A7C15U;
+  return slot % kSlotsPerRound == (hash >> 40U) % kSlotsPerRound;
+}
+
+}  // namespace
+
+void PollSchedule::changed(Nanos time) {
+  // The first change ends an interval that began before the run.
+  if (untimed_ > 0) {
+    --untimed_;
+  } else if (changes_ > 0) {
+    intervals_[timed_++ % intervals_.size()] = time - last_change_;
+    auto sorted = intervals_;
+    const std::size_t count = std::min(timed_, sorted.size());
+    std::sort(sorted.begin(), sorted.begin() + static_cast<std::ptrdiff_t>(count));
+    period_ = sorted[(count - 1) / 2];
+  }
+  ++changes_;
+  last_change_ = time;
+}
+
+void PollSchedule::attend(Nanos time) { attend_until_ = time + kAttention; }
+
+Nanos PollSchedule::wait(Nanos time) {
+  if (period_ && *period_ < kFastPeriod && time > attend_until_ && !is_close_slot(time)) {
+    untimed_ = 2;
+    return jitter(kLongestWait);
+  }
+  const Nanos quiet = time - last_change_;
+  Nanos mean = quiet / 200;
+  if (period_) {
+    const Nanos until_due = (*period_ * 9 / 10) - quiet;
+    if (until_due > 0) mean = std::min(until_due * 2 / 3, *period_ / 8);
+    if (quiet > 2 * *period_) mean = quiet / 20;
+  }
+  return jitter(std::clamp(mean, kShortestWait, kLongestWait));
+}
+
+Nanos PollSchedule::jitter(Nanos mean) {
+  return std::uniform_int_distribution<Nanos>{mean / 2, mean * 3 / 2}(random_);
+}
+
+}  // namespace layerwatt

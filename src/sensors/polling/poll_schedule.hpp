@@ -1,0 +1,43 @@
+// When to poll a counter, so that its updates are placed closely.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <random>
+
+#include "base/time.hpp"
+
+namespace layerwatt {
+
+/// Learns how often a counter moves, and polls it densely only when an update is due.
+///
+/// A fast counter's always is, and it gives far more updates than the fit needs. So it is followed
+/// closely for a quarter of the time, and merely kept in sight for the rest.
+class PollSchedule {
+ public:
+  explicit PollSchedule(Nanos start) : last_change_{start} { attend(start); }
+
+  void changed(Nanos time);
+  /// Follows the counter closely for a while, as around the ends of a run.
+  void attend(Nanos time);
+  [[nodiscard]] std::optional<Nanos> period() const { return period_; }
+  [[nodiscard]] Nanos last_change() const { return last_change_; }
+  [[nodiscard]] std::size_t changes() const { return changes_; }
+  /// How long to wait after a poll at `time`.
+  Nanos wait(Nanos time);
+  /// Between half and one and a half times `mean`, so that polls never lock on to the updates.
+  Nanos jitter(Nanos mean);
+
+ private:
+  std::array<Nanos, 15> intervals_{};
+  std::size_t changes_ = 0;
+  std::size_t timed_ = 0;
+  Nanos last_change_;
+  Nanos attend_until_ = 0;
+  int untimed_ = 0;  ///< Of the next changes, as their intervals reach into a rest.
+  std::optional<Nanos> period_;
+  std::minstd_rand random_;
+};
+
+}  // namespace layerwatt

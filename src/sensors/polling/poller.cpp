@@ -1,0 +1,55 @@
+#include "sensors/polling/poller.hpp"
+
+#include <algorithm>
+
+namespace layerwatt {
+
+Poller::Poller(std::vector<Channel> channels) : channels_{std::move(channels)} {
+  if (channels_.size() < 2) return;
+  const Counter& energy = channels_[0].counter();
+  const CounterInfo& power = channels_[1].counter().info();
+  if (energy.cost() == ReadCost::disturbing && energy.info().quantity == Quantity::microjoules &&
+      power.quantity == Quantity::microwatts) {
+    disturbance_.emplace(power.window.value_or(0));
+  }
+}
+
+Nanos Poller::poll(bool all, News& news) {
+  Nanos due = now() + kHeartbeat;
+  for (Channel& channel : channels_) {
+    // Counters that are nearly due share this wake-up.
+    if (!channel.retired() && (all || channel.due() <= now() + (150 * kMicrosecond))) {
+      const auto [reading, is_news] = channel.poll(all);
+      if (is_news) news.readings.push_back(reading);
+      if (disturbance_) check(channel, reading, news);
+    }
+    due = std::min(due, channel.due());
+  }
+  return due;
+}
+
+void Poller::check(Channel& channel, const Reading& reading, News& news) {
+  if (&channel == &channels_[1]) disturbance_->saw_power(reading);
+  if (&channel != &channels_.front()) return;
+  disturbance_->saw_energy(reading);
+  if (disturbance_->on_trial()) channel.hurry();
+  const auto share = disturbance_->verdict();
+  if (!share) return;
+  disturbance_.reset();
+  // Whatever else disturbs it stops too, unless it is the last sensor left.
+  for (Channel& other : channels_) {
+    if (other.counter().cost() == ReadCost::disturbing && &other != &channels_.back()) {
+      news.readings.push_back(other.retire());
+    }
+  }
+  const auto left = std::ranges::find(channels_, false, &Channel::retired);
+  news.warnings.push_back({Code::counter_disturbed, channel.counter().info().name, 100 * *share,
+                           left->counter().info().sensor});
+}
+
+bool Poller::has_shown(Nanos time) const {
+  return std::ranges::all_of(channels_,
+                             [&](const Channel& channel) { return channel.has_shown(time); });
+}
+
+}  // namespace layerwatt

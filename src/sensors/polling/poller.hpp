@@ -1,0 +1,33 @@
+// Polls a group of counters.
+#pragma once
+
+#include <vector>
+
+#include "sensors/polling/channel.hpp"
+#include "sensors/polling/disturbance.hpp"
+
+namespace layerwatt {
+
+/// The channels that one thread polls: all the quick ones, or one device's.
+class Poller {
+ public:
+  struct News {
+    std::vector<Reading> readings;
+    Diagnostics warnings;
+  };
+
+  explicit Poller(std::vector<Channel> channels);
+
+  /// Polls the channels that are due, or with `all` every one. Gives the time of the next poll.
+  Nanos poll(bool all, News& news);
+  [[nodiscard]] bool has_shown(Nanos time) const;
+
+ private:
+  void check(Channel& channel, const Reading& reading, News& news);
+
+  std::vector<Channel> channels_;
+  // Set where polls may disturb the first channel, and the second gives power to hold it against.
+  std::optional<DisturbanceCheck> disturbance_;
+};
+
+}  // namespace layerwatt

@@ -1,0 +1,54 @@
+// The first pass over a run: how long each site took, and the steps. It needs no sensor.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "schema/profile.hpp"
+#include "schema/run.hpp"
+
+namespace layerwatt {
+
+/// The binary logarithm of a duration, to within 0.09. It is taken of every span, so it is quick.
+inline double log_length(TimeRange range) {
+  return (std::bit_cast<std::uint32_t>(static_cast<float>(range.length())) / double{1 << 23}) - 127;
+}
+
+struct TimeUse {
+  std::uint64_t calls = 0;
+  std::uint64_t visits = 0;    ///< The times that it became the innermost span.
+  double seconds = 0;          ///< Without its children, summed over threads.
+  double wall_seconds = 0;     ///< The same, with time shared among threads that ran at once.
+  double squared_seconds = 0;  ///< Summed over visits.
+  double log_lengths = 0;      ///< The visits' `log_length`, summed.
+  Sampling top_level;
+  // Of whole calls, children included, less the first, which holds the set-up.
+  double timed_calls = 0;
+  double call_seconds = 0;
+  double call_squares = 0;
+
+  TimeUse& operator+=(const TimeUse& other);
+};
+
+/// By cost key.
+using TimeUses = std::vector<TimeUse>;
+
+/// All that the events tell without a sensor.
+struct RunActivity {
+  TimeUses host;
+  std::map<std::size_t, TimeUses> devices;  ///< The timed ones, by their place in the run's.
+  Steps steps;
+  Diagnostics warnings;
+
+  [[nodiscard]] const TimeUses& on(std::optional<std::size_t> device) const {
+    return device ? devices.at(*device) : host;
+  }
+};
+
+/// The steps are found as if `left_out`, a stretch of whole steps, had never run.
+RunActivity survey_activity(const Run& run, std::optional<TimeRange> left_out = std::nullopt);
+
+}  // namespace layerwatt

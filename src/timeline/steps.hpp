@@ -1,0 +1,113 @@
+// Steps: what tells one from the next, the statistics over them, and how those of devices and ranks
+// combine. A trace's steps come from ranges and a live run's from events, but both follow this
+// file.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "base/statistics.hpp"
+#include "schema/profile.hpp"
+#include "schema/step_parts.hpp"
+#include "timeline/timeline.hpp"
+
+namespace layerwatt {
+
+enum class Recording : std::uint8_t { live, trace };
+
+/// The order in which the sources of steps are tried: the first that shows any steps is used.
+///
+/// Marks come first in a trace, where they are the profiler's own schedule and the optimizer may
+/// not be seen. They come last in a live run, which sees every optimizer step and call for itself,
+/// and where `run.step()` is often called only to give a loss.
+constexpr std::array<StepSource, 3> step_sources(Recording recording) {
+  using enum StepSource;
+  return recording == Recording::trace ? std::array{marks, calls, window}
+                                       : std::array{optimizer, calls, marks};
+}
+
+/// The parts of a step, in the order of `kStepParts`.
+struct StepPart {
+  enum Index : std::uint8_t {
+    input,
+    host_compute,
+    kernel_launch,
+    device_compute,
+    device_copy,
+    collectives,
+    compile,
+    other
+  };
+};
+using StepSeconds = std::array<double, kStepParts.size()>;
+
+/// The mean and spread of steps, and of each of their parts.
+class StepStatistics {
+ public:
+  void add(const StepSeconds& step);
+  [[nodiscard]] std::uint64_t count() const { return whole_.count(); }
+  /// Fills in the times of `steps`. The parts in `unseen` are unknown, and not 0.
+  void describe(Steps& steps, std::span<const StepPart::Index> unseen) const;
+
+ private:
+  Moments whole_;
+  std::array<Moments, kStepParts.size()> parts_;
+};
+
+/// Finds the steps on one timeline of a live run.
+class StepFinder final : public TimelineObserver {
+ public:
+  explicit StepFinder(std::optional<TimeRange> left_out) : left_out_{left_out} {}
+
+  void segment(const Segment& segment) override;
+  void entered(const Event& event, OpenSpans open) override;
+  void exited(const Event& event, OpenSpans open) override;
+  void marked(const Event& event, OpenSpans open) override;
+
+  Steps finish(const RunInfo& info, Diagnostics& warnings);
+
+ private:
+  /// Steps by one source. Only the first are kept singly, to tell where the warm-up ends.
+  class Candidate {
+   public:
+    /// Notes where the step under way ends, unless more of it follows.
+    void extend(const StepSeconds& clock) { pending_ = clock; }
+    void cut();
+    [[nodiscard]] std::uint64_t count() const { return first_.size() + later_.count(); }
+    [[nodiscard]] Steps summarise(Unseen unseen) const;
+
+   private:
+    [[nodiscard]] std::size_t warmup() const;
+
+    StepSeconds start_{};
+    std::optional<StepSeconds> pending_;
+    std::vector<StepSeconds> first_;
+    StepStatistics later_;
+  };
+
+  [[nodiscard]] bool is_left_out(const Event& event) const;
+  void note_top_level_call(Site site);
+  Candidate choose_calls(const RunInfo& info);
+
+  std::optional<TimeRange> left_out_;
+  StepSeconds clock_{};  // The time spent in each part so far.
+  Candidate by_optimizer_;
+  std::vector<std::pair<Site, Candidate>> by_calls_;  // For each site called at the top level.
+  Candidate by_marks_;
+  StepSeconds last_work_{};
+  std::set<std::uint32_t> in_step_;
+  std::set<std::uint32_t> in_last_step_;
+};
+
+/// The steps as the busiest timed device saw them. The host runs ahead of a device and then waits
+/// for it, so its own steps say neither how long one takes nor what holds it up.
+std::optional<Steps> steps_of_busiest_device(std::span<const Steps> devices);
+
+/// The ranks of a job take each step together, so it counts once. Its times are their mean, and
+/// each spread is the largest that any of them has.
+Steps steps_of_ranks(std::span<const Steps> ranks);
+
+}  // namespace layerwatt

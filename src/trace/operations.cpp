@@ -1,0 +1,171 @@
+// The costs of kernels and operators by owner, and the shares that follow from them.
+#include <unordered_map>
+
+#include "base/statistics.hpp"
+#include "trace/study.hpp"
+#include "trace/walk.hpp"
+
+namespace layerwatt::trace {
+namespace {
+
+/// Finds the table's row for an owner and a name, or adds it.
+class OperationRows {
+ public:
+  OperationRows(const Trace& trace, CostTable& table) : trace_{&trace}, table_{&table} {}
+
+  std::size_t find(OperationCost::Kind kind, Site owner, NameId name) {
+    auto& rows = rows_[static_cast<std::size_t>(kind)];
+    const auto [row, fresh] = rows.try_emplace(key_of(owner, name), table_->operations.size());
+    if (fresh) {
+      const auto [place, unnamed] = names_.try_emplace(name, table_->operation_names.size());
+      if (unnamed) table_->operation_names.push_back(trace_->names[name]);
+      table_->operations.push_back({kind, owner, place->second});
+    }
+    return row->second;
+  }
+  [[nodiscard]] std::optional<std::size_t> known(OperationCost::Kind kind, Site owner,
+                                                 NameId name) const {
+    const auto& rows = rows_[static_cast<std::size_t>(kind)];
+    const auto row = rows.find(key_of(owner, name));
+    return row == rows.end() ? std::nullopt : std::optional{row->second};
+  }
+  OperationCost& operator[](std::size_t row) { return table_->operations[row]; }
+
+ private:
+  static std::uint64_t key_of(Site owner, NameId name) {
+    return (std::uint64_t{owner.index()} << 32U) | name;
+  }
+
+  const Trace* trace_;
+  CostTable* table_;
+  std::array<std::unordered_map<std::uint64_t, std::size_t>, 2> rows_;  // By kind.
+  std::unordered_map<NameId, std::uint32_t> names_;
+};
+
+struct Ratio {
+  double part = 0;
+  double whole = 0;
+
+  void add(bool counts, double amount) {
+    part += counts ? amount : 0;
+    whole += amount;
+  }
+  [[nodiscard]] std::optional<double> share() const {
+    return whole > 0 ? std::optional{std::clamp(part / whole, 0.0, 1.0)} : std::nullopt;
+  }
+};
+
+class OperatorReader {
+ public:
+  OperatorReader(OperationRows& rows, bool has_device) : rows_{&rows}, has_device_{has_device} {}
+
+  void add(const Study& study, std::size_t process_index) {
+    const TraceProcess& process = study.trace.processes[process_index];
+    const ProcessSteps& steps = study.steps[process_index];
+    settled_from_ = steps.warmup > 0 ? steps.settled().front().begin : 0;
+    const std::vector<Launch>& launches = study.launches[process_index];
+    auto launch = launches.begin();
+    for (std::uint32_t track = 0; track < process.tracks.size(); ++track) {
+      if (process.tracks[track].device) continue;
+      const TraceEvents& events = process.tracks[track].events;
+      const auto enter = [&](std::size_t index, TimeRange range, bool) {
+        const Place place{track, static_cast<std::uint32_t>(index)};
+        for (; launch != launches.end() && launch->call == place; ++launch) {
+          add_work(event_at(process, launch->work));
+        }
+        if (events[index].role != TraceRole::operation) return false;
+        open(events[index], range, study.owners.sites[process_index][track][index]);
+        return true;
+      };
+      walk_nested(events, false, enter, [&](bool opened, TimeRange) {
+        if (opened) close();
+      });
+    }
+  }
+
+  Ratio eager_on_host;
+  Ratio placed;
+  double eager_on_device = 0;  ///< What kernels inherit from their operators, as below.
+  double half_on_device = 0;
+
+ private:
+  struct Open {
+    const TraceEvent* event;
+    std::size_t row;
+    Nanos self;
+    bool launched = false;
+  };
+
+  void open(const TraceEvent& event, TimeRange range, Site site) {
+    const std::size_t row = rows_->find(OperationCost::Kind::host_operator, site, event.name);
+    OperationCost& cost = (*rows_)[row];
+    if (has_device_ && !cost.device_nanos) cost.device_nanos = 0;
+    // An operator that redispatches to itself is one call.
+    if (open_.empty() || open_.back().event->name != event.name) ++cost.calls;
+    if (!open_.empty()) open_.back().self -= range.length();
+    open_.push_back({&event, row, range.length()});
+  }
+
+  void close() {
+    const auto [event, row, self, launched] = open_.back();
+    open_.pop_back();
+    (*rows_)[row].host_nanos += static_cast<double>(self);
+    if (open_.empty()) placed.add(launched, 1);
+    if (!open_.empty() && launched) open_.back().launched = true;
+    if (!event->background && event->begin >= settled_from_) {
+      eager_on_host.add(event->eager, static_cast<double>(self));
+    }
+  }
+
+  void add_work(const TraceEvent& work) {
+    if (open_.empty()) return;
+    Open& inner = open_.back();
+    const auto length = static_cast<double>(work.length);
+    accumulate((*rows_)[inner.row].device_nanos, {length});
+    inner.launched = true;
+    if (work.role != TraceRole::kernel) return;
+    if (inner.event->eager && !work.eager) eager_on_device += length;
+    if (inner.event->half && !work.half) half_on_device += length;
+  }
+
+  OperationRows* rows_;
+  bool has_device_;
+  std::vector<Open> open_;
+  Nanos settled_from_ = 0;
+};
+
+}  // namespace
+
+void tabulate_operations(const Study& study, const KernelJoules& joules, ProcessCosts& costs) {
+  TraceSummary& summary = costs.trace;
+  summary.framework = study.trace.framework;
+  OperationRows rows{study.trace, costs.table};
+  OperatorReader counted{rows, study.has_device_work()};
+  for (std::size_t i = 0; i < study.trace.processes.size(); ++i) counted.add(study, i);
+
+  Ratio half{counted.half_on_device};
+  Ratio eager{counted.eager_on_device};
+  study.each_on_device([&](const TraceEvent& event, Site owner) {
+    if (!event.is_kernel()) return;
+    const auto length = static_cast<double>(event.length);
+    OperationCost& cost = rows[rows.find(OperationCost::Kind::kernel, owner, event.name)];
+    ++cost.calls;
+    accumulate(cost.device_nanos, {length});
+    if (event.role != TraceRole::kernel) return;
+    half.add(event.half, length);
+    eager.add(event.eager, length);
+  });
+  for (const auto& [key, value] : joules) {
+    if (const auto row = rows.known(OperationCost::Kind::kernel, Site::at(key.first), key.second))
+      rows[*row].joules = value;
+  }
+
+  summary.half_share = half.share();
+  summary.device_share = counted.placed.share();
+  // PyTorch is eager by design, and JAX never is.
+  if (summary.framework == "tensorflow") {
+    summary.eager_share = (eager.whole > 0 ? eager : counted.eager_on_host).share();
+  }
+}
+
+}  // namespace layerwatt::trace
