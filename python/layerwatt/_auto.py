@@ -1,6 +1,6 @@
 """Profiles a process under `layerwatt run`, from its first use of a model to its exit.
 
-Until then it loads nothing more of torch, so launchers and data workers cost nothing and leave no
+Until then it imports nothing more of torch, so launchers and data workers pay nothing and write no
 file.
 """
 
@@ -13,7 +13,7 @@ import multiprocessing
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, NoReturn
 
@@ -21,58 +21,54 @@ import torch
 from torch import nn
 
 from layerwatt._grid import to_core
-from layerwatt._recording import Recording, watch
-from layerwatt._regions import Region
+from layerwatt._instrument import instrument
+from layerwatt._recording import Recording
+from layerwatt._torch.patching import DYNAMO_MODULE, Function, Patch, Target
 
-Function = Callable[..., Any]
 AroundImport = Callable[[str, Callable[[Callable[[], None]], None]], None]
 
-_GENERATION = "transformers.generation.utils"
+
+class _StartTrigger:
+    """Wraps a method until the recording starts, and calls `start` when the job uses it."""
+
+    def __init__(self, target: Target, start: Callable[[], None]) -> None:
+        self._target = target
+        self._start = start
+        self._patch: Patch | None = None
+
+    def apply(self) -> None:
+        def wrap(original: Function) -> Function:
+            def wrapper(this: object, /, *args: Any, **kwargs: Any) -> Any:
+                if torch.compiler.is_compiling() or self._patch is not patch:
+                    return original(this, *args, **kwargs)
+                was_outermost = patch.is_outermost()
+                self._start()
+                # Call the profile's new wrapper, so that it sees this call too. Not if another
+                # tool's wrapper has already run, which would then see the call twice.
+                is_removed = was_outermost and self._patch is not patch
+                return (patch.current() if is_removed else original)(this, *args, **kwargs)
+
+            return wrapper
+
+        patch = self._patch = Patch(self._target, wrap)
+        patch.apply()
+
+    def remove(self) -> None:
+        patch, self._patch = self._patch, None
+        if patch is not None:
+            patch.remove()
 
 
-class _Tripwire:
-    """Replaces a method until the recording starts."""
+class _CallBarrier:
+    """A descriptor for `Module.__call__` that makes other threads' calls wait for `lock`.
 
-    def __init__(self, owner: type, name: str, trip: Callable[[], None]) -> None:
-        self._owner = owner
-        self._name = name
-        self._trip = trip
-        self._original: Function | None = None
-        self._wrapper: Function | None = None
-
-    def set(self) -> None:
-        original = getattr(self._owner, self._name)
-
-        @functools.wraps(original)
-        def wrapper(this: object, /, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or self._wrapper is not wrapper:
-                return original(this, *args, **kwargs)
-            outermost = getattr(self._owner, self._name) is wrapper
-            self._trip()
-            # The profile is to see this call too, but no one else is to see it twice.
-            lifted = outermost and self._wrapper is not wrapper
-            method = getattr(self._owner, self._name) if lifted else original
-            return method(this, *args, **kwargs)
-
-        self._original, self._wrapper = original, wrapper
-        setattr(self._owner, self._name, wrapper)
-
-    def lift(self) -> None:
-        wrapper, self._wrapper = self._wrapper, None
-        if getattr(self._owner, self._name) is wrapper:
-            setattr(self._owner, self._name, self._original)
-
-
-class _Gate:
-    """Stands in for `Module.__call__`, and holds other threads' calls while `lock` is taken.
-
-    Asked by way of the class, as Dynamo asks, it gives torch's own method.
+    Looked up on the class, as Dynamo does on import, it gives torch's own method.
     """
 
-    def __init__(self, lock: threading.RLock) -> None:
+    def __init__(self, lock: threading.RLock, original: Any) -> None:
         self._lock = lock
         self._pid = os.getpid()
-        self._original = vars(nn.Module)["__call__"]
+        self._original = original
 
     def __get__(self, module: nn.Module | None, owner: type | None = None) -> Any:
         if module is not None and os.getpid() == self._pid:
@@ -81,18 +77,9 @@ class _Gate:
         method = vars(nn.Module)["__call__"]
         return (self._original if method is self else method).__get__(module, owner)
 
-    @contextlib.contextmanager
-    def closed(self) -> Iterator[None]:
-        nn.Module.__call__ = self  # type: ignore[assignment]
-        try:
-            yield
-        finally:
-            if vars(nn.Module)["__call__"] is self:
-                nn.Module.__call__ = self._original  # type: ignore[method-assign]
-
 
 class _StandardModules:
-    """Keeps this thread's imports from running a script's own `profile.py` for Python's."""
+    """Makes this thread import standard modules, even if the script's folder has a `profile.py`."""
 
     def __init__(self) -> None:
         self._thread = threading.get_ident()
@@ -121,58 +108,63 @@ class _StandardModules:
 
 
 def _is_being_spawned() -> bool:
-    """A spawned child runs the script's top level before it is told what it is for."""
+    """Whether a spawned child is still importing the script. It may yet become a data worker."""
     return bool(getattr(multiprocessing.current_process(), "_inheriting", False))
 
 
-class _Automatic:
+class _AutoProfiler:
+    """Waits for the job's first use of a model, and then starts the recording."""
+
     def __init__(self, folder: str, warn: Callable[[str], None]) -> None:
         self._folder = folder
         self._warn = warn
         self._lock = threading.RLock()
         self._waiting = False
         self._recording: Recording | None = None
-        self._tripwires = [
-            _Tripwire(nn.Module, "__call__", self.start),
-            _Tripwire(torch.optim.Optimizer, "__init__", self.start),
-            _Tripwire(Region, "__enter__", self.start),
+        self._triggers = [
+            _StartTrigger(Target.MODULE_CALL, self.start),
+            _StartTrigger(Target.OPTIMIZER_INIT, self.start),
+            _StartTrigger(Target.REGION_ENTER, self.start),
         ]
 
     def wait(self) -> None:
         self._waiting = True
-        for tripwire in self._tripwires:
-            tripwire.set()
+        for trigger in self._triggers:
+            trigger.apply()
 
     def start(self) -> None:
         with self._lock:
             if not self._waiting or _is_being_spawned():
                 return
             self._waiting = False
-            self._lift()
+            self._remove_triggers()
             if torch.utils.data.get_worker_info() is not None:
                 return
             try:
-                with _Gate(self._lock).closed(), _StandardModules():  # The imports take seconds.
-                    importlib.import_module("torch._dynamo")
+                barrier = Patch(
+                    Target.MODULE_CALL, None, functools.partial(_CallBarrier, self._lock)
+                )
+                with barrier, _StandardModules():  # The imports take seconds.
+                    importlib.import_module("layerwatt._torch.compat")  # It imports Dynamo.
                     sample = float(os.environ.get("LAYERWATT_SAMPLE", "1"))
                     count = "LAYERWATT_NO_COUNT" not in os.environ
-                    watcher = watch(None, None, count=count, sample=sample)
-                self._recording = Recording(watcher, to_core(None), self._folder)
-                # Now, so that it comes after the handler that takes the parent's hooks away.
+                    instrumentation = instrument(None, None, count=count, sample=sample)
+                self._recording = Recording(instrumentation, to_core(None), self._folder)
+                # Registered late, to run after the handler that removes the parent's hooks.
                 os.register_at_fork(after_in_child=self._after_fork)
             except Exception as error:  # noqa: BLE001 - the job goes on
                 self._warn(f"Layers are not profiled, and the job goes on. {error}")
 
     def import_dynamo(self, run: Callable[[], None]) -> None:
-        """Dynamo remembers Module's methods as it is imported, and must find torch's own."""
-        self._lift()
+        """Dynamo saves Module's methods as it is imported, and must find torch's own."""
+        self._remove_triggers()
         try:
             run()
         finally:
             if self._waiting:
                 self.wait()
 
-    def import_watcher(self, run: Callable[[], None]) -> None:
+    def import_instrumentation(self, run: Callable[[], None]) -> None:
         """The script is opening a profile of its own, whose hooks go on top of this one's."""
         run()
         self.start()
@@ -180,12 +172,11 @@ class _Automatic:
     def import_generation(self, run: Callable[[], None]) -> None:
         """`generate()` begins before the first call of a module, and must be seen whole."""
         run()
-        mixin = getattr(sys.modules.get(_GENERATION), "GenerationMixin", None)
-        if mixin is not None and "generate" in vars(mixin):
+        if Target.GENERATE.is_plain_method():
             with self._lock:
-                self._tripwires.append(_Tripwire(mixin, "generate", self.start))
+                self._triggers.append(_StartTrigger(Target.GENERATE, self.start))
                 if self._waiting:
-                    self._tripwires[-1].set()
+                    self._triggers[-1].apply()
 
     def _after_fork(self) -> None:
         """A forked child gets a recording of its own, should it use a model."""
@@ -194,8 +185,7 @@ class _Automatic:
             self._recording = None
             self.wait()
 
-    def wrap_exit(self, original: Callable[[int], NoReturn]) -> Callable[[int], NoReturn]:
-        @functools.wraps(original)
+    def wrap_exit(self, original: Callable[[int], NoReturn]) -> Function:
         def leave(status: int) -> NoReturn:
             with contextlib.suppress(BaseException):
                 if self._recording is not None:
@@ -204,9 +194,9 @@ class _Automatic:
 
         return leave
 
-    def _lift(self) -> None:
-        for tripwire in self._tripwires:
-            tripwire.lift()
+    def _remove_triggers(self) -> None:
+        for trigger in self._triggers:
+            trigger.remove()
 
 
 def arm(around_import: AroundImport, warn: Callable[[str], None]) -> None:
@@ -214,9 +204,9 @@ def arm(around_import: AroundImport, warn: Callable[[str], None]) -> None:
     folder = os.environ.get("LAYERWATT_RUN")
     if not folder:
         return
-    automatic = _Automatic(folder, warn)
-    around_import("torch._dynamo", automatic.import_dynamo)
-    around_import("layerwatt._torch.watcher", automatic.import_watcher)
-    around_import(_GENERATION, automatic.import_generation)
-    os._exit = automatic.wrap_exit(os._exit)  # type: ignore[assignment]
+    automatic = _AutoProfiler(folder, warn)
+    around_import(DYNAMO_MODULE, automatic.import_dynamo)
+    around_import("layerwatt._torch.capture.instrumentation", automatic.import_instrumentation)
+    around_import(Target.GENERATE.module, automatic.import_generation)
+    Patch(Target.OS_EXIT, automatic.wrap_exit).apply()
     automatic.wait()

@@ -91,7 +91,7 @@ def benchmark(
             raise ValueError(f"A batch size cannot be {size!r}. Give a whole number from 1.")
     if callable(args) and not sizes:
         raise ValueError("args is a function of the batch size. Give batch_sizes too.")
-    from layerwatt._torch.benchmarking import Bench
+    from layerwatt._torch.bench.benchmarking import Bench
 
     fixed = checked_call(() if callable(args) else args, kwargs)
     inputs = (lambda size: checked_call(args(size), kwargs)) if callable(args) else fixed

@@ -1,4 +1,4 @@
-"""`count`, and the counts that it gives."""
+"""`count`, and the `Counts` that it returns."""
 
 from __future__ import annotations
 
@@ -74,6 +74,6 @@ def count(
         optimizer: Whose state to count in each layer's memory.
     """
     require("torch", "layerwatt.count()", "torch")
-    from layerwatt._torch.counting import count_call
+    from layerwatt._torch.count.counting import count_call
 
     return Counts(count_call(model, args, kwargs, bool(backward), rules, optimizer))

@@ -1,4 +1,4 @@
-"""GATorch's interface, as a face on the core."""
+"""`GA`: GATorch's interface, implemented on layerwatt's core."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from layerwatt._arguments import check_choice
 from layerwatt._emissions import save_emissions
 from layerwatt._extras import require
 from layerwatt._grid import Grid, to_core
-from layerwatt._recording import Recording, watch
+from layerwatt._instrument import instrument
+from layerwatt._recording import Recording
 from layerwatt._report import Report
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class GA:
         self._attached: _Attached | None = None
         self._tracker: Recording | None = None
         self._save_emissions = False
-        self._told: set[str] = set()
+        self._warned: set[str] = set()
 
     def attach_model(
         self,
@@ -81,9 +82,11 @@ class GA:
         disabled = _as_list(disable_measurements or ())
         for component in disabled:
             check_choice("component", component, ("cpu", "ram", "gpu"))
-        watcher = watch(model, loss)
-        recording = Recording(watcher, self._core_grid, None, self._watts_per_core, disabled)
-        *children, whole = watcher.outline()
+        instrumentation = instrument(model, loss)
+        recording = Recording(
+            instrumentation, self._core_grid, None, self._watts_per_core, disabled
+        )
+        *children, whole = instrumentation.outline()
         children = children if named_layer else []
         tracked = [*children, whole, *([] if loss is None else [("loss", _core.LOSS_MODULE)])]
         names = [name for name, _ in tracked]
@@ -92,7 +95,7 @@ class GA:
                 names[index] = f"{whole[0]}.{names[index]}"
         log = _core.PassLog([layer for _, layer in tracked])
         self._attached = _Attached(recording, log, names, len(children))
-        self._tell(recording)
+        self._warn_of_problems(recording)
 
     def detach_model(self) -> None:
         """Stops tracking, and forgets the measurements."""
@@ -179,7 +182,7 @@ class GA:
             raise RuntimeError("The tracker is already running. Call stop_tracker_emissions().")
         self._tracker = Recording(None, self._core_grid, None, self._watts_per_core)
         self._save_emissions = save_to_file
-        self._tell(self._tracker)
+        self._warn_of_problems(self._tracker)
 
     def stop_tracker_emissions(self) -> float:
         """Returns the kilograms of CO2e since the start."""
@@ -241,17 +244,17 @@ class GA:
     def _measurements(self, figure: Callable[[_core.Side], _T]) -> dict[str, dict[str, _T]]:
         attached = self._require_model()
         series = attached.series()
-        if attached.log.source == "estimated" and not self._told:  # The counter never moved.
-            self._told.add(attached.log.method)
+        if attached.log.source == "estimated" and not self._warned:  # The counter never moved.
+            self._warned.add(attached.log.method)
             warnings.warn(f"layerwatt: {attached.log.method}", stacklevel=3)
         return {
             name: {"forward": figure(one.forward), "backward": figure(one.backward)}
             for name, one in series.items()
         }
 
-    def _tell(self, recording: Recording) -> None:
-        for problem in set(recording.session.problems) - self._told:
-            self._told.add(problem)
+    def _warn_of_problems(self, recording: Recording) -> None:
+        for problem in set(recording.session.problems) - self._warned:
+            self._warned.add(problem)
             warnings.warn(f"layerwatt: {problem}", stacklevel=3)
 
 

@@ -1,4 +1,4 @@
-"""The electricity behind a run."""
+"""`Grid`: the carbon intensity and price of the electricity that a run uses."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`isolate`, and the report that it gives."""
+"""`isolate`, and the report that it returns."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def isolate(
             f"beside is a {type(beside).__name__}, and must be True, False or a report, such as "
             "run.report()."
         )
-    from layerwatt._torch.isolating import isolate_layers
+    from layerwatt._torch.bench.isolating import isolate_layers
 
     in_run = beside._analysis if isinstance(beside, Report) else beside
     try:

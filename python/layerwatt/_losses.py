@@ -1,4 +1,4 @@
-"""Keeps losses without reading them, since reading one from a GPU waits for the whole step."""
+"""Collects loss values in batches, since reading each one from a GPU would stall the job."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _loss_in(output: Any) -> Any:
 
 
 def _is_capturing(value: Any) -> bool:
-    """Whether work on it would go into a CUDA graph of the job's, and not be done."""
+    """Whether the job is capturing a CUDA graph, which our work on the loss would end up in."""
     return bool(value.is_cuda and sys.modules["torch"].cuda.is_current_stream_capturing())
 
 
@@ -73,14 +73,14 @@ class LossLog:
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._pending: list[tuple[int, LossKind, Any]] = []
-        self._travelling: _Batch | None = None
+        self._in_transfer: _Batch | None = None
 
     def __len__(self) -> int:
         return len(self._pending)
 
     @property
     def forked(self) -> bool:
-        """Whether this is a forked child, in which the locks may be held for good."""
+        """Whether this is a forked child, in which a lock may never be released."""
         return os.getpid() != self._pid
 
     def add(self, output: Any, kind: LossKind | None = None) -> None:
@@ -110,17 +110,17 @@ class LossLog:
             self.flush(wait=False)
 
     def flush(self, wait: bool = True) -> None:
-        """Without `wait`, losses on a CUDA device are only sent for, and read the next time."""
+        """Without `wait`, losses on a CUDA device start their transfer, and are read next time."""
         if self.forked:
             return
         with self._lock:
             pending, self._pending = self._pending, []
-            earlier, self._travelling = self._travelling, None
+            earlier, self._in_transfer = self._in_transfer, None
             try:
                 self._store(earlier)
                 batch = _Batch(pending)
                 if batch.events and not wait:
-                    self._travelling = batch
+                    self._in_transfer = batch
                 else:
                     self._store(batch)
             except Exception as error:  # noqa: BLE001 - the job goes on

@@ -1,37 +1,25 @@
-"""One live session and what feeds it, shared by `profile` and `GA`."""
+"""A live session of the core with its losses and hooks. Every way to record a run uses it."""
 
 from __future__ import annotations
 
 import atexit
 import logging
 import os
-from collections.abc import Collection
-from typing import TYPE_CHECKING, ClassVar, SupportsFloat, SupportsIndex
+from collections.abc import Callable, Collection
+from typing import ClassVar, Protocol, SupportsFloat, SupportsIndex
 
 from layerwatt import _core
-from layerwatt._extras import require
 from layerwatt._losses import LossLog
 
-if TYPE_CHECKING:
-    from torch import nn
 
-    from layerwatt._count import Rules
-    from layerwatt._torch.watcher import Watcher
+class SpanSource(Protocol):
+    """What feeds a session with a framework's layers and spans."""
 
+    def attach(self, session: _core.Session, on_loss: Callable[[object], None]) -> None: ...
 
-def watch(
-    model: nn.Module | None,
-    loss: nn.Module | None,
-    count: bool = False,
-    rules: Rules | None = None,
-    operators: int = 0,
-    sample: float = 1,
-) -> Watcher:
-    require("torch", "Profiling a model", "torch")
-    from layerwatt._torch.user_rules import UserRules
-    from layerwatt._torch.watcher import Watcher
+    def refresh(self) -> None: ...
 
-    return Watcher(model, loss, UserRules(rules) if count else None, operators, sample)
+    def detach(self) -> None: ...
 
 
 class Recording:
@@ -41,7 +29,7 @@ class Recording:
 
     def __init__(
         self,
-        watcher: Watcher | None,
+        instrumentation: SpanSource | None,
         grid: _core.Grid,
         path: str | os.PathLike[str] | None = None,
         watts_per_core: float | None = None,
@@ -59,19 +47,19 @@ class Recording:
         )
         self.losses = LossLog(self.session, self.budget)
         self.stopped = False
-        self._watcher = watcher
+        self._instrumentation = instrumentation
         try:
             atexit.register(self.stop)
             Recording.open.append(self)
-            if watcher is not None:
-                watcher.attach(self.session, self.losses.add)
+            if instrumentation is not None:
+                instrumentation.attach(self.session, self.losses.add)
         except BaseException:
             self.stop()
             raise
 
     def analyze(self) -> _core.Analysis:
-        if self._watcher is not None:
-            self._watcher.refresh()
+        if self._instrumentation is not None:
+            self._instrumentation.refresh()
         self.losses.flush()
         return self.session.analyze()
 
@@ -90,10 +78,10 @@ class Recording:
 
     def stop(self) -> None:
         is_first_stop = not self.stopped
-        watcher, self._watcher = self._watcher, None
+        instrumentation, self._instrumentation = self._instrumentation, None
         try:
-            if watcher is not None:
-                watcher.detach()
+            if instrumentation is not None:
+                instrumentation.detach()
             self.losses.flush()
         finally:
             if self in Recording.open:

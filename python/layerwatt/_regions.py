@@ -1,4 +1,4 @@
-"""Named stretches of a run."""
+"""`region`: names a part of a run, so that reports give its time and energy."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def add_region(name: str, begin: int) -> None:
 
 
 def _is_tracing() -> bool:
-    """True only to Dynamo, as it reads a function."""
+    """True only while Dynamo traces the caller."""
     compiler = sys.modules.get("torch.compiler")
     return compiler is not None and bool(compiler.is_dynamo_compiling())
 
@@ -78,7 +78,7 @@ def region(name: str) -> Region:
     if not name:
         raise ValueError('A region\'s name cannot be empty. Write region("eval").')
     if _is_tracing():
-        # Dynamo can resume after a graph break in this block, and in none of ours. To Dynamo it is
-        # a decorator too.
+        # Dynamo can resume after a graph break inside `nullcontext`, but not inside our own
+        # context manager. While tracing, it also accepts `nullcontext` as a decorator.
         return contextlib.nullcontext()  # type: ignore[return-value]
     return Region(name)

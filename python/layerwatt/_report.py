@@ -1,4 +1,4 @@
-"""The report object: a face on the core's analysis."""
+"""`Report` and `load`: Python's view of an analysis that the core has made."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`profile`, and the run that it gives."""
+"""`profile`, and the `Run` that it returns."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, SupportsFloat
 
 from layerwatt._core import LossKind, check_sample
 from layerwatt._grid import Grid, to_core
-from layerwatt._recording import Recording, watch
+from layerwatt._instrument import instrument
+from layerwatt._recording import Recording
 from layerwatt._report import Report
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @functools.cache
-def _tell_once(problem: str) -> None:
+def _log_once(problem: str) -> None:
     # Not warnings.warn: a filter could make that an exception in the user's job.
     logging.getLogger("layerwatt").warning("layerwatt: %s", problem)
 
@@ -41,7 +42,7 @@ class Run:
         self._recording = self._start()
         self._start = None
         for problem in self._recording.session.problems:
-            _tell_once(problem)
+            _log_once(problem)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -127,6 +128,8 @@ def profile(
     check_sample(sample)
     needs_torch = model is not None or loss is not None
     has_torch = needs_torch or importlib.util.find_spec("torch")
-    watcher = watch(model, loss, count, rules, int(operators), sample) if has_torch else None
+    instrumentation = (
+        instrument(model, loss, count, rules, int(operators), sample) if has_torch else None
+    )
     path = None if path is None else os.fspath(path)
-    return Run(functools.partial(Recording, watcher, to_core(grid), path, watts_per_core))
+    return Run(functools.partial(Recording, instrumentation, to_core(grid), path, watts_per_core))

@@ -1,4 +1,4 @@
-"""Passes and loss against energy, through TensorBoard's `SummaryWriter`."""
+"""Writes the energy of each pass, and loss against energy, to TensorBoard."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What text the core and standard output can take."""
+"""Makes text safe for the core, and decides whether standard output needs plain ASCII."""
 
 import os
 import sys

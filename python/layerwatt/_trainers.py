@@ -1,4 +1,4 @@
-"""What the trainers' callbacks share: a profile for each fit, and figures for the loggers."""
+"""What the Lightning and Hugging Face callbacks share: their profiles, and figures to log."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ if TYPE_CHECKING:
 
 VALIDATION = "validation"
 
-# A GPU's counter moves ten times a second, so a shorter mean would mostly show its steps.
+# A GPU's counter moves ten times a second, so a mean over less time would be mostly noise.
 _POWER_WINDOW_NS = 1_000_000_000
 
 
-class Mark(NamedTuple):
+class EnergyReading(NamedTuple):
     """The energy so far, by the sensors' latest readings."""
 
     time: int
     joules: float | None = None
     source: str | None = None  # None at the start of the run, which is 0 by any source.
 
-    def since(self, earlier: Mark) -> float | None:
+    def since(self, earlier: EnergyReading) -> float | None:
         """Unknown if the counter has not moved, or has replaced the estimate meanwhile."""
         if self.joules is None or earlier.joules is None:
             return None
@@ -39,9 +39,9 @@ def _warn(message: str, *values: object) -> None:
     logging.getLogger("layerwatt").warning(f"layerwatt: {message}", *values)
 
 
-class Fits:
-    """Profiles one fit after another. Once made it raises nothing into the job, and it never
-    waits for another rank."""
+class TrainingProfiler:
+    """Profiles one training run after another. Only the constructor and `report` raise, and
+    nothing waits for another rank."""
 
     def __init__(self, path: str | os.PathLike[str] | None, options: dict[str, Any]) -> None:
         profile(None, path, **options)  # Bad arguments fail here, and not once the job is running.
@@ -51,7 +51,7 @@ class Fits:
         self._run: Run | None = None
         self.running: Run | None = None
         self._rank = ""
-        self._last_power = Mark(0)
+        self._last_power = EnergyReading(0)
 
     def __getstate__(self) -> dict[str, Any]:
         """Trainers are pickled to start their workers, and a run stays with its process."""
@@ -66,7 +66,7 @@ class Fits:
             path = path.parent / f"{path.stem}-{self._count}{path.suffix}"
         stored = None if path is None else self._open(model, path)
         self._run = self.running = stored or self._open(model, None)
-        self._last_power = Mark(_core.now(), 0)
+        self._last_power = EnergyReading(_core.now(), 0)
 
     def _open(self, model: nn.Module, path: Path | None) -> Run | None:
         try:
@@ -92,16 +92,16 @@ class Fits:
             )
         return self._run.report()
 
-    def mark(self) -> Mark:
+    def read_energy(self) -> EnergyReading:
         recording = None if self.running is None else self.running._started()
         if recording is None or recording.losses.forked:
-            return Mark(_core.now())
+            return EnergyReading(_core.now())
         recording.session.gather_readings()
-        return Mark(_core.now(), *recording.budget.spent())
+        return EnergyReading(_core.now(), *recording.budget.spent())
 
     def totals(self) -> dict[str, float]:
         """The joules so far, and the mean watts since they were last given."""
-        now = self.mark()
+        now = self.read_energy()
         figures = self._named(now, "joules", now.joules or None)
         elapsed = now.time - self._last_power.time
         if now.joules and elapsed >= _POWER_WINDOW_NS:
@@ -110,9 +110,9 @@ class Fits:
             self._last_power = now
         return figures
 
-    def cost_since(self, earlier: Mark) -> dict[str, float]:
-        now = self.mark()
+    def cost_since(self, earlier: EnergyReading) -> dict[str, float]:
+        now = self.read_energy()
         return self._named(now, "joules", now.since(earlier))
 
-    def _named(self, mark: Mark, unit: str, value: float | None) -> dict[str, float]:
-        return {} if value is None else {f"{self._rank}{mark.source}_{unit}": value}
+    def _named(self, reading: EnergyReading, unit: str, value: float | None) -> dict[str, float]:
+        return {} if value is None else {f"{self._rank}{reading.source}_{unit}": value}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from layerwatt._extras import require
 from layerwatt._regions import add_region
 from layerwatt._report import Report
-from layerwatt._trainers import VALIDATION, Fits, Mark
+from layerwatt._trainers import VALIDATION, EnergyReading, TrainingProfiler
 
 __all__ = ["EnergyCallback"]
 
@@ -39,7 +39,7 @@ def _logger_step(trainer: Any) -> int:
 
 
 @contextlib.contextmanager
-def _rank_stated(trainer: Any) -> Iterator[None]:
+def _rank_in_environment(trainer: Any) -> Iterator[None]:
     """Ranks share a folder by `RANK`, which Lightning's own launchers do not set."""
     cluster = getattr(trainer.strategy, "cluster_environment", None)
     alone_or_known = trainer.world_size == 1 or type(cluster).__name__ == "SLURMEnvironment"
@@ -64,18 +64,18 @@ class EnergyCallback(_Callback):
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None, **options: Any) -> None:
-        self._fits = Fits(path, options)
+        self._profiler = TrainingProfiler(path, options)
         self._notes_loss = options.get("loss") is None
         self._step_before_batch = 0
-        self._validation: Mark | None = None
+        self._validation: EnergyReading | None = None
 
     def report(self) -> Report:
         """The report of the latest fit in this process, even one that is running or has failed."""
-        return self._fits.report()
+        return self._profiler.report()
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        with _rank_stated(trainer):
-            self._fits.start(pl_module, trainer.global_rank, trainer.world_size)
+        with _rank_in_environment(trainer):
+            self._profiler.start(pl_module, trainer.global_rank, trainer.world_size)
 
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
@@ -86,17 +86,17 @@ class EnergyCallback(_Callback):
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         loss = outputs.get("loss") if isinstance(outputs, Mapping) else None
-        if self._fits.running is not None and self._notes_loss and loss is not None:
+        if self._profiler.running is not None and self._notes_loss and loss is not None:
             # Lightning has divided it by the number of batches whose gradients it adds up.
             batches = trainer.accumulate_grad_batches
-            self._fits.running.step(loss if batches == 1 else loss * batches)
+            self._profiler.running.step(loss if batches == 1 else loss * batches)
         stepped = trainer.global_step != self._step_before_batch
         every = trainer.log_every_n_steps
         if stepped and every and (_logger_step(trainer) + 1) % every == 0:
-            self._log(trainer, "", self._fits.totals())
+            self._log(trainer, "", self._profiler.totals())
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        self._validation = self._fits.mark()
+        self._validation = self._profiler.read_energy()
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         start, self._validation = self._validation, None
@@ -104,17 +104,17 @@ class EnergyCallback(_Callback):
             return
         add_region("sanity check" if trainer.sanity_checking else VALIDATION, start.time)
         if not trainer.sanity_checking:
-            self._log(trainer, "val_", self._fits.cost_since(start))
+            self._log(trainer, "val_", self._profiler.cost_since(start))
 
     def on_train_end(self, trainer: Any, pl_module: Any) -> None:
-        self._log(trainer, "", self._fits.totals())
+        self._log(trainer, "", self._profiler.totals())
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._fits.stop()
+        self._profiler.stop()
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":
-            self._fits.stop()
+            self._profiler.stop()
 
     @staticmethod
     def _log(trainer: Any, prefix: str, figures: dict[str, float]) -> None:

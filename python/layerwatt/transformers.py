@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from layerwatt._extras import require
 from layerwatt._regions import add_region
 from layerwatt._report import Report
-from layerwatt._trainers import VALIDATION, Fits, Mark
+from layerwatt._torch.patching import Function, Patch, Target
+from layerwatt._trainers import VALIDATION, EnergyReading, TrainingProfiler
 
 __all__ = ["EnergyCallback"]
 
@@ -21,15 +22,13 @@ else:
     _Callback = _transformers.TrainerCallback
 
 
-@functools.cache
-def _wrap_train() -> None:
-    """Makes up for two gaps: callbacks hear of no exception, and come after the loggers.
+def _wrap_train(original: Function) -> Function:
+    """Stops the profile if training raises, and runs our callbacks before the loggers.
 
-    The wrapper only passes on the calls of a trainer that has no `EnergyCallback`.
+    The trainer's own callback interface allows neither. A trainer that has no `EnergyCallback` is
+    unaffected.
     """
-    original = _transformers.Trainer.train
 
-    @functools.wraps(original)
     def train(self: Any, *args: Any, **kwargs: Any) -> Any:
         callbacks = getattr(getattr(self, "callback_handler", None), "callbacks", [])
         ours = [one for one in callbacks if isinstance(one, EnergyCallback)]
@@ -38,9 +37,14 @@ def _wrap_train() -> None:
             return original(self, *args, **kwargs)
         finally:
             for callback in ours:
-                callback._fits.stop()
+                callback._profiler.stop()
 
-    _transformers.Trainer.train = train
+    return train
+
+
+@functools.cache
+def _patch_trainer() -> None:
+    Patch(Target.TRAINER_TRAIN, _wrap_train).apply()
 
 
 class EnergyCallback(_Callback):
@@ -52,61 +56,63 @@ class EnergyCallback(_Callback):
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None, **options: Any) -> None:
-        self._fits = Fits(path, options)
-        self._last_event = Mark(0)  # No event opens an evaluation, so it starts at the one before.
+        self._profiler = TrainingProfiler(path, options)
+        self._last_event = EnergyReading(
+            0
+        )  # An evaluation has no start event, so it starts at this one.
         self._evaluating = False
-        self._lent: list[str] = []
-        _wrap_train()
+        self._added_metrics: list[str] = []
+        _patch_trainer()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        _wrap_train()
+        _patch_trainer()
 
     def report(self) -> Report:
         """The report of the latest run in this process, even one that is running or has failed."""
-        return self._fits.report()
+        return self._profiler.report()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._fits.start(kwargs["model"], args.process_index, args.world_size)
+        self._profiler.start(kwargs["model"], args.process_index, args.world_size)
         self._evaluating = False
-        self._end_stretch()
+        self._note_event()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._end_stretch()
+        self._note_event()
 
     on_epoch_end = on_save = on_predict = on_step_end
 
     def on_prediction_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._evaluating = self._fits.running is not None
+        self._evaluating = self._profiler.running is not None
 
     def on_log(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         logs = kwargs["logs"]
         timed = [key.removesuffix("runtime") for key in logs if str(key).endswith("_runtime")]
         if not self._evaluating:
-            figures = self._fits.totals()
+            figures = self._profiler.totals()
         elif timed:
-            cost = self._fits.cost_since(self._last_event)
+            cost = self._profiler.cost_since(self._last_event)
             figures = {timed[-1] + name: value for name, value in cost.items()}
-            self._lent = list(figures)
+            self._added_metrics = list(figures)
         else:
             return
-        self._end_stretch()
+        self._note_event()
         logs.update(figures)
         if state.log_history:  # The trainer has already put a copy there.
             state.log_history[-1].update(figures)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # What was logged is also the evaluation's result, which a hyperparameter search adds up.
-        while self._lent:
-            kwargs["metrics"].pop(self._lent.pop(), None)
-        self._end_stretch()
+        while self._added_metrics:
+            kwargs["metrics"].pop(self._added_metrics.pop(), None)
+        self._note_event()
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._end_stretch()
-        self._fits.stop()
+        self._note_event()
+        self._profiler.stop()
 
-    def _end_stretch(self) -> None:
+    def _note_event(self) -> None:
         if self._evaluating:
             add_region(VALIDATION, self._last_event.time)
         self._evaluating = False
-        self._last_event = self._fits.mark()
+        self._last_event = self._profiler.read_energy()

@@ -178,13 +178,13 @@ def cost(
     """
     _check_count(n_run, "n_run", 1)
     functions = _passes(x, augment, n_augment)
-    from layerwatt._torch.stages import Stages
+    from layerwatt._torch.stages import TimedFunctions
 
     owner = getattr(model, "__self__", model)  # A method's module.
-    stages = Stages([part for one in functions for part in (one, model)], owner, wait=True)
+    timed = TimedFunctions([part for one in functions for part in (one, model)], owner, wait=True)
 
     def once() -> None:
         for index in range(0, 2 * len(functions), 2):
-            stages.call(index + 1, stages.call(index, _fresh(x)))
+            timed.call(index + 1, timed.call(index, _fresh(x)))
 
-    return Cost([_name(one) for one in functions], stages.measure(once, n_run))
+    return Cost([_name(one) for one in functions], timed.measure(once, n_run))

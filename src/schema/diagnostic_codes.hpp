@@ -93,8 +93,7 @@
     "\"other\".") \
   X(compiled_autograd, "Compiled autograd hides layers: backward is counted as \"other\".") \
   X(thread_not_followed, "A thread's operators were no longer followed after an error: {}") \
-  X(torch_unsupported, "With torch {}, {} cannot be seen and count as \"other\". Upgrade " \
-    "layerwatt, or use a torch from 2.4 on.") \
+  X(torch_unsupported, "With torch {}, {}. Upgrade layerwatt, or use a torch from 2.4 on.") \
   X(model_changes_not_followed, "Changes to the model could not be followed: {}.") \
   X(module_unreadable, "A {} could not be read ({}), so its cost went to its caller.") \
   X(losses_unreadable, "Some losses could not be read as numbers ({}) and were left out. Give a " \

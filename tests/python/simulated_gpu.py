@@ -15,7 +15,8 @@ import torch
 from torch import nn
 
 import layerwatt
-from layerwatt._torch import cuda, private, watcher
+from layerwatt._torch import compat
+from layerwatt._torch.capture import cuda, instrumentation
 
 torch.ones(1, requires_grad=True).sum().backward()  # Autograd looks for real devices only once.
 driver, nvml = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL("libnvidia-ml.so.1")
@@ -25,9 +26,9 @@ nvml.nvml_stand_in_set_watts.argtypes = [ctypes.c_uint, ctypes.c_int64, ctypes.c
 
 GPU = 1
 memory = {"current": 0, "peak": 0}
-watcher.has_cuda = torch.cuda.is_initialized = lambda: True
+instrumentation.has_cuda = torch.cuda.is_initialized = lambda: True
 cuda.device_of = lambda _: GPU
-private.raw_stream = lambda _: 0
+compat.raw_stream = lambda _: 0
 torch.cuda.memory_stats_as_nested_dict = lambda _: {"allocated_bytes": {"all": memory}}
 
 seconds, joules = Counter(), Counter()

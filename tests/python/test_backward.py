@@ -11,7 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import layerwatt
-from layerwatt._torch import adapter, private
+from layerwatt._torch import adapter, compat
 from support import PAUSE, SlowBackward, calls_of, mlp, outside_of, rows_of
 
 
@@ -108,8 +108,8 @@ def test_a_pass_inside_a_pass_over_the_same_graph_leaves_the_owners_right():
 
 
 def test_a_torch_without_the_quick_ways_gives_the_same_calls(monkeypatch):
-    monkeypatch.setattr(private, "only_dispatches", lambda _: False)
-    monkeypatch.setattr(private, "runs_only_known_hooks", lambda: False)
+    monkeypatch.setattr(compat, "only_dispatches", lambda _: False)
+    monkeypatch.setattr(compat, "runs_only_known_hooks", lambda: False)
     model = with_slow_middle()
     with layerwatt.profile(model) as run:
         model(torch.ones(1, 4)).sum().backward()

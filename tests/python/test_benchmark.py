@@ -10,13 +10,13 @@ from torch import nn
 
 import layerwatt
 from command_line import PROGRAM, with_nvml
-from layerwatt._torch import steady
+from layerwatt._torch.bench import timing
 from support import Ticking, Zone, mlp, run_python
 
 
 @pytest.fixture(autouse=True)
 def no_warm_up(monkeypatch):
-    monkeypatch.setattr(steady, "WARM_UP_SECONDS", 0.01)
+    monkeypatch.setattr(timing, "WARM_UP_SECONDS", 0.01)
 
 
 def spy(hear):
@@ -162,13 +162,13 @@ def test_a_gpus_steady_cost_on_the_stand_in_drivers(tmp_path, setup):
         """
         import ctypes, json, runpy, sys, time, torch
         from layerwatt import _core
-        from layerwatt._torch import steady
+        from layerwatt._torch.bench import timing
 
         ctypes.CDLL(sys.argv[1])
-        with steady.sensing([torch.device("cuda", 1)]) as session:
-            time.sleep(steady.WARM_UP_SECONDS)
+        with timing.recording_sensors([torch.device("cuda", 1)]) as session:
+            time.sleep(timing.WARM_UP_SECONDS)
             seconds = _core.Gauge(session).next_seconds([], None)
-            stretch = _core.Stretch(steady.repeat(lambda: time.sleep(0.01), seconds, ()), 1)
+            stretch = _core.Stretch(timing.repeat(lambda: time.sleep(0.01), seconds, ()), 1)
             gauge = _core.Gauge(session)
         trial = _core.Trial.of(_core.Setting("cuda:1", "float32", 1), gauge, stretch, True)
         card = runpy.run_path(sys.argv[2])["Card"]("a1000000-1111-2222-3333-444444444444")

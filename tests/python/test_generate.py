@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
 
 import layerwatt
-from layerwatt._torch import generation, tokens
+from layerwatt._torch.capture import generation, tokens
 from region_support import region_calls, regions_of, run_example
 from support import PAUSE, run_python, warned
 

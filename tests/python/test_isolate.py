@@ -10,16 +10,16 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import layerwatt
-from layerwatt._torch import steady
-from layerwatt._torch.likeness import likeness
-from layerwatt._torch.twins import values_of
+from layerwatt._torch.bench import timing
+from layerwatt._torch.bench.copies import clone_strided
+from layerwatt._torch.bench.signature import work_signature
 from support import Zone, mlp
 
 
 @pytest.fixture(autouse=True)
 def no_warm_up(monkeypatch):
-    monkeypatch.setattr(steady, "WARM_UP_SECONDS", 0.0)
-    monkeypatch.setattr(steady, "_ROUND_NANOS", 200_000)
+    monkeypatch.setattr(timing, "WARM_UP_SECONDS", 0.0)
+    monkeypatch.setattr(timing, "_ROUND_NANOS", 200_000)
 
 
 def quickly(model, *args, **options):
@@ -84,7 +84,7 @@ class SlowCounter:
 
 
 def test_layers_that_differ_only_in_a_callable_get_their_own_joules(sysfs, monkeypatch):
-    monkeypatch.setattr(steady, "WARM_UP_SECONDS", 0.3)
+    monkeypatch.setattr(timing, "WARM_UP_SECONDS", 0.3)
     with SlowCounter(Zone(sysfs, "intel-rapl:0", "package-0")) as counter:
         planted = [{"forward": 0.04, "backward": 0.2}, {"forward": 0.12, "backward": 0.07}]
         model = nn.Sequential(*map(counter.layer, planted))
@@ -243,7 +243,7 @@ def test_bad_arguments(options, error, words):
 @given(st.permutations(range(3)), st.integers(1, 3), st.integers(1, 3))
 def test_a_copy_keeps_values_and_strides(order, step, repeats):
     tensor = torch.randn(4, 5, 1)[1:, ::step].expand(-1, -1, repeats).permute(order)
-    twin = values_of(tensor)
-    assert torch.equal(twin, tensor)
-    assert likeness(twin) == likeness(tensor)
-    assert twin.untyped_storage().data_ptr() != tensor.untyped_storage().data_ptr()
+    copied = clone_strided(tensor)
+    assert torch.equal(copied, tensor)
+    assert work_signature(copied) == work_signature(tensor)
+    assert copied.untyped_storage().data_ptr() != tensor.untyped_storage().data_ptr()

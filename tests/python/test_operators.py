@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import layerwatt
-from layerwatt._torch.operators import OperatorWindow
+from layerwatt._torch.capture.operator_window import OperatorWindow
 from support import mlp
 from traces import assert_conserved, by_name, says
 

@@ -11,7 +11,6 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import layerwatt
-from layerwatt._torch import private
 from support import PAUSE, calls_of, mlp, outside_of, rows_of, run_python, warned
 
 
@@ -156,15 +155,6 @@ def test_a_notebook_shows_the_table(tmp_path):
         IPYTHONDIR=str(tmp_path),
     )
     assert "Tanh" in done.stdout, done.stdout + done.stderr
-
-
-def test_a_torch_without_a_private_name_degrades_with_a_warning(monkeypatch):
-    monkeypatch.setattr(private, "next_sequence", None)
-    model = mlp()
-    with layerwatt.profile(model) as run:
-        model(torch.ones(1, 4)).sum().backward()
-    assert {phase for _, phase in rows_of(run)} == {"forward"}
-    assert warned(run, "backward passes cannot be seen")
 
 
 def test_misuse_is_explained():

@@ -19,7 +19,7 @@ import layerwatt.lightning
 import layerwatt.transformers
 from layerwatt import _trainers
 from layerwatt._recording import Recording
-from layerwatt._trainers import Mark
+from layerwatt._trainers import EnergyReading
 from region_support import region_calls, regions_of, run_example
 from support import PAUSE, Ticking, Zone, calls_of, mlp, run_python
 
@@ -120,11 +120,11 @@ def test_a_measurement_is_logged_as_one(sysfs, monkeypatch):
 
 
 def test_a_difference_needs_one_source_and_a_counter_that_moved():
-    assert Mark(1, 5.0, "measured").since(Mark(0, 0)) == 5
-    assert Mark(1, 5.0, "measured").since(Mark(0, 2.0, "measured")) == 3
-    assert Mark(1, 5.0, "measured").since(Mark(0, 2.0, "estimated")) is None
-    assert Mark(1, 5.0, "measured").since(Mark(0, 5.0, "measured")) is None
-    assert Mark(1, None, "none").since(Mark(0, 0)) is None
+    assert EnergyReading(1, 5.0, "measured").since(EnergyReading(0, 0)) == 5
+    assert EnergyReading(1, 5.0, "measured").since(EnergyReading(0, 2.0, "measured")) == 3
+    assert EnergyReading(1, 5.0, "measured").since(EnergyReading(0, 2.0, "estimated")) is None
+    assert EnergyReading(1, 5.0, "measured").since(EnergyReading(0, 5.0, "measured")) is None
+    assert EnergyReading(1, None, "none").since(EnergyReading(0, 0)) is None
 
 
 def test_accumulated_batches_log_once_a_step():

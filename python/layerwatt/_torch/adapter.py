@@ -10,28 +10,28 @@ from typing import NamedTuple
 import torch
 
 from layerwatt import _core
-from layerwatt._torch import adapter_build, private
+from layerwatt._torch import adapter_build, compat
 
 _one_at_a_time = threading.RLock()
 
 
 class Engine(NamedTuple):
     address: int
-    tensor_offset: int  # Where a tensor's Python object has the address of its C++ half.
+    tensor_offset: int  # Of the pointer to the TensorImpl, within a tensor's Python object.
     problem: str | None = None  # Why torch cannot be observed, and the remedy.
 
 
 def _tensor_offset(tensor: torch.Tensor) -> int:
     size = ctypes.sizeof(ctypes.c_void_p)
-    words = (ctypes.c_void_p * (private.TENSOR_OBJECT_BYTES // size)).from_address(id(tensor))
-    return list(words).index(private.tensor_address(tensor)) * size
+    words = (ctypes.c_void_p * (compat.tensor_object_bytes() // size)).from_address(id(tensor))
+    return list(words).index(compat.tensor_address(tensor)) * size
 
 
 def _load() -> Engine:
     entry = ctypes.CDLL(str(adapter_build.build())).layerwatt_engine
     entry.restype = ctypes.c_void_p
     address = entry()
-    with private.no_modes():
+    with compat.no_modes():
         left, right = (
             torch.zeros(shape, dtype=torch.int32, device="cpu") for shape in ((2, 3), (3, 4))
         )
@@ -42,7 +42,8 @@ def _load() -> Engine:
 
 
 def unobserved(problem: str) -> Engine:
-    return Engine(_core.unobserved_engine(private.next_sequence or int), 0, problem)
+    """The fallback without an adapter. It sees no operators, and needs hooks for backward."""
+    return Engine(_core.unobserved_engine(compat.next_sequence or int), 0, problem)
 
 
 @functools.cache
@@ -61,6 +62,6 @@ def _first_attempt() -> Engine:
 
 
 def engine() -> Engine:
-    """The first call in a new environment takes seconds, so it comes before any recording."""
+    """Call it before recording starts: in a new environment it compiles the adapter."""
     with _one_at_a_time:
         return _first_attempt()

@@ -1,15 +1,15 @@
-"""torch's devices, and the state that a measurement must set or put back."""
+"""Finds and waits for torch's devices, and saves and restores random generators and grad mode."""
 
 from __future__ import annotations
 
 import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
 
-from layerwatt._torch import private
+from layerwatt._torch import compat
 
 
 def available() -> list[torch.device]:
@@ -30,11 +30,11 @@ def synchronize(devices: Iterable[torch.device]) -> None:
             wait(device)
 
 
-def keep_generators(
+def save_rng_state(
     restore: ExitStack, devices: Iterable[torch.device], torch_only: bool = False
 ) -> None:
-    """Has the stack undo the draws from torch's own generators, and from Python's and NumPy's."""
-    with private.no_modes():
+    """Saves torch's, Python's and NumPy's random state, to be restored when the stack closes."""
+    with compat.no_modes():
         restore.callback(torch.set_rng_state, torch.get_rng_state())
         for device in devices:
             backend = getattr(torch, device.type, None)
@@ -47,14 +47,30 @@ def keep_generators(
 
 
 @contextmanager
-def kept_generators(devices: Iterable[torch.device]) -> Iterator[None]:
+def preserved_rng(devices: Iterable[torch.device]) -> Iterator[None]:
     with ExitStack() as restore:
-        keep_generators(restore, devices)
+        save_rng_state(restore, devices)
         yield
 
 
 @contextmanager
 def grad_mode(recording: bool) -> Iterator[None]:
-    """Holds even where the caller is in inference mode."""
+    """Turns gradients on or off, even if the caller is in inference mode."""
     with torch.inference_mode(False), torch.set_grad_enabled(recording):
         yield
+
+
+def _initialized_check(backend: str) -> Callable[[], bool]:
+    return getattr(getattr(torch, backend, None), "is_initialized", bool)
+
+
+def is_initialized(backend: str) -> bool:
+    return bool(_initialized_check(backend)())
+
+
+_xpu_is_initialized = _initialized_check("xpu")
+_mtia_is_initialized = _initialized_check("mtia")
+
+
+def uses_accelerator() -> bool:
+    return bool(torch.cuda.is_initialized() or _xpu_is_initialized() or _mtia_is_initialized())

@@ -1,4 +1,4 @@
-"""Stand-ins: copies of a model that can be run, and changed by running, in its place."""
+"""Copies a model, so that `count` and the benchmarks can run it without changing the original."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from layerwatt._torch import private
+from layerwatt._torch import compat
 from layerwatt._torch.tensors import is_plain_object
 
-# A model may refer to a trainer or a data set. Copying stops short of all that.
+# A model may refer to a trainer or a data set. These limits keep those from being copied.
 _OBJECT_DEPTH = 4
 _ITEMS = 10_000
 _ARRAY_BYTES = 64 << 20
@@ -30,17 +30,17 @@ _CONTAINERS = frozenset({dict, OrderedDict, defaultdict, list, deque})
 def without_values(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor of the same shape, which under a fake mode takes no memory."""
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
-        raise NotImplementedError("a sparse, nested or quantised tensor has no stand-in")
-    # Counters such as BatchNorm's steer the code, and cost nothing to read.
+        raise NotImplementedError("a sparse, nested or quantised tensor has no fake copy")
+    # Counters such as BatchNorm's decide which code runs, so they keep their values.
     if tensor.dim() == 0 and tensor.is_cpu and tensor.dtype == torch.int64:
-        with private.no_dispatch():
+        with compat.no_dispatch():
             value = int(tensor)
         return torch.tensor(value)
     device = "cpu" if tensor.is_meta else tensor.device
-    twin = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
+    copied = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
     if isinstance(tensor, nn.Parameter):
-        return nn.Parameter(twin, tensor.requires_grad)
-    return twin.requires_grad_(tensor.requires_grad)
+        return nn.Parameter(copied, tensor.requires_grad)
+    return copied.requires_grad_(tensor.requires_grad)
 
 
 class Copier:
@@ -56,7 +56,9 @@ class Copier:
         self._convert = convert
         self._hooks = hooks
         self._copies: dict[int, Any] = {}
-        self._originals: list[Any] = []  # Kept, so that no id is used twice.
+        self._originals: list[
+            Any
+        ] = []  # Kept alive, so that no other object gets one of their ids.
 
     def copy(self, value: Any, depth: int = _OBJECT_DEPTH) -> Any:
         kind = type(value)
@@ -74,40 +76,40 @@ class Copier:
             return self._tuple(value, depth)
         return self._other(value, depth)
 
-    def _keep(self, original: Any, twin: Any) -> Any:
+    def _keep(self, original: Any, copied: Any) -> Any:
         self._originals.append(original)
-        self._copies[id(original)] = twin
-        return twin
+        self._copies[id(original)] = copied
+        return copied
 
     def _module(self, module: nn.Module) -> Any:
-        inside = private.wrapped_inside(module)
+        inside = compat.wrapped_inside(module)
         if inside is not None:
             return self._keep(module, self.copy(inside))
-        if private.is_scripted(module):
-            self.modules.append((module, private.copy_scripted(module, self.copy)))
+        if compat.is_scripted(module):
+            self.modules.append((module, compat.copy_scripted(module, self.copy)))
             return self._keep(*self.modules[-1])
-        twin = self._keep(module, object.__new__(private.without_cache(type(module), module)))
-        self.modules.append((module, twin))
+        copied = self._keep(module, object.__new__(compat.without_cache(type(module), module)))
+        self.modules.append((module, copied))
         state = dict(vars(module))
-        if not self._hooks and private.drop_user_hooks(state):
+        if not self._hooks and compat.drop_user_hooks(state):
             self.dropped_hooks = True
-        vars(twin).update({name: self.copy(value) for name, value in state.items()})
-        private.unfuse(twin)
-        return twin
+        vars(copied).update({name: self.copy(value) for name, value in state.items()})
+        compat.unfuse(copied)
+        return copied
 
     def _container(self, value: Any, depth: int) -> Any:
         is_builtin = type(value) in _CONTAINERS
         try:
-            twin = self._keep(value, value.copy() if is_builtin else copy.copy(value))
+            copied = self._keep(value, value.copy() if is_builtin else copy.copy(value))
             first = next(iter(value.values() if isinstance(value, dict) else value), None)
             if len(value) <= _ITEMS or isinstance(first, nn.Module):
                 for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                    twin[key] = self.copy(item, depth)
+                    copied[key] = self.copy(item, depth)
         except TypeError:
             if is_builtin:
                 raise
             return self._keep(value, value)  # It cannot be changed, so it can be shared.
-        return twin
+        return copied
 
     def _tuple(self, value: tuple[Any, ...], depth: int) -> Any:
         if len(value) > _ITEMS:
@@ -139,17 +141,17 @@ class Copier:
         if kind.__module__ == "numpy" and kind.__name__ == "ndarray":
             return self._keep(value, value.copy("K") if value.nbytes <= _ARRAY_BYTES else value)
         if depth > 0 and dataclasses.is_dataclass(kind) and hasattr(kind, "__slots__"):
-            twin = self._keep(value, copy.copy(value))
+            copied = self._keep(value, copy.copy(value))
             for field in dataclasses.fields(value):
                 if hasattr(value, field.name):
                     item = self.copy(getattr(value, field.name), depth - 1)
-                    object.__setattr__(twin, field.name, item)
-            return twin
+                    object.__setattr__(copied, field.name, item)
+            return copied
         if depth > 0 and is_plain_object(value):
-            twin = self._keep(value, kind.__new__(kind))
+            copied = self._keep(value, kind.__new__(kind))
             for name, item in list(vars(value).items()):
-                vars(twin)[name] = self.copy(item, depth - 1)
-            return twin
+                vars(copied)[name] = self.copy(item, depth - 1)
+            return copied
         return value
 
     def _function(self, function: types.FunctionType) -> Any:
@@ -163,12 +165,12 @@ class Copier:
                     cells[index] = types.CellType()
         if not ours:
             return function
-        twin = types.FunctionType(
+        copied = types.FunctionType(
             function.__code__, function.__globals__, None, function.__defaults__, tuple(cells)
         )
-        twin.__kwdefaults__ = function.__kwdefaults__
-        vars(twin).update(vars(function))
-        self._keep(function, twin)
+        copied.__kwdefaults__ = function.__kwdefaults__
+        vars(copied).update(vars(function))
+        self._keep(function, copied)
         for index, content in ours.items():
             cells[index].cell_contents = self.copy(content)
-        return twin
+        return copied

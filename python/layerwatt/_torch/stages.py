@@ -1,4 +1,7 @@
-"""Measures a few calls that run in turn, each as one layer of a profile."""
+"""Measures the time and energy of functions that run in turn, for `tta.cost` and Kindle.
+
+Each function is wrapped in a module, so that an ordinary profile reports it as a layer.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +15,14 @@ import torch
 from torch import nn
 
 from layerwatt._run import profile
-from layerwatt._torch.backends import accelerators_of, kept_generators, synchronize
+from layerwatt._torch.backends import accelerators_of, preserved_rng, synchronize
 
 _WARM_UP_RUNS = 10
 _WARM_UP_SECONDS = 1.0
 
 
 class Cost(NamedTuple):
-    """Of one stage, in each run."""
+    """Of one function, in each run."""
 
     seconds: list[float]
     joules: list[float] | None
@@ -58,7 +61,7 @@ def _accelerators(model: object) -> set[torch.device]:
 @contextmanager
 def undisturbed(model: object) -> Iterator[None]:
     """Runs in eval mode without gradients, then restores the modes and the random generators."""
-    with torch.no_grad(), kept_generators(_accelerators(model)), ExitStack() as restore:
+    with torch.no_grad(), preserved_rng(_accelerators(model)), ExitStack() as restore:
         if isinstance(model, nn.Module):
             for module in model.modules():
                 restore.callback(setattr, module, "training", module.training)
@@ -66,10 +69,11 @@ def undisturbed(model: object) -> Iterator[None]:
         yield
 
 
-class _Stage(nn.Module):
+class _TimedFunction(nn.Module):
     def __init__(self, function: Callable[[Any], Any], wait_for: set[torch.device]) -> None:
         super().__init__()
-        # In a tuple, a module is no child: its parts then go untimed, and it may serve twice.
+        # The tuple keeps a module from becoming a child: its own layers are then not timed, and
+        # it can be used in several places.
         self._parts = (function, wait_for)
 
     def forward(self, x: Any) -> Any:
@@ -79,33 +83,33 @@ class _Stage(nn.Module):
         return y
 
 
-class Stages(nn.Module):
-    """Functions that use `model`.
+class TimedFunctions(nn.Module):
+    """Functions that use `model`, each timed as a layer.
 
-    With `wait`, each waits for the device, so that none's host work hides behind another's kernels.
-    Without it only those on a device that the core cannot time do.
+    With `wait`, each waits for the device, so that one's kernels cannot hide the next one's host
+    work. Without it they wait only for devices that the core cannot time.
     """
 
     def __init__(
         self, functions: Sequence[Callable[[Any], Any]], model: object, wait: bool = False
     ) -> None:
         super().__init__()
-        self._subject = (model,)
+        self._model = (model,)
         self._devices = _accelerators(model)
         wait_for = {one for one in self._devices if wait or one.type != "cuda"}
-        self._stages = [_Stage(function, wait_for) for function in functions]
-        for index, stage in enumerate(self._stages):
-            self.add_module(str(index), stage)
+        self._functions = [_TimedFunction(function, wait_for) for function in functions]
+        for index, function in enumerate(self._functions):
+            self.add_module(str(index), function)
 
     def call(self, index: int, x: Any) -> Any:
-        return self._stages[index](x)
+        return self._functions[index](x)
 
     def forward(self, once: Callable[[], object]) -> None:
         once()
 
     def measure(self, once: Callable[[], object], runs: int) -> Measurement:
-        """Warms up, and measures `runs` calls of `once`, which must `call` each stage one time."""
-        with undisturbed(*self._subject):
+        """Warms up, and measures `runs` calls of `once`, which must `call` each function once."""
+        with undisturbed(*self._model):
             deadline = time.monotonic() + _WARM_UP_SECONDS
             for _ in range(min(runs, _WARM_UP_RUNS)):
                 once()
@@ -113,14 +117,14 @@ class Stages(nn.Module):
                 if time.monotonic() > deadline:
                     break
             with profile(self, count=False) as run:
-                # The first is dropped: in it, the profile meets each module.
+                # The first run is dropped, since the profile registers each module during it.
                 for _ in range(1 + runs):
                     self(once)
                 synchronize(self._devices)
         report = run.report()
         facts = report.to_dict()
         costs = []
-        for index in range(len(self._stages)):
+        for index in range(len(self._functions)):
             passes = report.passes(str(index))[1:]
             if len(passes) != runs:
                 raise RuntimeError(

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping
 import torch
 from torch import nn
 
-from layerwatt._torch import private
+from layerwatt._torch import compat
 
 
 def is_plain_object(value: object) -> bool:
-    """Whether its `__dict__` is all that there is to it, and no part of the interpreter's state."""
+    """Whether all its state is in its `__dict__`, so that it is safe to search and to copy."""
     kind = type(value)
     if kind is types.SimpleNamespace:
         return True
@@ -29,7 +29,12 @@ def is_plain_object(value: object) -> bool:
     )
 
 
-def tensors_in(value: object, depth: int = 6) -> Iterator[torch.Tensor]:
+def tensors_in(value: object, depth: int = 6, into_objects: bool = True) -> Iterator[torch.Tensor]:
+    """The tensors in containers, dataclasses and distributions, down to `depth` levels, and with
+    `into_objects` those in other plain objects. It never looks inside a module.
+
+    The capture's hot path must not run Python code, so bindings/tensors.cpp has its own search.
+    """
     if isinstance(value, torch.Tensor):
         yield value
     elif (
@@ -41,10 +46,12 @@ def tensors_in(value: object, depth: int = 6) -> Iterator[torch.Tensor]:
             value = list(value.values())
         elif dataclasses.is_dataclass(value):
             value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-        elif is_plain_object(value):
+        elif into_objects and is_plain_object(value):
             value, depth = list(vars(value).values()), min(depth, 4)
+        elif isinstance(value, torch.distributions.Distribution):
+            value = list(vars(value).values())
         for part in value if isinstance(value, (tuple, list)) else ():
-            yield from tensors_in(part, depth - 1)
+            yield from tensors_in(part, depth - 1, into_objects)
 
 
 def parts_of(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
@@ -53,7 +60,7 @@ def parts_of(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     inner = (
         None
         if type(tensor) is nn.Parameter and not tensor.is_sparse
-        else private.inner_tensors(tensor)
+        else compat.inner_tensors(tensor)
     )
     if inner is None:
         yield tensor

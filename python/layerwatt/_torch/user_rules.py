@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from layerwatt._torch import private
+from layerwatt._torch import compat
 
 Rule = Callable[..., Any]
 
@@ -33,10 +33,10 @@ class UserRules:
             if not callable(rule):
                 raise TypeError(f"The rule for {key!r} is {rule!r}. Give a function.")
             if isinstance(key, nn.Module):
-                self._layers[id(private.wrapped_inside(key) or key)] = rule
+                self._layers[id(compat.wrapped_inside(key) or key)] = rule
             elif isinstance(key, type) and issubclass(key, nn.Module):
                 self._layers[key] = rule
-            elif "::" in (name := key if isinstance(key, str) else private.operator_name(key)):
+            elif "::" in (name := key if isinstance(key, str) else compat.operator_name(key)):
                 self.operators[name.partition(".")[0]] = rule
             else:
                 raise ValueError(

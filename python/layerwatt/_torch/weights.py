@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from layerwatt._torch import private
+from layerwatt._torch import compat
 from layerwatt._torch.tensors import bytes_of, tensors_in
 
 
@@ -24,7 +24,7 @@ class Weight(NamedTuple):
     bytes: int
     gradient_bytes: int = 0
     trained_as: int = 0  # The id of the tensor that an optimizer has for it.
-    share: float = 1  # Its part of that tensor.
+    share: float = 1  # The fraction of that tensor that it makes up.
 
     def sizes(self, states: Mapping[int, int]) -> tuple[int, int, int, int]:
         """`states` has the bytes of optimizer state, by the id of each parameter."""
@@ -34,15 +34,15 @@ class Weight(NamedTuple):
 
 def _parameter(module: nn.Module, name: str, tensor: torch.Tensor) -> Weight:
     elements, size = tensor.numel(), bytes_of(tensor)
-    if hasattr(tensor, "ds_numel"):  # DeepSpeed's third stage leaves an empty tensor.
+    if hasattr(tensor, "ds_numel"):  # DeepSpeed's ZeRO-3 leaves an empty tensor.
         shard = getattr(tensor, "ds_tensor", None)
         elements, size = tensor.ds_numel, size if shard is None else bytes_of(shard)
-    elif (state := getattr(tensor, "quant_state", None)) is not None:  # bitsandbytes' four bits.
+    elif (state := getattr(tensor, "quant_state", None)) is not None:  # bitsandbytes, 4-bit.
         elements = torch.Size(getattr(state, "shape", tensor.shape)).numel()
         size += sum(map(bytes_of, tensors_in(state)))
-    elif isinstance(scales := getattr(tensor, "SCB", None), torch.Tensor):  # And its eight.
+    elif isinstance(scales := getattr(tensor, "SCB", None), torch.Tensor):  # bitsandbytes, 8-bit.
         size += bytes_of(scales)
-    key = private.offloaded_address(module, name) if tensor.is_meta else None
+    key = compat.offloaded_address(module, name) if tensor.is_meta else None
     return Weight(key or id(tensor), elements, size, size * tensor.requires_grad, id(tensor))
 
 
@@ -57,7 +57,7 @@ def _packed(module: nn.Module, objects: list[Any]) -> Iterator[Weight]:
     if _unpacked.get(module, ([], []))[0] != ids:
         # A half-precision weight is unpacked as a single-precision one.
         is_half = getattr(module, "dtype", None) == torch.float16
-        tensors = [tensor for one in objects for tensor in private.unpacked_tensors(one)]
+        tensors = [tensor for one in objects for tensor in compat.unpacked_tensors(one)]
         _unpacked[module] = (
             ids,
             [
@@ -81,48 +81,46 @@ def _integer_buffers(module: nn.Module, buffers: Mapping[str, Any]) -> Iterator[
             yield Weight(id(one), elements, bytes_of(one))
 
 
-def weights_of(
-    module: nn.Module, flattened: Mapping[str, private.Flattened]
-) -> list[Weight] | None:
-    """The module's own, without its children's, or None while a lazy one has no size.
+def weights_of(module: nn.Module, flattened: Mapping[str, compat.Flattened]) -> list[Weight] | None:
+    """The module's own weights, or None if it is a lazy module that has no sizes yet.
 
     `flattened` has those that FSDP has taken from the module, by name.
     """
     weights = []
-    for name, one in private.named_parameters(module):
+    for name, one in compat.named_parameters(module):
         if nn.parameter.is_lazy(one):
             return None
-        if isinstance(one, torch.Tensor) and name not in (*flattened, private.FLAT_PARAMETER):
+        if isinstance(one, torch.Tensor) and name not in (*flattened, compat.FLAT_PARAMETER):
             weights.append(_parameter(module, name, one))
     for part in flattened.values():
         size = part.local_elements * part.flat.element_size()
         share = 1 if part.trained_as is not part.flat else part.local_elements / part.flat.numel()
         gradient = size * part.trained_as.requires_grad
         weights.append(Weight(id(part), part.elements, size, gradient, id(part.trained_as), share))
-    if objects := private.packed_objects(module):
+    if objects := compat.packed_objects(module):
         weights += _packed(module, objects)
-    if "qweight" in (buffers := private.named_buffers(module)):
+    if "qweight" in (buffers := compat.named_buffers(module)):
         weights += _integer_buffers(module, buffers)
     return weights
 
 
-def flattened_in(root: nn.Module) -> dict[int, dict[str, private.Flattened]]:
-    """By the id of the module that each was taken from, and by name."""
-    found: dict[int, dict[str, private.Flattened]] = {}
-    for wrapper in nn.Module.modules(root) if private.is_distributed() else ():
-        for part in private.flattened_by(wrapper):
+def flattened_in(root: nn.Module) -> dict[int, dict[str, compat.Flattened]]:
+    """The parameters that FSDP has flattened, by the id of their module and by name."""
+    found: dict[int, dict[str, compat.Flattened]] = {}
+    for wrapper in nn.Module.modules(root) if compat.is_distributed() else ():
+        for part in compat.flattened_by(wrapper):
             found.setdefault(part.module_id, {})[part.name] = part
     return found
 
 
 def state_bytes(optimizer: Any) -> dict[int, int]:
-    """By the id of each parameter."""
+    """The bytes of optimizer state, by the id of each parameter."""
     states = list(optimizer.state.items())
     return {id(key): sum(map(bytes_of, tensors_in(state))) for key, state in states}
 
 
 def expected_state_bytes(optimizer: torch.optim.Optimizer) -> dict[int, int] | None:
-    """The same, also before its first step: then a copy takes one, on the meta device."""
+    """As `state_bytes`. Before the first step, it steps a copy on the meta device to find out."""
     if any(optimizer.state.values()):
         return state_bytes(optimizer)
     groups: list[dict[str, Any]] = []
@@ -130,9 +128,9 @@ def expected_state_bytes(optimizer: torch.optim.Optimizer) -> dict[int, int] | N
     for group in optimizer.param_groups:
         trained = [one for one in group["params"] if one.requires_grad]
         copies = [nn.Parameter(torch.empty_like(one, device="meta")) for one in trained]
-        for one, twin in zip(trained, copies, strict=True):
-            twin.grad = torch.empty_like(twin)
-            addresses[id(twin)] = id(one)
+        for one, copied in zip(trained, copies, strict=True):
+            copied.grad = torch.empty_like(copied)
+            addresses[id(copied)] = id(one)
         plain: dict[str, Any] = {
             key: False for key in ("fused", "foreach", "capturable") if key in group
         }
@@ -142,7 +140,7 @@ def expected_state_bytes(optimizer: torch.optim.Optimizer) -> dict[int, int] | N
         vars(trial).update(
             defaults=dict(optimizer.defaults), param_groups=groups, state=defaultdict(dict)
         )
-        private.bare_step(trial)
+        compat.bare_step(trial)
         return {addresses[address]: size for address, size in state_bytes(trial).items()}
     except Exception:  # noqa: BLE001 - it needs values or a closure, so its state is unknown
         return None

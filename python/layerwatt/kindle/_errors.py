@@ -1,4 +1,4 @@
-"""The wording of what is wrong with a configuration."""
+"""Checks of a configuration's values, and the error messages that name what is wrong."""
 
 import difflib
 import reprlib
@@ -14,7 +14,7 @@ _brief.maxlevel, _brief.maxstring = 2, 80
 
 
 def plain(text: object) -> str:
-    """Text that cannot steer a terminal."""
+    """The text with its control characters made harmless."""
     return printable(plain_text(str(text)))
 
 

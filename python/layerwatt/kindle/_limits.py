@@ -1,4 +1,4 @@
-"""What a configuration may ask for. docs/kindle.md states the same figures."""
+"""Upper limits on the size of a configuration. docs/kindle.md states the same figures."""
 
 FILE_BYTES = 2**18
 VALUES = 100_000  # With aliases, fragments and their arguments written out.

@@ -106,7 +106,7 @@ def _as_array(shape: list[Any]) -> Any:
 
 
 def _size(module: nn.Module) -> tuple[int, int]:
-    """Its parts, and the elements of its parameters and buffers."""
+    """The number of its modules, and the elements of its parameters and buffers."""
     parts = sum(not isinstance(one, nn.Sequential) for one in module.modules())
     return parts, sum(one.numel() for one in (*module.parameters(), *module.buffers()))
 
@@ -151,16 +151,16 @@ class _Planner:
         generator.in_shape, generator.input_shape = step.in_shape, self._input_shape
         step.in_channel = generator.in_channel
         repeat = step.row.repeat
-        if repeat > 2:  # Each repeat adds the same, so a long row is judged before it is made.
-            one, two = _size(generator.sketch(1)), _size(generator.sketch(2))
+        if repeat > 2:  # Each repeat adds the same size, so check the limits before building.
+            one, two = _size(generator.sketch(1)), _size(generator.on_meta_device(2))
             self._charge(*(a + (repeat - 1) * (b - a) for a, b in zip(one, two, strict=True)))
-        sketch = generator.sketch(repeat)
+        module = generator.sketch(repeat)
         if repeat <= 2:
-            self._charge(*_size(sketch))
+            self._charge(*_size(module))
         if step.in_shape is None:
             step.out_channel = generator.out_channel
         else:
-            step.out_shape = _shapes.through(sketch, step.in_shape)
+            step.out_shape = _shapes.through(module, step.in_shape)
             step.out_channel = _shapes.channels(step.out_shape)
 
     def _plan_custom(self, step: Step, generator: GeneratorAbstract) -> None:

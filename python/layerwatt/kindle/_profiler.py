@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import nn
 
 from layerwatt._torch import stages
 from layerwatt.kindle import _macs, _tables
 from layerwatt.kindle._errors import quote, whole
 from layerwatt.kindle.utils.torch_utils import count_model_params
 
-if TYPE_CHECKING:
-    from layerwatt.kindle.model import Model
+
+class RowModel(Protocol):
+    """What the profiler needs of a `layerwatt.kindle.Model`, beside its being a module."""
+
+    @property
+    def model(self) -> nn.Sequential: ...
+
+    @property
+    def model_parser(self) -> Any: ...
+
+    def forward_once(self, x: Any, profile_func: Callable[[nn.Module, Any, int], Any]) -> Any: ...
 
 
 class ModelProfiler:
@@ -27,7 +38,7 @@ class ModelProfiler:
 
     def __init__(
         self,
-        model: Model,
+        model: RowModel,
         n_run: int = 100,
         input_size: tuple[int, int] = (128, 128),
         batch_size: int = 1,
@@ -40,7 +51,7 @@ class ModelProfiler:
         size = model.model_parser.input_size or input_size
         if not isinstance(size, (list, tuple)):
             raise ValueError(f"input_size cannot be {quote(size)}. Give (height, width).")
-        self.model = model
+        self.model: Any = model
         self.n_run = whole(n_run, "n_run")
         self.input_size = (
             whole(batch_size, "batch_size"),
@@ -53,7 +64,7 @@ class ModelProfiler:
     def run(self, verbose: bool = True) -> None:
         """Warms up, then measures `n_run` passes."""
         model = self.model
-        rows = stages.Stages(list(model.model), model)
+        rows = stages.TimedFunctions(list(model.model), model)
         zeros = self._zeros(self.input_size[0])
         self._measured = rows.measure(
             lambda: model.forward_once(zeros.clone(), lambda _, x, index: rows.call(index, x)),

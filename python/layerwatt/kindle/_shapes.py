@@ -1,4 +1,4 @@
-"""Shapes of one sample: a list of sides, or for several tensors a list of such shapes."""
+"""Computes with the shape of one sample: a list of sizes, or a list of those for many tensors."""
 
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""What the built-in kinds share: strict arguments, and a trial that allocates nothing."""
+"""The base class of the built-in kinds: it checks arguments, and sizes on the meta device."""
 
 import inspect
 from collections.abc import Callable

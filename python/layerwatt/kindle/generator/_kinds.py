@@ -1,4 +1,4 @@
-"""The built-in kinds, but for `nn.<Class>` and YamlModule."""
+"""The generators of the built-in kinds, except for `nn.<Class>` and YamlModule."""
 
 import warnings
 from typing import Any, ClassVar
@@ -52,7 +52,7 @@ class C3Generator(BuiltIn):
     base_module: type[nn.Module] = modules.C3
 
     def _copies(self, kwargs: Arguments, repeat: int) -> list[Arguments]:
-        # The second positional lands here and is lost, so `[1024, False]` keeps its shortcut.
+        # As in Kindle, the second positional is ignored, so `[1024, False]` keeps its shortcut.
         return [kwargs | {"n_repeat": repeat}]
 
 

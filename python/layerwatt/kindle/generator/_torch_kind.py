@@ -1,4 +1,4 @@
-"""The kinds `nn.<Class>`."""
+"""The generator for rows whose kind is a class of `torch.nn`, written `nn.<Class>`."""
 
 from inspect import Parameter
 from typing import Any
@@ -38,7 +38,7 @@ class TorchClassGenerator(BuiltIn):
     def kwargs(self) -> dict[str, Any]:
         parameters, args = self._parameters(), self.args
         first = parameters[0].name if parameters else ""
-        if first == "inplace":  # Kindle takes it for a channel count, which is true.
+        if first == "inplace":  # Kindle passes the channel count here, so it is always on.
             args = (True, *args[1:])
         elif first == "num_features" or first.startswith("in"):
             args = (self.in_channel, *args)
@@ -63,7 +63,7 @@ class TorchClassGenerator(BuiltIn):
     def _parameters(self) -> list[Parameter]:
         if not issubclass(self.base_module, nn.RNNBase):
             return parameters_of(self.base_module.__init__)
-        # These take *args, and hand them on after a mode.
+        # These take *args, and pass them to their base class after a `mode` argument.
         parameters = parameters_of(nn.RNNBase.__init__)[1:]
         if self.base_module is nn.RNN:
             parameters.insert(3, Parameter("nonlinearity", Parameter.KEYWORD_ONLY, default="tanh"))

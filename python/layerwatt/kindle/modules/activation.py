@@ -1,4 +1,4 @@
-"""Activations by name, and stand-ins for those that an exporter may lack."""
+"""Activations by name, and elementary versions of those that an exporter may lack."""
 
 from torch import Tensor, nn
 from torch.nn import functional

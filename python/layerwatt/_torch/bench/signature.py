@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from layerwatt._torch import private
+from layerwatt._torch import compat
+from layerwatt._torch.bench.copies import is_dense
 from layerwatt._torch.tensors import is_plain_object
-from layerwatt._torch.twins import is_dense
 
 _VALUES = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
 _FEW_ELEMENTS = 8  # So small a tensor may be a setting, and not data.
@@ -24,14 +24,14 @@ _MOST_ITEMS = 10_000
 _OBJECT_DEPTH = 4
 
 
-class _Itself:
+class _ByIdentity:
     """Equal only for the very same object, which it keeps alive."""
 
     def __init__(self, value: object) -> None:
         self._value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Itself) and other._value is self._value
+        return isinstance(other, _ByIdentity) and other._value is self._value
 
     def __hash__(self) -> int:
         return id(self._value)
@@ -43,19 +43,19 @@ def _tensor(tensor: torch.Tensor) -> Hashable:
         or not is_dense(tensor)
         or type(tensor.data) is not torch.Tensor
     ):
-        return _Itself(tensor)
+        return _ByIdentity(tensor)
     form = (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.requires_grad)
-    # Indices, lengths and masks steer the work.
-    steers = not (tensor.is_floating_point() or tensor.is_complex())
-    if not steers and tensor.numel() > _FEW_ELEMENTS:
+    # The values of indices, lengths and masks can change the work.
+    affects_work = not (tensor.is_floating_point() or tensor.is_complex())
+    if not affects_work and tensor.numel() > _FEW_ELEMENTS:
         return form
     if tensor.numel() > _MOST_ELEMENTS:
-        return _Itself(tensor)
+        return _ByIdentity(tensor)
     return form, hash(repr(tensor.detach().flatten().tolist()))
 
 
-def likeness(whole: object) -> Hashable:
-    """Equal for modules and arguments that differ only in the values of their data."""
+def work_signature(whole: object) -> Hashable:
+    """A key that is equal for modules and arguments that differ only in their data's values."""
     seen: dict[int, int] = {}
 
     def visit(value: Any, depth: int) -> Hashable:
@@ -65,7 +65,7 @@ def likeness(whole: object) -> Hashable:
         if isinstance(value, tuple) and len(value) <= _MOST_ITEMS:
             return kind, *(visit(item, depth) for item in value)
         if kind is types.MethodType:
-            return _Itself(value.__func__), visit(value.__self__, depth)
+            return _ByIdentity(value.__func__), visit(value.__self__, depth)
         if id(value) in seen:
             return seen[id(value)]
         seen[id(value)] = len(seen)
@@ -74,10 +74,10 @@ def likeness(whole: object) -> Hashable:
         if isinstance(value, (dict, list, deque, set)) and len(value) <= _MOST_ITEMS:
             items = value.items() if isinstance(value, dict) else value
             return kind, *(visit(item, depth) for item in items)
-        if isinstance(value, nn.Module) and not private.is_scripted(value):
+        if isinstance(value, nn.Module) and not compat.is_scripted(value):
             return kind, visit(vars(value), _OBJECT_DEPTH)
         if depth > 0 and not isinstance(value, nn.Module) and is_plain_object(value):
             return kind, visit(vars(value), depth - 1)
-        return _Itself(value)
+        return _ByIdentity(value)
 
     return visit(whole, _OBJECT_DEPTH)

@@ -1,4 +1,4 @@
-"""Attaches one session to torch, and detaches it."""
+"""Connects one session to torch for the length of a profile. The capture starts here."""
 
 from __future__ import annotations
 
@@ -12,13 +12,16 @@ import torch
 from torch import nn
 
 from layerwatt._core import Capture, Counting, Session
-from layerwatt._torch import adapter, generation, private
-from layerwatt._torch.calls import Listener
-from layerwatt._torch.cuda import CudaProbe, has_cuda
-from layerwatt._torch.hooks import Hooks, is_initialized
-from layerwatt._torch.layers import Layers
-from layerwatt._torch.rule_calls import RuleCalls
-from layerwatt._torch.stepped_window import SteppedWindow
+from layerwatt._torch import adapter, compat
+from layerwatt._torch.backends import is_initialized
+from layerwatt._torch.capture import generation
+from layerwatt._torch.capture.cuda import CudaProbe, has_cuda
+from layerwatt._torch.capture.hooks import Hooks
+from layerwatt._torch.capture.layers import Layers
+from layerwatt._torch.capture.module_calls import Listener
+from layerwatt._torch.capture.rule_runner import RuleRunner
+from layerwatt._torch.capture.stepped_window import SteppedWindow
+from layerwatt._torch.patching import Target
 from layerwatt._torch.user_rules import UserRules
 
 
@@ -67,7 +70,7 @@ def _check_module(value: object, argument: str, remedy: str) -> None:
         )
 
 
-class Watcher:
+class Instrumentation:
     """Feeds a session with the calls of one model, or of whatever modules run."""
 
     _listener: Listener | None = None
@@ -95,13 +98,13 @@ class Watcher:
 
     def attach(self, session: Session, on_loss: Callable[[object], None]) -> None:
         engine = self._engine
-        rules = None if self._rules is None else RuleCalls(self._rules, session)
+        rules = None if self._rules is None else RuleRunner(self._rules, session)
         counting = None
         if rules is not None and engine.problem is None:
             classes = torch.Tensor, nn.Parameter, nn.Module
             operators = list(rules.rules.operators)
             counting = Counting(
-                *classes, engine.tensor_offset, private.GLOBAL_HOOKS, operators, rules.operator
+                *classes, engine.tensor_offset, compat.GLOBAL_HOOKS, operators, rules.operator
             )
         elif rules is not None:
             session.warn("no_adapter", engine.problem)
@@ -122,12 +125,8 @@ class Watcher:
             self._layers.add_loss(self._loss)
         if self._model is not None:
             self._layers.add_root(self._model)
-        for found, loss in (
-            (private.engine and private.next_sequence, "backward passes"),
-            (private.next_batch, "waits for a DataLoader"),
-        ):
-            if not found:
-                session.warn("torch_unsupported", torch.__version__, loss)
+        for limitation in compat.limitations():
+            session.warn("torch_unsupported", torch.__version__, limitation)
         self._note_unseen(session)
         _Shared.join(self._listener)
 
@@ -173,8 +172,8 @@ class Watcher:
                 )
 
     def _note_rank(self, session: Session) -> None:
-        """Ranks that `multiprocessing` starts have no variable to tell them apart."""
-        if self._rank is None and private.is_distributed():
+        """Stores torch's rank, since ranks that `multiprocessing` starts have no RANK variable."""
+        if self._rank is None and compat.is_distributed():
             self._rank = f"{torch.distributed.get_rank()} {torch.distributed.get_world_size()}"
             session.attach("rank", self._rank.encode())
 
@@ -190,8 +189,8 @@ class Watcher:
             kinds.discard("cuda")
             on_cuda = self._cuda.in_use
         on_device = on_cuda or bool(kinds)
-        # A host only queues a device's collectives, so its clock cannot tell their part of a step.
-        hidden = on_device or private.work_wait is None
+        # The host only queues a device's collectives, so the host's clock cannot time them.
+        hidden = on_device or not Target.WORK_WAIT.exists()
         session.set_unseen(on_device, hidden and self._rank is not None)
         if kinds:
             session.warn("device_untimed", " and ".join(sorted(kinds)))

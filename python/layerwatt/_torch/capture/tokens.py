@@ -11,7 +11,7 @@ Count = int | torch.Tensor
 
 
 class Tokens:
-    """What the call shows as it goes. A count of 0 is reported as unknown."""
+    """The token counts of one call, updated as it runs. A count of 0 is reported as unknown."""
 
     def __init__(self, model: Any, inputs: Any, arguments: Mapping[str, Any]) -> None:
         self.prompt: Count = 0
@@ -26,13 +26,13 @@ class Tokens:
             return
         for prompt in (arguments.get("inputs_embeds"), arguments.get("input_ids"), inputs):
             if isinstance(prompt, torch.Tensor):
-                # Other floats are sound or pixels.
+                # Floating-point input, embeddings aside, is audio or images and has no tokens.
                 if prompt is arguments.get("inputs_embeds") or not prompt.is_floating_point():
                     self._shape = prompt.shape[:2]
                 break
         for name in ("cache", "past_key_values"):
             if hasattr(arguments.get(name), "get_seq_length"):
-                # The sum is a copy, where the length is a tensor that the cache goes on changing.
+                # Adding 0 makes a copy: the length may be a tensor that the cache keeps changing.
                 own = not model.config.is_encoder_decoder
                 self._cached = arguments[name].get_seq_length() + 0 if own else 0
         self.note_mask(arguments.get("attention_mask"))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from layerwatt._core import Session
-from layerwatt._torch import private
-from layerwatt._torch.operators import OperatorWindow
+from layerwatt._torch import compat
+from layerwatt._torch.capture.operator_window import OperatorWindow
 
 
 class SteppedWindow:
-    """Steps end with the first optimizer to step; until one does, as the first model is called."""
+    """A step ends when the first optimizer steps, or until then at each call of its model."""
 
     def __init__(self, session: Session, steps: int, on_done: Callable[[], None]) -> None:
         self._on_done: Callable[[], None] | None = on_done
@@ -18,12 +18,12 @@ class SteppedWindow:
         self.model: int | None = None  # The id of the first module called at the top level.
         self._optimizer: int | None = None
 
-    @private.uncompiled
+    @compat.uncompiled
     def before_model(self) -> None:
         if self._optimizer is None:
             self._step()
 
-    @private.uncompiled
+    @compat.uncompiled
     def after_step(self, optimizer: object) -> None:
         if self._optimizer in (None, id(optimizer)):
             self._optimizer = id(optimizer)

@@ -1,4 +1,7 @@
-"""Which modules are layers, and under what names. Nothing is stored on a module."""
+"""Gives layer ids to modules, and tells the session their names and weights.
+
+Nothing is stored on a module.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,9 @@ from torch import nn
 
 from layerwatt._core import Capture, Role, Session, Stock
 from layerwatt._text import plain_text
-from layerwatt._torch import private
-from layerwatt._torch.stock import stock_kind
+from layerwatt._torch import compat
+from layerwatt._torch.capture.cacheable import cacheable_kind
+from layerwatt._torch.module_tree import Node, layer_tree, type_name, unwrap
 from layerwatt._torch.tensors import parts_of
 from layerwatt._torch.user_rules import UserRules
 from layerwatt._torch.weights import flattened_in, state_bytes, weights_of
@@ -23,20 +27,6 @@ class _Place(NamedTuple):
     parent: int | None
     name: str
     type: str
-
-
-class _Met(NamedTuple):
-    """A module that a walk has met, and the layer whose weights it adds to."""
-
-    module: nn.Module
-    layer: int
-    is_own: bool  # Otherwise it has a row elsewhere, and is here as a child of this layer.
-
-
-def type_name(module: nn.Module) -> str:
-    if private.is_scripted(module):
-        return str(getattr(module, "original_name", type(module).__name__))
-    return plain_text(private.bare_type(module).__name__)
 
 
 class Layers:
@@ -54,7 +44,9 @@ class Layers:
         self._watched: dict[int, weakref.ref[nn.Module]] = {}
         self._ids: dict[int, int] = {}  # By id() of the module.
         self._places: dict[int, _Place] = {}
-        self._families: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+        self._by_replica_key: weakref.WeakValueDictionary[int, nn.Module] = (
+            weakref.WeakValueDictionary()
+        )
         self._by_place: dict[_Place, int] = {}
         self._roots: dict[int, weakref.ref[nn.Module]] = {}
         self._compiled: set[int] = set()
@@ -72,40 +64,40 @@ class Layers:
         with self._lock:
             layer = self._describe(root)
             if layer is not None:
-                self._roots[layer] = weakref.ref(self._unwrap(root)[0])
+                self._roots[layer] = weakref.ref(unwrap(root)[0])
 
     def roots(self) -> list[nn.Module]:
         return [root for ref in list(self._roots.values()) if (root := ref()) is not None]
 
     def add_optimizer(self, optimizer: Any) -> None:
-        """After its first step, when it has its state."""
+        """Call it after the optimizer's first step, when its state exists."""
         key = id(optimizer)
-        forget = private.never_compile(lambda _: self.optimizers.pop(key, None))
+        forget = compat.never_compile(lambda _: self.optimizers.pop(key, None))
         self.optimizers[key] = weakref.ref(optimizer, forget)
         self._optimizers_seen += 1
         if self._optimizers_seen < 4 or self._optimizers_seen.bit_count() == 1:
-            self.refresh()  # A job may make a new optimizer for each step.
+            self.refresh()  # Ever more rarely: a job may make a new optimizer for each step.
 
     def state(self) -> list[torch.Tensor]:
         """The tensors that hold the models' parameters and buffers."""
         found: list[Any] = []
         for root in self.roots():
             found += (*nn.Module.parameters(root), *nn.Module.buffers(root))
-            for module in nn.Module.modules(root) if private.is_distributed() else ():
-                found += private.gathered_weights(module)
+            for module in nn.Module.modules(root) if compat.is_distributed() else ():
+                found += compat.gathered_weights(module)
         for parts in self._flattened().values():
-            found += map(private.gathered_flat, parts.values())
+            found += map(compat.gathered_flat, parts.values())
         sized = (one for one in found if one is not None and not nn.parameter.is_lazy(one))
         return [part for one in sized for part in parts_of(one)]
 
     def outline(self, model: nn.Module) -> list[tuple[str, int]]:
-        bare, _ = self._unwrap(model)
+        bare, _ = unwrap(model)
         named = [*nn.Module.named_children(bare), (type_name(bare), bare)]
-        ids = [(name, self._ids.get(id(self._unwrap(module)[0]))) for name, module in named]
+        ids = [(name, self._ids.get(id(unwrap(module)[0]))) for name, module in named]
         return [(plain_text(name), layer) for name, layer in ids if layer is not None]
 
     def refresh(self) -> None:
-        """Takes in modules that were added, and weights and optimizer state that have changed."""
+        """Updates the session with new modules, and with changed weights and optimizer state."""
         with self._lock:
             for root in self.roots():
                 self._describe(root)
@@ -113,13 +105,13 @@ class Layers:
     def resolve(self, module: nn.Module, nested: bool) -> None:
         """Binds a module at its first call. `nested` means in a layer, the input or the loss."""
         with self._lock:
-            bare, compiled = self._unwrap(module)
-            if bare is not module and private.flattened_by(module):
+            bare, compiled = unwrap(module)
+            if bare is not module and compat.flattened_by(module):
                 self._fsdp_wrappers.add(module)
-            if private.is_replica(bare):
-                bare = self._families.get(private.family(bare), bare)
+            if compat.is_replica(bare):
+                bare = self._by_replica_key.get(compat.replica_key(bare), bare)
             if id(bare) not in self._ids:
-                self._look_for_newcomer(bare)
+                self._search_model_for(bare)
             layer = self._ids.get(id(bare))
             if layer is not None:
                 self._bind_layer(module, layer)
@@ -127,7 +119,7 @@ class Layers:
                     self.refresh()
             elif nested:
                 self._bind(module, Role.GUEST)
-            elif private.is_loss(bare) or id(bare) in self._losses:
+            elif compat.is_loss(bare) or id(bare) in self._losses:
                 self._bind(module, Role.LOSS)
             elif self._discovering and not self._is_view(bare):
                 self.add_root(module)
@@ -140,79 +132,67 @@ class Layers:
     def close(self) -> None:
         self._watched.clear()
 
-    def _flattened(self) -> dict[int, dict[str, private.Flattened]]:
-        found: dict[int, dict[str, private.Flattened]] = {}
+    def _flattened(self) -> dict[int, dict[str, compat.Flattened]]:
+        found: dict[int, dict[str, compat.Flattened]] = {}
         for wrapper in list(self._fsdp_wrappers):
             found |= flattened_in(wrapper)
         return found
 
     def _describe(self, root: nn.Module) -> int | None:
         """Gives ids to the modules under the root, and tells the run of them and their weights."""
-        met: list[_Met] = []
-        layer = self._visit(root, None, "", set(), met)
+        nodes = layer_tree(root, self._losses)
+        ids: list[int] = []
+        for node in nodes:
+            ids.append(self._assign_id(node, None if node.parent is None else ids[node.parent]))
         flattened = self._flattened() | flattened_in(root)
-        if self._unwrap(root)[0] is not root and flattened:
+        if unwrap(root)[0] is not root and flattened:
             self._fsdp_wrappers.add(root)
         optimizers = [one for ref in list(self.optimizers.values()) if (one := ref()) is not None]
         states = {key: size for one in optimizers for key, size in state_bytes(one).items()}
 
         held, lazy = [], set()
-        with private.no_modes():
-            for module, holder, is_own in met:
-                for one in [module] if is_own else nn.Module.modules(module):
+        with compat.no_modes():
+            for holder, node in zip(ids, nodes, strict=True):
+                for one in (node.module, *node.shared):
                     weights = weights_of(one, flattened.get(id(one), {}))
                     held += [(holder, it.key, it.sizes(states)) for it in weights or ()]
                     above: int | None = holder
                     while weights is None and above is not None:
                         lazy.add(above)
                         above = self._places[above].parent
-        own = {holder: module for module, holder, is_own in met if is_own}
+        own = {layer: node.module for layer, node in zip(ids, nodes, strict=True)}
         sized = [one for one in own if one not in lazy]
         counted = self._capture.weigh(held, sized, self._rules is not None, bool(optimizers))
         params = dict(zip(sized, counted, strict=True))
         for one, module in own.items():
             region = self._region(module, one)
             self._session.define(one, *self._places[one], params.get(one), region)
-        return layer
+        return ids[0] if ids else None
 
     def _is_view(self, module: nn.Module) -> bool:
         """Whether it only regroups the layers of a known model, as `model[:2]` does."""
         layers = [self._ids.get(id(child)) for child in nn.Module.children(module)]
         inner = [layer is not None and self._places[layer].parent is not None for layer in layers]
-        return private.is_replica(module) or (bool(inner) and all(inner))
+        return compat.is_replica(module) or (bool(inner) and all(inner))
 
-    def _look_for_newcomer(self, module: nn.Module) -> None:
-        # Some models make a throw-away module in every pass, so each miss halves the rate of looks.
+    def _search_model_for(self, module: nn.Module) -> None:
+        # Walks the model again in case the module was added to it. Some models make a temporary
+        # module in every pass, so the walks for one type back off exponentially.
         self._misses[type(module)] += 1
         if self._misses[type(module)].bit_count() == 1:
             self.refresh()
         if id(module) in self._ids:
             del self._misses[type(module)]
 
-    @staticmethod
-    def _unwrap(module: nn.Module) -> tuple[nn.Module, bool]:
-        """The bare module, and whether a wrapper compiles it."""
-        compiled = False
-        while (inside := private.wrapped_inside(module)) is not None:
-            compiled = compiled or private.compiled_inside(module) is not None
-            module = inside
-        return module, compiled
-
-    def _visit(
-        self, given: nn.Module, parent: int | None, name: str, seen: set[int], met: list[_Met]
-    ) -> int | None:
-        module, _ = self._unwrap(given)
-        if id(module) in seen or id(module) in self._losses:
-            if parent is not None:
-                met.append(_Met(module, parent, False))
-            return None
-        seen.add(id(module))
-        place = _Place(parent, plain_text(name), type_name(module))
-        children = list(nn.Module.named_children(module))
-
+    def _assign_id(self, node: Node, parent: int | None) -> int:
+        module = node.module
+        place = _Place(parent, node.name, type_name(module))
         layer = self._ids.get(id(module))
-        # A replacement carries on its forerunner's row, and so do throw-away top-level modules.
-        shares_row = parent is not None or not (children or private.named_parameters(module))
+        # A module that replaces another takes over its row. Top-level modules without children or
+        # weights also share one by type, since a job may make a new one for each call.
+        shares_row = parent is not None or not (
+            list(nn.Module.children(module)) or compat.named_parameters(module)
+        )
         if layer is None and shares_row:
             layer = self._by_place.get(place)
         if layer is None:
@@ -226,29 +206,26 @@ class Layers:
 
         self._ids[id(module)] = layer
         self._places[layer] = place
-        self._families[private.family(module)] = module
-        self._bind_layer(given, layer)
+        self._by_replica_key[compat.replica_key(module)] = module
+        self._bind_layer(node.outer, layer)
         self._capture.set_parent(layer, place.parent)
-        met.append(_Met(module, layer, True))
-        for child_name, child in children:
-            self._visit(child, layer, child_name, seen, met)
         return layer
 
     def _region(self, module: nn.Module, layer: int) -> str:
-        if layer in self._compiled or private.is_compiled_in_place(module):
+        if layer in self._compiled or compat.is_compiled_in_place(module):
             return "compiled"
-        if private.is_scripted(module):
+        if compat.is_scripted(module):
             return "scripted"
         return "fused" if isinstance(module, nn.TransformerEncoderLayer) else ""
 
     def _bind_layer(self, module: nn.Module, layer: int) -> None:
-        bare, compiled = self._unwrap(module)
+        bare, compiled = unwrap(module)
         if compiled:
             self._compiled.add(layer)
         has_rule = self._rules is not None and bool(self._rules.for_layer(id(bare), type(bare)))
-        self._bind(bare, Role.LAYER, layer, stock_kind(bare), has_rule)
+        self._bind(bare, Role.LAYER, layer, cacheable_kind(bare), has_rule)
         if module is not bare:
-            wraps = private.compiled_inside(module) is not None
+            wraps = compat.compiled_inside(module) is not None
             role = Role.WRAPPER if wraps else Role.FOREIGN
             self._bind(module, role, layer, has_rule=has_rule and wraps)
 
@@ -263,8 +240,8 @@ class Layers:
         address = id(module)
         if address not in self._watched:
 
-            @private.never_compile
-            def forget(_: object) -> None:  # Its address may go to another module.
+            @compat.never_compile
+            def forget(_: object) -> None:  # A new module may get the same address.
                 self._capture.unbind(address)
                 self._watched.pop(address, None)
                 self._losses.discard(address)

@@ -1,4 +1,4 @@
-"""Repeats a call under the sensors, with no hook in its way."""
+"""Times a function in a loop while the sensors are recorded. No hook is installed."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from layerwatt._torch.backends import synchronize
 
 Step = Callable[[], object]
 
-# By then the core has seen a GPU's sensor move a few times, and knows its pace.
+# Long enough for the core to see a few updates of a GPU's sensor, and learn their period.
 WARM_UP_SECONDS = 0.3
-_ROUND_NANOS = 5_000_000  # Long against the wait for a device at its end.
+_ROUND_NANOS = 5_000_000  # Much longer than the wait for a device that ends a round.
 _FEWEST_ROUNDS = 3
 
 
 @contextmanager
-def sensing(devices: Collection[torch.device]) -> Iterator[_core.Session]:
+def recording_sensors(devices: Collection[torch.device]) -> Iterator[_core.Session]:
     """Records the host's sensors and those of `devices`."""
     recording = Recording(None, to_core(None))
     try:
@@ -37,7 +37,7 @@ def sensing(devices: Collection[torch.device]) -> Iterator[_core.Session]:
 
 
 def time_round(step: Step, steps: int, devices: Collection[torch.device]) -> int:
-    """Runs so many steps to their end, and gives the nanoseconds."""
+    """The nanoseconds that `steps` calls take, including the wait for the devices."""
     start = _core.now()
     for _ in itertools.repeat(None, steps):
         step()
@@ -55,7 +55,8 @@ def steps_per_round(step: Step, devices: Collection[torch.device]) -> int:
 def repeat(
     step: Step, seconds: float, devices: Collection[torch.device], steps: int = 1, least: int = 0
 ) -> list[int]:
-    """The clock around rounds of `steps`, which go on for `seconds` and for `least` steps."""
+    """Runs rounds of `steps` calls for at least `seconds` and at least `least` calls. Returns the
+    time before the first round and after each."""
     now, rounds = _core.now, max(_FEWEST_ROUNDS, least / steps)
     synchronize(devices)
     marks = [now()]

@@ -1,4 +1,4 @@
-"""Copies of a model and its inputs that cost what the originals do, and their backward pass."""
+"""Copies of a model and its inputs that run as fast as the originals, and their backward pass."""
 
 from __future__ import annotations
 
@@ -10,17 +10,19 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
-from layerwatt._torch import private
+from layerwatt._torch import compat
 from layerwatt._torch.copier import Copier
+from layerwatt._torch.tensors import tensors_in
 
 _FAST_PATH_SWITCHES = ("use_nested_tensor", "activation_relu_or_gelu", "training", "dropout")
+_OUTPUT_DEPTH = 32
 
 
 def is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_quantized
 
 
-def values_of(tensor: torch.Tensor) -> torch.Tensor:
+def clone_strided(tensor: torch.Tensor) -> torch.Tensor:
     """A copy with the same strides, even for a slice or a broadcast, outside any graph."""
     tensor = tensor.detach()
     if not is_dense(tensor) or tensor.is_contiguous() or type(tensor) is not torch.Tensor:
@@ -30,23 +32,23 @@ def values_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided((extent,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
 
 
-def like(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
+def _leaf_like(tensor: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
     """A leaf that holds `data`, and is a parameter if `tensor` is."""
     if not isinstance(tensor, nn.Parameter):
         return data.requires_grad_(tensor.requires_grad)
     if type(tensor) is nn.Parameter or not issubclass(type(tensor), nn.Parameter):
-        twin: torch.Tensor = nn.Parameter(data, tensor.requires_grad)
+        copied: torch.Tensor = nn.Parameter(data, tensor.requires_grad)
     else:
-        twin = private.subclass_tensor(type(tensor), data, tensor.requires_grad)
-    vars(twin).update({**vars(tensor), **vars(twin)})
-    return twin
+        copied = compat.subclass_tensor(type(tensor), data, tensor.requires_grad)
+    vars(copied).update({**vars(tensor), **vars(copied)})
+    return copied
 
 
-class Twins(Copier):
-    """A copier that keeps the fast paths. `data` gives a copy's values."""
+class TimingCopier(Copier):
+    """A copier that leaves torch's fused fast paths on. `data` makes each copied tensor's data."""
 
     def __init__(
-        self, data: Callable[[torch.Tensor], torch.Tensor] = values_of, *, hooks: bool = True
+        self, data: Callable[[torch.Tensor], torch.Tensor] = clone_strided, *, hooks: bool = True
     ) -> None:
         super().__init__(self._tensor, hooks=hooks)
         self.leaves: list[torch.Tensor] = []
@@ -60,27 +62,27 @@ class Twins(Copier):
 
     def _tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if nn.parameter.is_lazy(tensor):
-            twin: torch.Tensor = copy.deepcopy(tensor)
+            copied: torch.Tensor = copy.deepcopy(tensor)
         else:
-            twin = like(tensor, self._data(tensor))
-        if twin.requires_grad:
-            self.leaves.append(twin)
-        return twin
+            copied = _leaf_like(tensor, self._data(tensor))
+        if copied.requires_grad:
+            self.leaves.append(copied)
+        return copied
 
     def _module(self, module: nn.Module) -> Any:
-        twin = super()._module(module)
-        if private.compiled_inside(module) is not None or private.is_compiled_in_place(module):
+        copied = super()._module(module)
+        if compat.compiled_inside(module) is not None or compat.is_compiled_in_place(module):
             self.compiled = True
-        if private.wrapped_inside(module) is None and not private.is_scripted(module):
+        if compat.wrapped_inside(module) is None and not compat.is_scripted(module):
             state = vars(module)
             for name in _FAST_PATH_SWITCHES:
                 if isinstance(state.get(name), (int, float)):
-                    vars(twin)[name] = state[name]
-        return twin
+                    vars(copied)[name] = state[name]
+        return copied
 
 
-class _Seed(torch.autograd.Function):
-    """One root for many outputs, which spares the checks that Python makes of each."""
+class _JoinOutputs(torch.autograd.Function):
+    """Joins many outputs into one root, which avoids autograd's Python checks of each output."""
 
     @staticmethod
     def forward(ctx: Any, gradients: Sequence[torch.Tensor], *outputs: torch.Tensor) -> Any:
@@ -93,7 +95,7 @@ class _Seed(torch.autograd.Function):
 
 
 class Backward:
-    """Takes the gradients of `leaves`, and keeps none."""
+    """Computes the gradients of `leaves`, and discards them."""
 
     def __init__(self, leaves: Sequence[torch.Tensor]) -> None:
         self._leaves = [one for one in leaves if not nn.parameter.is_lazy(one)]
@@ -102,7 +104,7 @@ class Backward:
     @staticmethod
     def root(outputs: Sequence[torch.Tensor], gradients: Sequence[torch.Tensor]) -> torch.Tensor:
         with torch.enable_grad():
-            root: torch.Tensor = _Seed.apply(gradients, *outputs)
+            root: torch.Tensor = _JoinOutputs.apply(gradients, *outputs)
         return root
 
     def __call__(self, root: torch.Tensor, again: bool = False) -> None:
@@ -116,7 +118,7 @@ class Backward:
             leaf.grad = None
 
     def first(self, root: torch.Tensor) -> None:
-        """Finds the way that works: a reentrant checkpoint allows only `backward()`."""
+        """Runs the first pass. If a reentrant checkpoint refuses `grad()`, uses `backward()`."""
         try:
             self(root, again=True)
         except RuntimeError as error:
@@ -126,22 +128,14 @@ class Backward:
             self(root, again=True)
 
 
-def outputs_in(value: object) -> list[torch.Tensor]:
+def outputs_in(result: object) -> list[torch.Tensor]:
     """The tensors of a result, but not those in objects such as caches."""
-    if isinstance(value, torch.Tensor):
-        return [value]
-    if isinstance(value, dict):
-        value = list(value.values())
-    elif hasattr(type(value), "__dataclass_fields__") or isinstance(
-        value, torch.distributions.Distribution
-    ):
-        value = list(getattr(value, "__dict__", {}).values())
-    parts = value if isinstance(value, (tuple, list)) else ()
-    return [tensor for part in parts for tensor in outputs_in(part)]
+    return list(tensors_in(result, _OUTPUT_DEPTH, into_objects=False))
 
 
 def root_of(output: object, loss: Callable[[Any], torch.Tensor] | None) -> torch.Tensor | None:
-    """Where the backward pass starts. Ones would give zeros behind a softmax or a norm."""
+    """Where the backward pass starts. Without a loss its gradients are random, since all-ones
+    would turn to zeros behind a softmax or a norm."""
     if loss is not None:
         value = loss(output)
         if not isinstance(value, torch.Tensor) or value.numel() != 1:

@@ -1,4 +1,4 @@
-"""Runs a model's twin once, and keeps what each distinct call was given, forward and backward."""
+"""Runs a model's copy once, and records the inputs and gradients of each distinct layer call."""
 
 from __future__ import annotations
 
@@ -12,16 +12,26 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from layerwatt._torch import compat
 from layerwatt._torch.backends import accelerators_of
-from layerwatt._torch.likeness import likeness
+from layerwatt._torch.bench.copies import (
+    Backward,
+    TimingCopier,
+    clone_strided,
+    is_dense,
+    outputs_in,
+    root_of,
+)
+from layerwatt._torch.bench.signature import work_signature
 from layerwatt._torch.tensors import tensors_in
-from layerwatt._torch.twins import Backward, Twins, is_dense, outputs_in, root_of, values_of
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _AUTOCAST_KINDS = ("cpu", "cuda", "xpu", "mps")
 
 
 class Modes(NamedTuple):
+    """The grad mode and the autocast settings under which a call ran."""
+
     recording: bool
     autocast: tuple[tuple[str, torch.dtype | None], ...]
 
@@ -48,8 +58,8 @@ class Modes(NamedTuple):
 
 
 @dataclasses.dataclass(eq=False)
-class Case:
-    """The first of some calls that do the same work."""
+class DistinctCall:
+    """The first of the calls that do the same work. It is replayed on behalf of them all."""
 
     layer: int
     module: nn.Module
@@ -62,19 +72,19 @@ class Case:
 class Call:
     layer: int
     caller: int | None
-    case: Case | None = None  # None if it raised, and its caller went on.
-    inner: list[Case] = dataclasses.field(default_factory=list)
+    distinct: DistinctCall | None = None  # None if it raised, and its caller went on.
+    inner: list[DistinctCall] = dataclasses.field(default_factory=list)
     reached: set[int] = dataclasses.field(default_factory=set)  # The outputs that got a gradient.
 
 
-def writable(arguments: Arguments) -> tuple[Arguments, list[torch.Tensor]]:
+def writable_copy(arguments: Arguments) -> tuple[Arguments, list[torch.Tensor]]:
     """A copy that a model may change in place, and the leaves behind it."""
-    twins = Twins()
-    leafy = twins.copy(arguments)
-    return Fresh({id(leaf) for leaf in twins.leaves}).copy(leafy), twins.leaves
+    copier = TimingCopier()
+    leafy = copier.copy(arguments)
+    return ArgumentCopier({id(leaf) for leaf in copier.leaves}).copy(leafy), copier.leaves
 
 
-class Fresh(Twins):
+class ArgumentCopier(TimingCopier):
     """Copies containers, and clones the tensors whose ids are `written`."""
 
     def __init__(self, written: set[int]) -> None:
@@ -88,18 +98,18 @@ class Fresh(Twins):
         return module
 
 
-class OnePass:
-    """`layers` are the modules of a twin, the model first."""
+class CallRecorder:
+    """`layers` are the modules of a model's copy, the model first."""
 
     def __init__(self, layers: list[nn.Module]) -> None:
         self.calls: list[Call] = []
-        self.cases: dict[Hashable, Case] = {}  # Each after those inside it.
+        self.distinct_calls: dict[Hashable, DistinctCall] = {}  # Inner calls come first.
         self.devices: set[torch.device] = set()
         self._layers = layers
         self._open: list[int] = []
         self._thread = threading.get_ident()
         self._unhook = ExitStack()
-        self._forms = [likeness(module) for module in layers]
+        self._signatures = [work_signature(module) for module in layers]
 
     def run(
         self,
@@ -107,9 +117,9 @@ class OnePass:
         weights: list[torch.Tensor],
         loss: Callable[[Any], torch.Tensor] | None,
     ) -> None:
-        (args, kwargs), inputs = writable(arguments)
+        (args, kwargs), inputs = writable_copy(arguments)
         with self._unhook:
-            # Not hooks, which would switch a transformer's fused path off.
+            # `forward` is wrapped, since hooks would switch a transformer's fused path off.
             with ExitStack() as unwrap:
                 for layer, module in enumerate(self._layers):
                     state = vars(module)
@@ -131,7 +141,7 @@ class OnePass:
             return forward(*args, **kwargs)
         call, modes = Call(layer, self._open[-1] if self._open else None), Modes.now()
         with torch.inference_mode(False):
-            given, kept = likeness((args, kwargs)), _Keeper().copy((args, kwargs))
+            given, kept = work_signature((args, kwargs)), _InputCopier().copy((args, kwargs))
         before = [(one, one.grad_fn) for one in tensors_in((args, kwargs))]
         self._open.append(len(self.calls))
         self.calls.append(call)
@@ -141,21 +151,25 @@ class OnePass:
             self._open.pop()
         outputs = outputs_in(output)
         shapes = tuple(one.shape for one in outputs if is_dense(one))
-        key = (self._forms[layer], given, modes, shapes, tuple(call.inner))
-        case = call.case = self.cases.setdefault(key, Case(layer, self._layers[layer], kept, modes))
+        key = (self._signatures[layer], given, modes, shapes, tuple(call.inner))
+        distinct = call.distinct = self.distinct_calls.setdefault(
+            key, DistinctCall(layer, self._layers[layer], kept, modes)
+        )
         if call.caller is not None:
-            self.calls[call.caller].inner.append(case)
+            self.calls[call.caller].inner.append(distinct)
         self.devices |= accelerators_of([*outputs, *(one for one, _ in before)])
         for index, one in enumerate(outputs):
             passed_on = any(one is old and one.grad_fn is node for old, node in before)
             if one.grad_fn is not None and not passed_on:
-                self._await_gradient(call, case, index, one)
+                self._await_gradient(call, distinct, index, one)
         return output
 
-    def _await_gradient(self, call: Call, case: Case, index: int, output: torch.Tensor) -> None:
+    def _await_gradient(
+        self, call: Call, distinct: DistinctCall, index: int, output: torch.Tensor
+    ) -> None:
         watched, shape = output, None
-        # A view loses its hook if it is later changed in place. What it reshapes does not.
-        base = output._base if is_dense(output) and output.is_contiguous() else None
+        # A view loses its hook if it is later changed in place, so hook its base where possible.
+        base = compat.base_of(output) if is_dense(output) and output.is_contiguous() else None
         if (
             base is not None
             and base.grad_fn is not None
@@ -168,16 +182,16 @@ class OnePass:
             if gradient is None:
                 return
             call.reached.add(index)
-            if index not in case.gradients:
-                case.gradients[index] = values_of(
+            if index not in distinct.gradients:
+                distinct.gradients[index] = clone_strided(
                     gradient if shape is None else gradient.reshape(shape)
                 )
 
         self._unhook.callback(watched.register_hook(keep).remove)
 
 
-class _Keeper(Twins):
-    """Copies arguments, but not a module among them, which is wrapped for the moment."""
+class _InputCopier(TimingCopier):
+    """Copies arguments, but not a module among them, whose `forward` is wrapped just now."""
 
     def _module(self, module: nn.Module) -> Any:
         return module

@@ -1,4 +1,7 @@
-"""Runs a stand-in once, and shows the core its layers, operators and tensors."""
+"""The dispatch mode under which `count()` runs a model's copy.
+
+It reports the copy's layers, operators and tensors to the core, which does the arithmetic.
+"""
 
 from __future__ import annotations
 
@@ -14,23 +17,24 @@ from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from layerwatt._core import Hint, Holding, Moment, Tally, has_formula
-from layerwatt._torch import private
-from layerwatt._torch.hooks import Function, Patch, stand_in_thread
+from layerwatt._torch import compat
+from layerwatt._torch.counting_thread import counting_thread
+from layerwatt._torch.patching import Function, Target
 from layerwatt._torch.tensors import bytes_of, tensors_in
 from layerwatt._torch.user_rules import Rule, UserRules
 
 
-class Part(NamedTuple):
-    """What a module of the stand-in stands for."""
+class Origin(NamedTuple):
+    """The layer and the user's rule of the module from which a copy was made."""
 
     layer: int | None
     rule: Rule | None
 
 
 def _size_of(tensor: torch.Tensor) -> int:
-    """Of its whole storage, where it has one of its own."""
+    """The bytes of its whole storage, where it has one of its own."""
     try:
-        is_whole = private.inner_tensors(tensor) is None
+        is_whole = compat.inner_tensors(tensor) is None
         return tensor.untyped_storage().nbytes() if is_whole else bytes_of(tensor)
     except RuntimeError:
         return bytes_of(tensor)
@@ -38,13 +42,13 @@ def _size_of(tensor: torch.Tensor) -> int:
 
 @functools.cache
 def _traits(operator: Any) -> tuple[str, Hint, bool]:
-    """Its name, what torch says of it, and whether it is only made of other operators."""
-    name = private.operator_name(operator)
+    """Its name, the kind that torch's tags give it, and whether it is only made of other operators."""
+    name = compat.operator_name(operator)
     tags = {tag.name for tag in getattr(operator, "tags", ())}
     hint = Hint.POINTWISE if tags & {"pointwise", "reduction"} else Hint.NONE
     if getattr(operator, "is_view", False) or tags & {"view_copy", "inplace_view"}:
         hint = Hint.VIEW
-    return name, hint, private.is_composite(operator) and not has_formula(name)
+    return name, hint, compat.is_composite(operator) and not has_formula(name)
 
 
 _OTHER_THREAD = "layers that forward runs on other threads"
@@ -55,22 +59,23 @@ def _call_elsewhere(original: Function) -> Function:
     def call(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return original(module, *args, **kwargs)
-        if stand_in_thread.call is not None:
-            return stand_in_thread.call(module, args, kwargs)
+        if counting_thread.call is not None:
+            return counting_thread.call(module, args, kwargs)
         if any([tracer.notice_elsewhere(module) for tracer in tuple(_running)]):  # noqa: C419
-            return private.call_module(module, args, kwargs)
+            return compat.call_module(module, args, kwargs)
         return original(module, *args, **kwargs)
 
     return call
 
 
 def _switch_unless_counting(original: Function) -> Function:
-    """Under a dispatch mode Dynamo would give up on a function for good."""
+    """Keeps Dynamo off while counting: under a dispatch mode it marks a function as never to be
+    compiled, which would slow the job."""
 
     def switch(callback: object) -> Any:
-        if stand_in_thread.call is None:
+        if counting_thread.call is None:
             return original(callback)
-        private.excuse_full_graph()
+        compat.allow_uncompiled_fullgraph()
         return original(None)
 
     return switch
@@ -80,17 +85,19 @@ _one_at_a_time = threading.RLock()
 
 
 @contextlib.contextmanager
-def stage() -> Iterator[None]:
-    """The state of the process that a tracer needs. Other threads notice none of it."""
-    patches = [Patch(private.Slot(nn.Module, "__call__"), _call_elsewhere)]
-    if private.frame_switch is not None:
-        patches.append(Patch(private.frame_switch, _switch_unless_counting))
+def counting_patches() -> Iterator[None]:
+    """Applies the patches that a `Tracer` needs. They change nothing for other threads."""
+    switch = Target.SET_EVAL_FRAME if Target.SET_EVAL_FRAME.exists() else Target.OLD_SET_EVAL_FRAME
+    patches = [
+        compat.uncompiled_patch(Target.MODULE_CALL, _call_elsewhere),
+        compat.uncompiled_patch(switch, _switch_unless_counting),
+    ]
     with _one_at_a_time, contextlib.ExitStack() as undo:
         # The cache would keep the copies' weights, and could hand the job one with no gradient.
         undo.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
         torch.set_autocast_cache_enabled(False)
         for patch in patches:
-            undo.callback(patch.lift)
+            undo.callback(patch.remove)
             patch.apply()
         yield
 
@@ -101,10 +108,10 @@ class _Saved:
         self.layer = layer
 
 
-class Tracer(private.DispatchMode):  # type: ignore[misc]
-    """One call of a stand-in, within `stage()`.
+class Tracer(compat.DispatchMode):  # type: ignore[misc]
+    """Traces one call of a model's copy, within `counting_patches()`.
 
-    `parts` has the stand-in's modules by id, `adopt` gives the stand-in for any other module,
+    `origins` has the copy's modules by id, `adopt` makes a copy of any other module,
     and `run` runs an operator.
     """
 
@@ -112,16 +119,16 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
 
     def __init__(
         self,
-        tally: Tally,
+        counter: Tally,
         rules: UserRules,
-        parts: Mapping[int, Part],
+        origins: Mapping[int, Origin],
         adopt: Callable[[nn.Module], nn.Module],
         run: Callable[[Any, Any, Any], Any],
     ) -> None:
         super().__init__()
-        self._tally = tally
+        self._counter = counter
         self._rules = rules
-        self._parts = parts
+        self._origins = origins
         self._adopt = adopt
         self._run = run
         self._layers: list[int] = []
@@ -129,7 +136,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self._ran_elsewhere = False
         self._paused = False
         self._in_backward = False
-        self._storages: dict[int, Any] = {}  # Weak references, which keep addresses apart.
+        self._storages: dict[int, Any] = {}  # Weak references, so that no address is reused.
         self._made: set[int] = set()
         self._saved: weakref.WeakSet[_Saved] = weakref.WeakSet()
 
@@ -138,21 +145,22 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         with self._tracing(), hooks if saves else contextlib.nullcontext():
             output = model(*args, **kwargs)
         if self._ran_elsewhere:
-            self._tally.add_uncounted(_OTHER_THREAD)
+            self._counter.add_uncounted(_OTHER_THREAD)
         state = {self.storage_id(one) for one in (*model.parameters(), *model.buffers())}
-        # What is no longer here was saved for a branch that no output depends on.
+        # The set is weak: a tensor saved for a branch that no output uses has already left it.
         for saved in list(self._saved):
             if (storage := self.storage_id(saved.tensor)) not in state:
-                self._tally.hold(saved.layer, Holding.SAVED, storage, _size_of(saved.tensor))
+                self._counter.hold(saved.layer, Holding.SAVED, storage, _size_of(saved.tensor))
         return output
 
     def backward(self, output: object, leaves: list[torch.Tensor]) -> None:
-        """From every output that has a gradient to `leaves`, the stand-in's own."""
+        """From every output that has a gradient to `leaves`, the copy's own."""
         roots = [one for one in tensors_in(output) if one.requires_grad and one.grad_fn]
         leaves = [one for one in leaves if one.requires_grad]
         if not roots:
             return
-        # Naming the inputs keeps gradients out of others' tensors, but some checkpoints refuse it.
+        # `inputs=` keeps gradients out of the user's tensors. Reentrant checkpoints refuse it, so
+        # it is given only if the graph reaches such a tensor.
         alone = self._reaches_only(roots, leaves)
         if not alone and not leaves:
             return
@@ -171,9 +179,9 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         return int(weak.cdata)
 
     def notice_elsewhere(self, module: nn.Module) -> bool:
-        """Whether a module that another thread is calling is part of the stand-in."""
-        self._ran_elsewhere = self._ran_elsewhere or id(module) in self._parts
-        return id(module) in self._parts
+        """Whether a module that another thread is calling is part of the copy."""
+        self._ran_elsewhere = self._ran_elsewhere or id(module) in self._origins
+        return id(module) in self._origins
 
     def made(self, tensor: torch.Tensor) -> bool:
         """Whether its memory was allocated during the call."""
@@ -183,44 +191,44 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if device := private.asked_device(operator, args):
+        if device := compat.asked_device(operator, args):
             return device
         if self._paused:
             return self._run(operator, args, kwargs)
         name, hint, composite = _traits(operator)
         has_rule = name in self._rules.operators
-        if any(map(private.unwraps_itself, types)):  # The operators that it calls come back here.
+        if any(map(compat.unwraps_itself, types)):  # Its inner operators are counted instead.
             return NotImplemented
         is_ragged = any(isinstance(one, torch.Tensor) and one.is_nested for one in args)
-        if composite and not has_rule and not is_ragged:  # It arrives whole only in inference mode.
+        if composite and not has_rule and not is_ragged:  # Seen only in inference mode.
             with self:
-                return private.decompose(operator, args, kwargs)
-        if name == "aten::_is_all_true" and private.has_no_data(args[0]):
+                return compat.decompose(operator, args, kwargs)
+        if name == "aten::_is_all_true" and compat.has_no_data(args[0]):
             return torch.tensor(True)  # Only checks use it, such as those of torch.distributions.
         with self._pause():
             output = self._run(operator, args, kwargs)
         results = output if isinstance(output, tuple) else (output,)
         macs = self._rules.operator_macs(name, args, kwargs, output) if has_rule else None
         if hint is Hint.VIEW and name != "aten::lift_fresh":
-            self._tally.add(name, hint, [], [], macs, self._moment())
+            self._counter.add(name, hint, [], [], macs, self._moment())
             return output
         # Attention over packed sequences has their lengths in a tensor.
         arguments = self._describe([*args, *kwargs.values()], "attn" in name or "attention" in name)
-        self._tally.add(name, hint, arguments, self._describe(results), macs, self._moment())
+        self._counter.add(name, hint, arguments, self._describe(results), macs, self._moment())
         given = {self.storage_id(one) for one in tensors_in((args, kwargs), 3)}
         self._made.update({self.storage_id(one) for one in tensors_in(results, 2)} - given)
         return output
 
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:
-        outer, stand_in_thread.call = stand_in_thread.call, self._call
+        outer, counting_thread.call = counting_thread.call, self._call
         _running.append(self)
         try:
-            with private.script_optimizer(False), self:
+            with compat.script_optimizer(False), self:
                 yield
         finally:
             _running.remove(self)
-            stand_in_thread.call = outer
+            counting_thread.call = outer
 
     @contextlib.contextmanager
     def _pause(self) -> Iterator[None]:
@@ -231,31 +239,31 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
             self._paused = was
 
     def _call(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
-        if id(module) not in self._parts:
+        if id(module) not in self._origins:
             with self._pause():
                 module = self._adopt(module)
-        layer, rule = self._parts.get(id(module), (None, None))
+        layer, rule = self._origins.get(id(module), (None, None))
         if layer is None and rule is not None and self._layers:
             layer = self._layers[-1]
         if layer is None or self._paused:
-            return private.call_module(module, args, kwargs)
+            return compat.call_module(module, args, kwargs)
         macs: tuple[int | None, int | None] = (None, None)
-        self._tally.enter(layer, self._moment())
-        self._began_in_function.append(private.in_custom_function())
+        self._counter.enter(layer, self._moment())
+        self._began_in_function.append(compat.in_custom_function())
         self._layers.append(layer)
         try:
-            output = private.call_module(module, args, kwargs)
+            output = compat.call_module(module, args, kwargs)
             with self._pause():
                 if rule is not None:
                     macs = UserRules.layer_macs(rule, module, args, kwargs, output)
                 for one in () if self._in_backward else tensors_in(output):
                     size = min(bytes_of(one), _size_of(one))
-                    self._tally.hold(layer, Holding.OUTPUTS, self.storage_id(one), size)
+                    self._counter.hold(layer, Holding.OUTPUTS, self.storage_id(one), size)
             return output
         finally:
             self._layers.pop()
             self._began_in_function.pop()
-            self._tally.leave(self._moment(), *macs)
+            self._counter.leave(self._moment(), *macs)
 
     def _save(self, tensor: torch.Tensor) -> _Saved:
         with self._pause():
@@ -264,10 +272,10 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         return saved
 
     def _moment(self) -> Moment:
-        in_function = private.in_custom_function() and not self._began_in_function[-1]
+        in_function = compat.in_custom_function() and not self._began_in_function[-1]
         return Moment(
-            (private.next_sequence or int)(),
-            private.running_node(),
+            (compat.next_sequence or int)(),
+            compat.running_node(),
             torch.is_grad_enabled(),
             in_function and not self._in_backward,
         )
@@ -275,12 +283,14 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
     def _describe(self, value: Any, reads_offsets: bool = False) -> Any:
         if isinstance(value, torch.Tensor):
             if value.is_nested:
-                shapes = private.ragged_shapes(value)
-                members = [(tuple(one), value.requires_grad, None, [], 0) for one in shapes]
+                shapes = compat.ragged_shapes(value)
+                members: list[Any] = [
+                    (tuple(one), value.requires_grad, None, [], 0) for one in shapes
+                ]
                 return None, value.requires_grad, None, members, 0
-            is_sparse = value.layout not in (torch.strided, private.MKLDNN)
-            stored = private.stored_elements(value) if is_sparse else None
-            has_data = not private.has_no_data(value)
+            is_sparse = value.layout not in (torch.strided, compat.MKLDNN)
+            stored = compat.stored_elements(value) if is_sparse else None
+            has_data = not compat.has_no_data(value)
             is_offsets = reads_offsets and value.dim() == 1 and not value.is_floating_point()
             items = value.tolist() if is_offsets and has_data else []
             storage = self.storage_id(value) if has_data and value.is_floating_point() else 0
@@ -288,7 +298,7 @@ class Tracer(private.DispatchMode):  # type: ignore[misc]
         if isinstance(value, (tuple, list)):
             return [self._describe(item, reads_offsets) for item in value]
         if isinstance(value, torch.ScriptObject):
-            return self._describe(private.packed_weights(value))
+            return self._describe(compat.packed_weights(value))
         return int(value) if isinstance(value, int) else None
 
     def _reaches_only(self, roots: list[torch.Tensor], leaves: list[torch.Tensor]) -> bool:

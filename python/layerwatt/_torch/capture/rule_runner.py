@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from layerwatt._core import Session
-from layerwatt._torch import private
+from layerwatt._torch import compat
 from layerwatt._torch.user_rules import UserRules
 
-# In the order of torch's own numbers for them, as far as every release has the same.
+# Indexed by c10::ScalarType, up to the last value on which all supported releases agree.
 _TYPES = (
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.float32, torch.float64),
@@ -32,7 +32,7 @@ def _rebuilt(described: Any) -> Any:
     return torch.empty(shape, dtype=dtype, device="meta", requires_grad=needs_gradient)
 
 
-class RuleCalls:
+class RuleRunner:
     def __init__(self, rules: UserRules, session: Session) -> None:
         self.rules = rules
         self._session = session
@@ -40,7 +40,7 @@ class RuleCalls:
     def layer(
         self, module: nn.Module, args: Any, kwargs: Any, output: Any
     ) -> tuple[int | None, int | None]:
-        module = private.compiled_inside(module) or module
+        module = compat.compiled_inside(module) or module
         rule = self.rules.for_layer(id(module), type(module))
         try:
             return UserRules.layer_macs(rule, module, args, kwargs, output) if rule else (0, None)
@@ -48,11 +48,11 @@ class RuleCalls:
             self._warn(type(module).__name__, error)
             return None, None
 
-    @private.uncompiled
+    @compat.uncompiled
     def operator(self, name: str, arguments: list[Any], results: list[Any]) -> int | None:
         try:
-            with private.no_modes():
-                args, kwargs = private.split_arguments(name, _rebuilt(arguments))
+            with compat.no_modes():
+                args, kwargs = compat.split_arguments(name, _rebuilt(arguments))
                 output = _rebuilt(results[0]) if len(results) == 1 else tuple(_rebuilt(results))
             return self.rules.operator_macs(name, args, kwargs, output)
         except Exception as error:  # noqa: BLE001 - the job goes on

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import gzip
 import os
@@ -11,28 +10,26 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from layerwatt._core import OwnWork, Session, now
-from layerwatt._torch.hooks import is_initialized
+from layerwatt._torch import compat
+from layerwatt._torch.backends import is_initialized
+from layerwatt._torch.patching import Function, Patch, Target
 
 _FEWEST_WARMUP = 3
 _MOST_WARMUP = 10
-# Every way to start one of torch's profilers passes through these methods of this class.
-_PROFILER = torch.autograd.profiler.profile
-_STARTS = ("_prepare_trace", "_start_trace")
+_STARTS = (Target.PROFILER_PREPARE, Target.PROFILER_START)
 
 
 def _user_is_profiling() -> bool:
-    if getattr(torch.autograd.profiler, "_is_profiler_enabled", False):
+    if compat.profiler_is_running():
         return True
-    if getattr(torch.autograd, "_profiler_enabled", bool)():
-        return True
-    # One that is warming up holds Kineto already, and nothing else tells of it.
+    # A profiler that is warming up already holds Kineto but sets no flag, so search for one.
     scheduled = torch.profiler.profile
     return any(
         type(one) is scheduled
@@ -54,16 +51,15 @@ class OperatorWindow:
         self._thread: int | None = None
         self._header = (0, 0)  # When it began, on the run's clock and on the wall's.
         self._recorded = 0
-        self._acting = False
+        self._in_own_work = False
         self.done = False
-        self._patches: list[tuple[str, Any, Any]] = []
-        if not all(hasattr(_PROFILER, name) for name in _STARTS):
+        self._patches: list[Patch] = []
+        if not all(target.exists() for target in _STARTS):
             self._give_up(f"the profiler of torch {torch.__version__} cannot be shared safely")
             return
-        for name in _STARTS:
-            original = getattr(_PROFILER, name)
-            self._patches.append((name, original, self._giving_way(original)))
-            setattr(_PROFILER, name, self._patches[-1][2])
+        self._patches = [Patch(target, self._stop_for_other_profiler) for target in _STARTS]
+        for patch in self._patches:
+            patch.apply()
 
     def step(self) -> None:
         """Call it at the end of each step."""
@@ -72,7 +68,7 @@ class OperatorWindow:
         if self._profiler is None:
             self._ends.append(now())
             if self._is_warm():
-                with self._acting_safely():
+                with self._own_work_guarded():
                     self._start()
         elif threading.get_ident() == self._thread:
             self._recorded += 1
@@ -90,19 +86,18 @@ class OperatorWindow:
         shorter, longer = sorted((second - first, third - second))
         return longer <= 1.25 * shorter or len(self._ends) >= _MOST_WARMUP
 
-    def _giving_way(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(original)
+    def _stop_for_other_profiler(self, original: Function) -> Function:
         def start(*args: Any, **kwargs: Any) -> Any:
-            if not self._acting:
+            if not self._in_own_work:
                 self._end("another profiler was started")
             return original(*args, **kwargs)
 
         return start
 
     @contextlib.contextmanager
-    def _acting_safely(self) -> Iterator[None]:
-        """Charges what is done to the row "profiler", and keeps its failures from the job."""
-        self._acting = True
+    def _own_work_guarded(self) -> Iterator[None]:
+        """Charges the block to the row "profiler", and keeps its failures from the job."""
+        self._in_own_work = True
         self._own_work.begin()
         try:
             with warnings.catch_warnings():
@@ -112,7 +107,7 @@ class OperatorWindow:
             self._give_up(f"torch.profiler failed ({type(error).__name__}: {error})")
         finally:
             self._own_work.end()
-            self._acting = False
+            self._in_own_work = False
 
     def _start(self) -> None:
         self._header = (now(), time.time_ns())
@@ -135,7 +130,7 @@ class OperatorWindow:
         elif threading.get_ident() != self._thread:
             self._give_up("torch.profiler can be stopped only by the thread that ran the steps")
         else:
-            with self._acting_safely():
+            with self._own_work_guarded():
                 self._keep(self._profiler)
             self._finish()
 
@@ -159,6 +154,5 @@ class OperatorWindow:
 
     def _finish(self) -> None:
         self.done = True
-        for name, original, wrapper in self._patches:
-            if getattr(_PROFILER, name) is wrapper:
-                setattr(_PROFILER, name, original)
+        for patch in self._patches:
+            patch.remove()

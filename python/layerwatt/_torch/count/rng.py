@@ -1,8 +1,8 @@
-"""Keeps the random draws of a model's copy from the job's generators.
+"""Keeps `count()` from changing the random numbers that the job gets.
 
-Putting a generator back afterwards is right only while nothing else draws from it: another thread
-would get the same numbers twice. So where there are other threads, torch's operators are given
-generators of their own, and the shared ones are put back only if no other thread has run.
+Restoring a generator afterwards is right only if no other thread has used it meanwhile, as that
+thread would get the same numbers twice. So where there are other threads, torch's operators are
+given generators of their own, and the shared ones are restored only if no other thread has run.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from typing import Any
 
 import torch
 
-from layerwatt._torch import private
-from layerwatt._torch.backends import keep_generators
+from layerwatt._torch import compat
+from layerwatt._torch.backends import save_rng_state
 from layerwatt._torch.tensors import tensors_in
 
 # Older releases have no form of these that takes a generator.
@@ -34,7 +34,7 @@ def _other_threads_time() -> dict[int, int]:
     return times
 
 
-class PrivateDraws:
+class IsolatedRng:
     def __init__(self) -> None:
         self._generators: dict[torch.device, torch.Generator] | None = None
 
@@ -43,7 +43,7 @@ class PrivateDraws:
         before = _other_threads_time()
         self._generators = {} if before else None
         with contextlib.ExitStack() as restore:
-            keep_generators(restore, devices)
+            save_rng_state(restore, devices)
             try:
                 yield
             finally:
@@ -56,16 +56,16 @@ class PrivateDraws:
             return operator(*args, **kwargs)
         first = next(tensors_in(args, 2), None)
         device = torch.device(kwargs.get("device") or ("cpu" if first is None else first.device))
-        if device.type == "meta" or (first is not None and private.has_no_data(first)):
+        if device.type == "meta" or (first is not None and compat.has_no_data(first)):
             return operator(*args, **kwargs)
         if device not in self._generators:
             self._generators[device] = torch.Generator(device)
         generator = self._generators[device]
-        if (seeded := private.with_generator(operator)) is not None:
+        if (seeded := compat.with_generator(operator)) is not None:
             return seeded(*args, **{**kwargs, "generator": generator})
-        name = private.operator_name(operator)
+        name = compat.operator_name(operator)
         if name in _FILLS:
             return getattr(torch.empty_like(*args, **kwargs), _FILLS[name])(generator=generator)
-        with contextlib.ExitStack() as restore:  # A fused kernel, for which nothing else is left.
-            keep_generators(restore, [] if device.type == "cpu" else [device], torch_only=True)
+        with contextlib.ExitStack() as restore:  # A fused kernel takes no generator.
+            save_rng_state(restore, [] if device.type == "cpu" else [device], torch_only=True)
             return operator(*args, **kwargs)

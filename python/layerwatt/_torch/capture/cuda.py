@@ -10,11 +10,11 @@ import torch
 from torch import nn
 
 from layerwatt._core import Capture, Session
-from layerwatt._torch import private
+from layerwatt._torch import compat
 
 
 def has_cuda() -> bool:
-    """Loading the driver's library starts nothing, unlike asking torch whether there is a GPU."""
+    """Whether CUDA could be used. Asking torch would initialise the driver; this does not."""
     if torch.version.cuda is None:
         return False
     try:
@@ -38,7 +38,7 @@ class CudaProbe:
         self._last: int | None = None
         self.failed = False
 
-    @private.never_compile
+    @compat.never_compile
     def active(self) -> bool:
         return bool(torch.cuda.is_initialized())
 
@@ -47,26 +47,26 @@ class CudaProbe:
         return bool(self._devices)
 
     def note(self, tensors: Iterable[torch.Tensor]) -> None:
-        """Takes in the devices of a model's parameters."""
+        """Registers the devices of a model's parameters."""
         for tensor in tensors:
             if (device := device_of(tensor)) is not None and device not in self._devices:
                 self._use(device)
 
-    @private.uncompiled
+    @compat.uncompiled
     def locate(self, module: nn.Module | None, arguments: list[Any]) -> tuple[int, int] | None:
-        """By the module's own parameters, else its arguments, else where the last call ran."""
+        """A call's device and stream: by its parameters, else its arguments, else the last call."""
         try:
-            own = () if module is None else private.own_parameters(module)
+            own = () if module is None else compat.own_parameters(module)
             for value in (*own, *arguments):
                 if isinstance(value, torch.Tensor) and (device := device_of(value)) is not None:
                     self._use(device)
                     break
-            return None if self._last is None else (self._last, private.raw_stream(self._last))
+            return None if self._last is None else (self._last, compat.raw_stream(self._last))
         except Exception as error:  # noqa: BLE001 - the job goes on
             self._fail(error)
             return None
 
-    @private.uncompiled
+    @compat.uncompiled
     def memory(self, device: int) -> tuple[int, int] | None:
         try:
             figures = torch.cuda.memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]

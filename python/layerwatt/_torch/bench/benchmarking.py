@@ -1,4 +1,4 @@
-"""Times a copy of a model under each setting."""
+"""Implements `benchmark()`: times a copy of a model on each device, precision and batch size."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence
 
 from layerwatt import _core
-from layerwatt._torch import backends, private, steady
-from layerwatt._torch.one_pass import Arguments, Fresh
+from layerwatt._torch import backends, compat
+from layerwatt._torch.bench import timing
+from layerwatt._torch.bench.call_recorder import ArgumentCopier, Arguments
+from layerwatt._torch.bench.copies import Backward, TimingCopier, clone_strided, outputs_in
 from layerwatt._torch.tensors import tensors_in
-from layerwatt._torch.twins import Backward, Twins, outputs_in, values_of
 
 
 class _Precision(NamedTuple):
@@ -62,21 +63,16 @@ def _batch_of(arguments: Arguments) -> int | None:
     return next((one.size(0) for one in tensors_in(arguments) if one.dim() > 0), None) or None
 
 
-def _compiled_afresh() -> Any:
-    """Each setting gets its own graphs: a sweep would pass Dynamo's limit, and go on uncompiled."""
-    return torch._dynamo.config.patch(cache_size_limit=256, automatic_dynamic_shapes=False)
-
-
-class _Recompiler(Twins):
+class _RecompilingCopier(TimingCopier):
     """Compiles the copy of whatever was compiled."""
 
     def _module(self, module: nn.Module) -> Any:
-        twin = super()._module(module)
-        if private.compiled_inside(module) is not None:
-            return self._keep(module, getattr(module, "dynamo_ctx", torch.compile)(twin))
-        if vars(module).get("_compiled_call_impl") is not None:
-            twin.compile()
-        return twin
+        copied = super()._module(module)
+        if compat.compiled_inside(module) is not None:
+            return self._keep(module, getattr(module, "dynamo_ctx", torch.compile)(copied))
+        if compat.has_compiled_call(module):
+            copied.compile()
+        return copied
 
 
 class _Setting(NamedTuple):
@@ -88,7 +84,7 @@ class _Setting(NamedTuple):
         dtype = self.precision.cast if tensor.is_floating_point() else None
         moved = tensor.detach().to(self.device, dtype)
         return (
-            values_of(moved)
+            clone_strided(moved)
             if (moved.device, moved.dtype) == (tensor.device, tensor.dtype)
             else moved
         )
@@ -127,8 +123,8 @@ class Bench:
             try:
                 trials.append(self._try(setting, named))
             except Exception as error:
-                trials.append(_core.Trial(named, steady.describe(error)))
-                faults.append(f"{label}: {steady.describe(error)}")
+                trials.append(_core.Trial(named, timing.describe(error)))
+                faults.append(f"{label}: {timing.describe(error)}")
                 if len(faults) == len(settings):
                     raise RuntimeError(f"No setting could run. {'; '.join(faults[:4])}.") from error
             if setting.device.type == "cuda":  # The next setting may need all of its memory.
@@ -164,17 +160,19 @@ class Bench:
                 tensor = tensor.detach()[torch.arange(setting.batch, device=tensor.device) % own]
             return setting.place(tensor)
 
-        twins = Twins(resize)
-        return twins.copy(given), twins.leaves
+        copier = TimingCopier(resize)
+        return copier.copy(given), copier.leaves
 
-    def _step(self, setting: _Setting) -> steady.Step:
-        twins = _Recompiler(setting.place)
-        model: nn.Module = twins.copy(self._model)
+    def _step(self, setting: _Setting) -> timing.Step:
+        copier = _RecompilingCopier(setting.place)
+        model: nn.Module = copier.copy(self._model)
         model.to(setting.device).train(self._backward)
         arguments, inputs = self._arguments(setting)
 
         def forward() -> Any:
-            args, kwargs = Fresh(set(map(id, inputs))).copy(arguments) if inputs else arguments
+            args, kwargs = (
+                ArgumentCopier(set(map(id, inputs))).copy(arguments) if inputs else arguments
+            )
             with setting.casting():
                 return model(*args, **kwargs)
 
@@ -187,7 +185,7 @@ class Bench:
         if not first:
             raise ValueError("no output has a gradient, so there is no backward pass")
         gradients = [torch.randn_like(one) for one in first]
-        backward = Backward(twins.leaves + inputs)
+        backward = Backward(copier.leaves + inputs)
         backward.first(Backward.root(first, gradients))
         return lambda: backward(Backward.root(outputs(), gradients))
 
@@ -199,17 +197,17 @@ class Bench:
         current = torch.cuda.device(setting.device) if backend is torch.cuda else nullcontext()
         with (
             current,
-            _compiled_afresh(),
-            backends.kept_generators(devices),
+            compat.compile_each_shape(),
+            backends.preserved_rng(devices),
             backends.grad_mode(self._backward),
         ):
             step = self._step(setting)
             step()
-            with steady.sensing(devices) as session:
-                steady.repeat(step, steady.WARM_UP_SECONDS, devices)
+            with timing.recording_sensors(devices) as session:
+                timing.repeat(step, timing.WARM_UP_SECONDS, devices)
                 stretches: list[_core.Stretch] = []
                 while seconds := (gauge := _core.Gauge(session)).next_seconds(
                     stretches, self._limit
                 ):
-                    stretches.append(_core.Stretch(steady.repeat(step, seconds, devices), 1))
+                    stretches.append(_core.Stretch(timing.repeat(step, seconds, devices), 1))
         return _core.Trial.of(named, gauge, stretches[-1], bool(devices))

@@ -10,7 +10,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, ClassVar
@@ -19,16 +19,16 @@ import torch
 
 from layerwatt import _core
 from layerwatt._recording import Recording
-from layerwatt._torch import private
-from layerwatt._torch.hooks import Function, Patch
-from layerwatt._torch.tokens import Count, Tokens
+from layerwatt._torch import compat
+from layerwatt._torch.capture.tokens import Count, Tokens
+from layerwatt._torch.patching import Function, Patch, Target, Wrap
 
-_MODULE = "transformers.generation.utils"
+_MODULE = Target.GENERATE.module
 _is_tracing = torch.compiler.is_dynamo_compiling
 
 
 class _Call:
-    """One call. Its regions wait in `finished` until their counts have come from the device."""
+    """One call of `generate()`. It waits in `finished` until its token counts reach the host."""
 
     finished: ClassVar[collections.deque[_Call]] = collections.deque()
 
@@ -77,7 +77,7 @@ class _Call:
                 self._tokens.note_step(args[1] if args[1:] else kwargs["input_ids"], stops)
 
     def after_wait(self, *_: Any) -> None:
-        """To know whether to go on, the loop has itself waited for the step's work on a GPU."""
+        """Ends the prefill: the loop has just waited for the GPU, to decide whether to go on."""
         if self._split is not None and not self._split_is_final:
             self._split, self._split_is_final = _core.now(), True
             if self._tokens is not None:
@@ -138,9 +138,9 @@ _thread = _Thread()
 
 
 def _wrap_generate(original: Function) -> Function:
-    make = private.uncompiled(_Call)
-    start = private.uncompiled(_Call.start)
-    finish = private.uncompiled(_Call.finish)
+    make = compat.uncompiled(_Call)
+    start = compat.uncompiled(_Call.start)
+    finish = compat.uncompiled(_Call.finish)
 
     def generate(*args: Any, **kwargs: Any) -> Any:
         if _is_tracing() or not Recording.open:
@@ -162,9 +162,9 @@ def _wrap_generate(original: Function) -> Function:
     return generate
 
 
-def _then(note: Function) -> Callable[[Function], Function]:
-    """A wrapper that shows this thread's call what a function took and gave."""
-    note = private.uncompiled(note)
+def _then(note: Function) -> Wrap:
+    """Wraps a function so that `note` gets this thread's call, the result and the arguments."""
+    note = compat.uncompiled(note)
 
     def wrap(original: Function) -> Function:
         def function(*args: Any, **kwargs: Any) -> Any:
@@ -186,26 +186,25 @@ class _Wrappers:
     def __init__(self) -> None:
         self._patches: list[Patch] = []
 
-    def install(self, module: ModuleType) -> None:
+    def install(self) -> None:
         if self._patches:  # Another finder may have asked this one in turn.
             return
-        for owner, name, wrap in (
-            ("GenerationMixin", "generate", _wrap_generate),
-            ("GenerationMixin", "_prepare_attention_mask_for_generation", _then(_Call.after_mask)),
-            ("GenerationMixin", "_get_logits_processor", _then(_Call.after_settings)),
-            ("GenerationMixin", "_has_unfinished_sequences", _then(_Call.after_wait)),
-            ("StoppingCriteriaList", "__call__", _then(_Call.after_step)),
+        for target, wrap in (
+            (Target.GENERATE, _wrap_generate),
+            (Target.GENERATE_MASK, _then(_Call.after_mask)),
+            (Target.GENERATE_SETTINGS, _then(_Call.after_settings)),
+            (Target.GENERATE_WAIT, _then(_Call.after_wait)),
+            (Target.GENERATE_STEP, _then(_Call.after_step)),
         ):
-            found = vars(module).get(owner)
-            if found is not None and isinstance(vars(found).get(name), type(_then)):
-                self._patches.append(Patch(private.Slot(found, name), wrap))
+            if target.is_plain_method():
+                self._patches.append(compat.uncompiled_patch(target, wrap))
                 self._patches[-1].apply()
 
     def remove(self) -> None:
         if self in sys.meta_path:
             sys.meta_path.remove(self)
         for patch in self._patches:
-            patch.lift()
+            patch.remove()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -221,7 +220,7 @@ class _Wrappers:
 
 
 class _Loader:
-    """Stands in for a module's loader until the module is run."""
+    """Wraps a module's loader, to apply the patches as soon as the module has been imported."""
 
     def __init__(self, loader: Any, wrappers: _Wrappers) -> None:
         self._loader = loader
@@ -234,16 +233,16 @@ class _Loader:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         if self._wrappers is _Wrappers.current:
-            self._wrappers.install(module)
+            self._wrappers.install()
 
 
 def attach() -> None:
-    """Starts watching, unless it is already."""
+    """Patches transformers, now or when it is imported. A second call does nothing."""
     if _Wrappers.current is not None:
         return
     _Wrappers.current = wrappers = _Wrappers()
-    if (module := sys.modules.get(_MODULE)) is not None:
-        wrappers.install(module)
+    if sys.modules.get(_MODULE) is not None:
+        wrappers.install()
     else:
         sys.meta_path.insert(0, wrappers)
 

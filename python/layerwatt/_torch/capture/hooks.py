@@ -1,6 +1,7 @@
-"""Watches torch from outside: it wraps a few of torch's own entry points, never a user's object.
+"""The wrappers that report backward passes, optimizer steps, input, collectives and compiling.
 
-One set of wrappers serves all the profiles that are open, and the last to close takes it away.
+They wrap torch's own entry points, never a user's object. One set serves all the profiles that are
+open, and the last profile to close removes it.
 """
 
 from __future__ import annotations
@@ -9,61 +10,23 @@ import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import nn
 from torch.autograd.profiler import record_function
-from torch.utils.data import DataLoader
 
 from layerwatt._core import Activity
-from layerwatt._torch import private
-from layerwatt._torch.calls import Calls, Listener
+from layerwatt._torch import compat
+from layerwatt._torch.backends import uses_accelerator
+from layerwatt._torch.capture.module_calls import Listener, ModuleCalls
+from layerwatt._torch.counting_thread import counting_thread
+from layerwatt._torch.patching import Function, Target, Wrap
 from layerwatt._torch.tensors import tensors_in
 
-Function = Callable[..., Any]
-
-# True only to Dynamo, as it reads a function: a wrapper then shows it the bare call.
+# True only while Dynamo traces. A wrapper then only calls the original, to stay out of the graph.
 _is_tracing = torch.compiler.is_dynamo_compiling
 _OPTIMIZER = Activity.OPTIMIZER  # Looking up an enum's member is slow.
-
-
-class _StandInThread(threading.local):
-    call: Function | None = None  # Set while this thread runs a stand-in, which no profile sees.
-
-
-stand_in_thread = _StandInThread()
-
-
-class Patch:
-    """Replaces an attribute, and restores it unless someone else has replaced it since."""
-
-    def __init__(
-        self,
-        slot: private.Slot,
-        wrap: Callable[[Function], Function],
-        store_as: Callable[[Function], Any] = lambda wrapper: wrapper,
-    ) -> None:
-        """`store_as` makes what is stored for the wrapper, such as a descriptor."""
-        self._slot = slot
-        self._original = getattr(*slot)
-        # As it is stored: a method of a C++ class binds to no instance once it has been looked up.
-        self._stored = vars(slot.owner).get(slot.name)
-        self._wrapper = functools.wraps(self._original)(private.never_compile(wrap(self._original)))
-        self._replacement = store_as(self._wrapper)
-
-    def apply(self) -> None:
-        if getattr(*self._slot) == self._original:
-            setattr(*self._slot, self._replacement)
-
-    def lift(self) -> None:
-        if getattr(*self._slot) is not self._wrapper:
-            return
-        if self._stored is None:
-            delattr(*self._slot)
-        else:
-            setattr(*self._slot, self._stored)
 
 
 def _roots_of(outputs: Any) -> Iterator[Any]:
@@ -80,32 +43,33 @@ class _OpenSteps(threading.local):
 
 
 class Hooks:
-    """The wrappers. With no listeners they only pass calls on, should any outlive their removal."""
+    """The wrappers. One that another tool has wrapped in turn cannot be removed, so with no
+    listeners each only calls its original."""
 
     def __init__(self) -> None:
         self.listeners: tuple[Listener, ...] = ()
-        self._module_calls = Calls()
+        self._module_calls = ModuleCalls()
         self._compiling = 0
         self._has_inductor = False
         self._steps = _OpenSteps()
-        self._calls = Patch(
-            private.Slot(nn.Module, "__call__"),
-            self._module_calls.wrap,
-            self._module_calls.speed_up,
+        self._calls = compat.uncompiled_patch(
+            Target.MODULE_CALL, self._module_calls.wrap, self._module_calls.with_fast_path
         )
-        wanted: list[tuple[private.Slot | None, Callable[[Function], Function]]] = [
-            (private.engine if private.next_sequence else None, self._wrap_engine),
-            (private.Slot(DataLoader, "__iter__"), self._wrap_input),
-            (private.next_batch, self._wrap_input),
-            (private.Slot(record_function, "__enter__"), self._wrap_range_start),
-            (private.Slot(record_function, "__exit__"), self._wrap_range_end),
-            (private.compile_ends and private.compile_starts, self._wrap_compile_start),
-            (private.compile_starts and private.compile_ends, self._wrap_compile_end),
-            (private.compiled_switch, self._wrap_compiled_switch),
-            (private.work_wait, self._wrap_wait),
-            (private.buffer_broadcast, self._wrap_wait),
-        ]
-        self._patches = [self._calls] + [Patch(slot, wrap) for slot, wrap in wanted if slot]
+        wraps: dict[Target, Wrap] = {
+            Target.LOADER_ITER: self._wrap_input,
+            Target.LOADER_NEXT: self._wrap_input,
+            Target.RANGE_ENTER: self._wrap_range_start,
+            Target.RANGE_EXIT: self._wrap_range_end,
+            Target.SET_EVAL_FRAME: self._wrap_compiled_switch,
+            Target.WORK_WAIT: self._wrap_wait,
+            Target.BUFFER_BROADCAST: self._wrap_wait,
+        }
+        if compat.next_sequence is not None:
+            wraps[Target.RUN_BACKWARD] = self._wrap_engine
+        if Target.COMPILE_START.exists() and Target.COMPILE_END.exists():
+            wraps[Target.COMPILE_START] = self._wrap_compile_start
+            wraps[Target.COMPILE_END] = self._wrap_compile_end
+        self._patches = [self._calls, *(compat.uncompiled_patch(*one) for one in wraps.items())]
 
     def install(self) -> None:
         self._add_inductor()
@@ -114,41 +78,43 @@ class Hooks:
 
     def _add_inductor(self) -> None:
         """Inductor is slow to import, so this waits until the job has done so."""
-        if not self._has_inductor and (slot := private.generated_graph_call()):
-            self._has_inductor = True
-            self._patches.append(Patch(slot, self._wrap_generated_graph))
-            self._patches[-1].apply()
+        for target in (Target.INDUCTOR_CALL, Target.OLD_INDUCTOR_CALL):
+            if not self._has_inductor and target.exists():
+                self._has_inductor = True
+                self._patches.append(compat.uncompiled_patch(target, self._wrap_generated_graph))
+                self._patches[-1].apply()
 
-    def serve(self, listeners: tuple[Listener, ...]) -> None:
+    def set_listeners(self, listeners: tuple[Listener, ...]) -> None:
         self.listeners = listeners
-        self._module_calls.serve(listeners)
+        self._module_calls.set_listeners(listeners)
 
     def remove(self) -> None:
-        self.serve(())
+        self.set_listeners(())
         for patch in self._patches:
-            patch.lift()
+            patch.remove()
 
-    @private.never_compile
+    @compat.never_compile
     def _enter(self, activity: Activity, token: int) -> None:
         for listener in self.listeners:
             listener.capture.enter(activity, token)
 
-    @private.never_compile
+    @compat.never_compile
     def _leave(self, token: int) -> None:
         for listener in self.listeners:
             listener.capture.leave(token)
 
     def _wrap_engine(self, original: Function) -> Function:
-        begin = private.uncompiled(self._begin_backward)
+        begin = compat.uncompiled(self._begin_backward)
         watch_end = torch.compiler.disable(self._watch_final_callbacks)
 
         def run_backward(outputs: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if _is_tracing() or self._compiling or stand_in_thread.call is not None:
+            if _is_tracing() or self._compiling or counting_thread.call is not None:
                 return original(outputs, *args, **kwargs)
-            listeners, hooks = self.listeners, []
+            listeners = self.listeners
+            hooks: list[Any] = []
             try:
                 begin(listeners, hooks, outputs, args, kwargs)
-                if private.is_distributed():
+                if compat.is_distributed():
                     hooks += watch_end(outputs)
                 return original(outputs, *args, **kwargs)
             finally:
@@ -163,12 +129,12 @@ class Hooks:
     def _begin_backward(
         listeners: tuple[Listener, ...], hooks: list[Any], outputs: Any, args: Any, kwargs: Any
     ) -> None:
-        """`hooks` names the pass, and takes the handles of the hooks that it needs."""
+        """The id of `hooks` identifies the pass. Handles added to it are removed when it ends."""
         whole = not (args[3] if len(args) > 3 else kwargs.get("inputs"))
         accumulates = bool(kwargs.get("accumulate_grad", True))
         for listener in listeners:
             capture, session = listener.capture, listener.session
-            if private.compiled_autograd_is_on():
+            if compat.compiled_autograd_is_on():
                 session.warn("compiled_autograd")
                 continue
             is_slow = capture.wants_saved_bytes or not listener.observes
@@ -176,7 +142,7 @@ class Hooks:
                 not_saved = None
                 if is_slow and capture.wants_saved_bytes:
                     capture.enter(Activity.PROFILER, id(kwargs))
-                    with private.no_modes():
+                    with compat.no_modes():
                         seeds = args[0] if args else kwargs.get("grad_tensors")
                         not_saved = [*listener.layers.state(), *tensors_in(seeds)]
                     capture.leave(id(kwargs))
@@ -193,20 +159,20 @@ class Hooks:
                     capture.leave(id(kwargs))
 
     def _watch_final_callbacks(self, outputs: Any) -> list[Any]:
-        """DDP and FSDP wait for their gradients in callbacks that the engine runs last, in the
-        order of their queue. One is queued ahead of theirs, and queues another behind.
+        """Times the wait for other ranks' gradients, which DDP and FSDP do in the engine's final
+        callbacks. Those run in order, so ours is queued first and queues its own end last.
         """
         root = next(_roots_of(outputs), None)
-        if root is None or private.queue_callback is None or not self.listeners:
+        if root is None or compat.queue_callback is None or not self.listeners:
             return []
         token = id(root)
 
-        @private.never_compile
+        @compat.never_compile
         def enter() -> None:
             self._enter(Activity.COLLECTIVE, token)
-            private.queue_callback(functools.partial(self._leave, token))
+            compat.queue_callback(functools.partial(self._leave, token))
 
-        queue = private.never_compile(lambda _: private.queue_callback(enter))
+        queue = compat.never_compile(lambda _: compat.queue_callback(enter))
         return [root.register_prehook(queue)]
 
     def _wrap_input(self, original: Function) -> Function:
@@ -228,12 +194,12 @@ class Hooks:
 
         return call
 
-    # Optimizers mark their work as ranges for torch's profiler. Their global hooks would serve, but
-    # a compiled optimizer is recompiled when those change, and a step that raises calls none.
+    # Steps are found by the profiler ranges that optimizers open. torch's global optimizer hooks
+    # will not do: adding one recompiles a compiled optimizer, and none runs if a step raises.
     def _wrap_range_start(self, original: Function) -> Function:
         def start(scope: record_function) -> Any:
-            if not _is_tracing() and str(scope.name).startswith(private.OPTIMIZER_RANGE):
-                if scope.name.startswith(private.STEP_RANGE):
+            if not _is_tracing() and str(scope.name).startswith(compat.OPTIMIZER_RANGE):
+                if scope.name.startswith(compat.STEP_RANGE):
                     self._steps.optimizers[id(scope)] = sys._getframe(1).f_locals.get("self")
                 for listener in self.listeners:
                     listener.capture.enter(_OPTIMIZER, id(scope))
@@ -242,11 +208,11 @@ class Hooks:
         return start
 
     def _wrap_range_end(self, original: Function) -> Function:
-        note = private.uncompiled(self._note_optimizer)
+        note = compat.uncompiled(self._note_optimizer)
 
         def end(scope: record_function, error: object, *rest: object) -> Any:
             result = original(scope, error, *rest)
-            if _is_tracing() or not str(scope.name).startswith(private.OPTIMIZER_RANGE):
+            if _is_tracing() or not str(scope.name).startswith(compat.OPTIMIZER_RANGE):
                 return result
             token = id(scope)
             steps = self._steps.optimizers
@@ -282,12 +248,12 @@ class Hooks:
 
         return call
 
-    # Dynamo compiles with the module wrapper lifted, so its graphs and guards are those of an
+    # Dynamo compiles with the module wrapper removed, so its graphs and guards are those of an
     # unprofiled run, and nothing is compiled again when the profile closes.
     def _wrap_compile_start(self, original: Function) -> Function:
         def start(*args: Any) -> Any:
             self._compiling += 1
-            self._calls.lift()
+            self._calls.remove()
             self._enter(Activity.COMPILE, id(self))
             return original(*args)
 
@@ -305,7 +271,7 @@ class Hooks:
         return end
 
     def _wrap_compiled_switch(self, original: Function) -> Function:
-        is_compiled_call = private.never_compile(private.is_compiled_call)
+        is_compiled_call = compat.never_compile(compat.is_compiled_call)
 
         def switch(callback: object) -> Any:
             caller = sys._getframe(1)
@@ -316,19 +282,3 @@ class Hooks:
             return original(callback)
 
         return switch
-
-
-def _initialized_check(backend: str) -> Callable[[], bool]:
-    return getattr(getattr(torch, backend, None), "is_initialized", bool)
-
-
-def is_initialized(backend: str) -> bool:
-    return bool(_initialized_check(backend)())
-
-
-_xpu_is_initialized = _initialized_check("xpu")
-_mtia_is_initialized = _initialized_check("mtia")
-
-
-def uses_accelerator() -> bool:
-    return bool(torch.cuda.is_initialized() or _xpu_is_initialized() or _mtia_is_initialized())

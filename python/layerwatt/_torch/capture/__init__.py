@@ -1,0 +1,1 @@
+"""Watches a running job for `profile()`: module calls, backward passes, steps and input."""

@@ -1,0 +1,1 @@
+"""`count()`: runs a copy of a model once, and counts its MACs and memory."""
