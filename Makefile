@@ -3,6 +3,8 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/layerwatt
 PYTHON ?= python3
 JOBS ?= 2
 OLD_TORCH ?= 2.4.1
+# Releases that work with it, of the packages whose newest do not.
+OLD_TORCH_PEERS ?= "transformers[torch,kernels]==5.2.0" peft==0.18.1 torchao==0.7.0
 WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.15
 # The Python test files to run. By default, all of them.
 TESTS ?=
@@ -21,7 +23,7 @@ PYTEST = env OMP_NUM_THREADS=1 python -m pytest -n $(JOBS) --dist worksteal \
 CPP_FILES = $(shell find $(wildcard benchmarks examples include) src python tests -name '*.cpp' -o -name '*.hpp')
 
 .PHONY: demo test test-old-torch sanitize test-package test-install wheel lint format clean
-.PHONY: accuracy overhead scale span-cost
+.PHONY: accuracy overhead lora scale span-cost
 .PHONY: build build-benchmarks build-sanitized compile compile-extension setup setup-old-torch
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -78,6 +80,9 @@ accuracy: build
 overhead: build
 	@$(RUN) python benchmarks/overhead.py
 
+lora: build
+	@$(RUN) python benchmarks/lora.py
+
 scale: build-benchmarks
 	@$(RUN) python benchmarks/scale.py build/release/long_run
 
@@ -117,7 +122,7 @@ setup-old-torch:
 	@$(SETUP)
 	@folder="$(CACHE)/torch-$(OLD_TORCH)"; [ -d "$$folder" ] || { \
 	  rm -rf "$$folder.partial" && scripts/pip-install "$(CACHE)" --target "$$folder.partial" \
-	    torch==$(OLD_TORCH) torchvision "transformers[torch,kernels]==5.2.0" && \
+	    torch==$(OLD_TORCH) torchvision $(OLD_TORCH_PEERS) && \
 	  mv "$$folder.partial" "$$folder"; }
 
 clean:

@@ -1,3 +1,4 @@
+// Releases and takes Python's global interpreter lock safely, also while the interpreter exits.
 #pragma once
 
 #include <nanobind/nanobind.h>

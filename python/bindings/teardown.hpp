@@ -1,3 +1,4 @@
+// Frees deep autograd graphs without recursion.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -86,7 +86,7 @@ void Core::store_work() {
   for (const LayerRecord& layer : layers_) {
     for (const layerwatt::Phase phase : kPhases) {
       const auto& [known, macs, elementwise, incomplete] =
-          layer.tallies[static_cast<std::size_t>(phase)];
+          layer.work[static_cast<std::size_t>(phase)];
       if (known)
         work.sites[Site{layer.id, phase}.index()] = {macs, elementwise, {}, {}, !incomplete};
     }

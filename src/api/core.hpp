@@ -1,3 +1,4 @@
+// The state behind a public C++ Session: its recording session, its layers and their counts.
 #pragma once
 
 #include <array>
@@ -13,7 +14,7 @@
 namespace layerwatt::v1::detail {
 
 /// Runs `work`, and turns the library's own errors into public ones.
-decltype(auto) publicly(auto work) {
+decltype(auto) with_public_errors(auto work) {
   try {
     return work();
   } catch (const layerwatt::Error& error) {
@@ -22,7 +23,7 @@ decltype(auto) publicly(auto work) {
 }
 
 struct LayerRecord {
-  struct Tally {
+  struct WorkCounters {
     std::atomic<bool> known = false;
     std::atomic<double> macs = 0;
     std::atomic<double> elementwise = 0;
@@ -32,8 +33,8 @@ struct LayerRecord {
   Core* core = nullptr;
   LayerId id = 0;
   LayerRecord* parent = nullptr;
-  std::array<Tally, kPhases.size()> tallies;  ///< Without the children.
-  LayerInfo info;                             ///< The core's lock guards it.
+  std::array<WorkCounters, kPhases.size()> work;  ///< Without the children.
+  LayerInfo info;                                 ///< The core's lock guards it.
 };
 
 struct OperatorTotal {

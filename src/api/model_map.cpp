@@ -58,8 +58,8 @@ LayerRecord* ModelMap::caller(LayerRecord* layer, const LayerRecord* limit) cons
   return layer;
 }
 
-LayerRecord* ModelMap::namesake(std::string_view name, const LayerRecord* last,
-                                const LayerRecord* around) const {
+LayerRecord* ModelMap::named_like(std::string_view name, const LayerRecord* last,
+                                  const LayerRecord* around) const {
   const std::string key = name_key(name);
   const auto place = places_.find(last);
   if (key.empty() || place == places_.end()) return nullptr;

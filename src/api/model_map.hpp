@@ -1,3 +1,4 @@
+// The modules and weights of a LibTorch model, by which an operator is traced to its layer.
 #pragma once
 
 #include <layerwatt/detail/observer.hpp>
@@ -35,8 +36,8 @@ class ModelMap {
   [[nodiscard]] LayerRecord* caller(LayerRecord* layer, const LayerRecord* limit) const;
   /// The module without weights whose type is named like the operator: the next after `last` in
   /// the model's order, or else one among the children of `around`.
-  [[nodiscard]] LayerRecord* namesake(std::string_view name, const LayerRecord* last,
-                                      const LayerRecord* around) const;
+  [[nodiscard]] LayerRecord* named_like(std::string_view name, const LayerRecord* last,
+                                        const LayerRecord* around) const;
 
  private:
   struct Entry {

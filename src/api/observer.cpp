@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "api/observed_thread.hpp"
-#include "api/placer.hpp"
+#include "api/span_inference.hpp"
 #include "base/text.hpp"
 #include "capture/operator_counter.hpp"
 #include "record/stopwatch.hpp"
@@ -51,10 +51,10 @@ Directory& directory() {
 
 struct Observer::State {
   State(std::shared_ptr<Core> shared, std::uint64_t number, NextNode peek)
-      : core{std::move(shared)}, thread{number}, next_node{peek}, placer{*core, model} {}
+      : core{std::move(shared)}, thread{number}, next_node{peek}, inference{*core, model} {}
 
-  [[nodiscard]] Nest::Next next() const {
-    return std::this_thread::get_id() == home ? Nest::Next{next_node()} : std::nullopt;
+  [[nodiscard]] NextSequence next() const {
+    return std::this_thread::get_id() == home ? NextSequence{next_node()} : std::nullopt;
   }
 
   /// Null for a note.
@@ -75,9 +75,9 @@ struct Observer::State {
     if (stack.empty() && running.tasks == 0) {
       Operands operands{model};
       call.arguments(operands);
-      placer.place(name, operands, call.makes_graph(), next());
+      inference.on_operator(name, operands, call.makes_graph(), next());
     }
-    if (const auto& frames = placer.nest().frames(); !frames.empty()) {
+    if (const auto& frames = inference.spans().frames(); !frames.empty()) {
       open.site = frames.back().site;
       open.layer = frames.back().layer;
     }
@@ -93,21 +93,21 @@ struct Observer::State {
     if (stack.empty() || stack.back().overload->name != call.name()) return;
     const OpenOperator open = stack.back();
     stack.pop_back();
-    if (stack.empty() && running.tasks == 0) placer.nest().pause();
+    if (stack.empty() && running.tasks == 0) inference.spans().pause_unless_scoped();
     const LayerId layer = open.site.is_layer() ? open.site.layer() : kNoLayer;
     OperatorTotal*& total = open.overload->totals[layer];
     if (total == nullptr) total = &core->operator_total(layer, open.overload->name);
     total->calls.fetch_add(1, std::memory_order_relaxed);
     total->self_time.fetch_add(ended - open.begin - open.inside, std::memory_order_relaxed);
     if (running.counter.is_innermost(call)) {
-      if (const auto counted = running.counter.end(call)) tally(open, *counted);
+      if (const auto counted = running.counter.end(call)) add_work(open, *counted);
     }
     if (!stack.empty()) stack.back().inside += now();
   }
 
-  void tally(const OpenOperator& open, const capture::CountedOperator& counted) {
+  void add_work(const OpenOperator& open, const capture::CountedOperator& counted) {
     const std::string& name = open.overload->name;
-    LayerRecord::Tally& sum = open.layer->tallies[static_cast<std::size_t>(open.site.phase())];
+    LayerRecord::WorkCounters& sum = open.layer->work[static_cast<std::size_t>(open.site.phase())];
     if (counted.amount && !counted.amount->estimated) {
       sum.macs.fetch_add(static_cast<double>(counted.amount->macs), std::memory_order_relaxed);
       sum.elementwise.fetch_add(static_cast<double>(counted.amount->elementwise),
@@ -132,7 +132,7 @@ struct Observer::State {
         return true;
       } catch (const std::exception& error) {
         active = false;
-        placer.nest().pop_to(0, std::nullopt);
+        inference.spans().pop_to(0, std::nullopt);
         const std::string_view cause = error.what();
         core->session().warn(
             {Code::thread_not_followed, printable(cause.substr(0, cause.find('\n')))});
@@ -150,7 +150,7 @@ struct Observer::State {
   std::mutex mutex;  // Autograd's workers carry on the spans of the thread that waits for them.
   bool active = true;
   ModelMap model;
-  Placer placer;
+  SpanInference inference;
   std::unordered_map<const char*, Overload> overloads;
   std::unordered_set<std::string> uncounted;
 };
@@ -179,8 +179,8 @@ Observer::Observer(Session& session, std::uint64_t thread, NextNode next_node)
 Observer::~Observer() {
   if (thread_observer == state_.get()) thread_observer = nullptr;
   state_->attempt([&] {
-    state_->placer.settle(state_->next());
-    state_->placer.nest().pop_to(0, state_->next());
+    state_->inference.settle(state_->next());
+    state_->inference.spans().pop_to(0, state_->next());
     state_->active = false;
     const std::scoped_lock lock{directory().mutex};
     directory().states.erase(state_->thread);
@@ -195,7 +195,7 @@ bool Observer::add_module(const void* module, std::string_view name, std::string
   type = plain_type(type);
   LayerRecord* const layer = state_->core->layer(name, type, params);
   state_->model.add_module(module, layer, type, weightless_leaf);
-  for (LayerRecord::Tally& tally : layer->tallies) tally.known = true;
+  for (LayerRecord::WorkCounters& counters : layer->work) counters.known = true;
   return true;
 }
 
@@ -230,7 +230,7 @@ void Observer::begin_task() noexcept { ++running.tasks; }
 void Observer::end_task() noexcept {
   if (running.tasks == 0) return;
   if (--running.tasks > 0) return;
-  with_observer([](State& state) { state.placer.nest().pause(); });
+  with_observer([](State& state) { state.inference.spans().pause_unless_scoped(); });
   if (running.served == nullptr) return;
   thread_observer = nullptr;
   running = {};
@@ -246,27 +246,27 @@ void Observer::begin_node(std::uint64_t thread, std::uint64_t node) noexcept {
   }
   with_observer([&](State& state) {
     const bool own = thread == state.thread || node == UINT64_MAX;
-    state.placer.place_node(own ? std::optional{node} : std::nullopt, state.next());
+    state.inference.on_node(own ? std::optional{node} : std::nullopt, state.next());
   });
 }
 
 bool enter_observed(const Core& core, Site site, LayerRecord* layer) noexcept {
   return thread_observer->core.get() == &core && with_observer([&](Observer::State& state) {
            if (layer != nullptr) state.model.add_layer(layer);
-           state.placer.enter(site, layer, running.tasks > 0, state.next());
+           state.inference.enter(site, layer, running.tasks > 0, state.next());
          });
 }
 
 void leave_observed() noexcept {
   with_observer([](Observer::State& state) {
-    state.placer.leave(state.next());
-    if (running.tasks == 0) state.placer.nest().pause();
+    state.inference.leave(state.next());
+    if (running.tasks == 0) state.inference.spans().pause_unless_scoped();
   });
 }
 
 void settle_observed(const Core& core) noexcept {
   with_observer([&](Observer::State& state) {
-    if (state.core.get() == &core && running.tasks == 0) state.placer.settle(state.next());
+    if (state.core.get() == &core && running.tasks == 0) state.inference.settle(state.next());
   });
 }
 

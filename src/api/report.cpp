@@ -15,18 +15,19 @@ struct Report::Contents {
 
 Report Report::load(std::string_view path) {
   const std::filesystem::path whole{path};
-  return detail::publicly([&] { return Report{std::make_shared<Contents>(std::span{&whole, 1})}; });
+  return detail::with_public_errors(
+      [&] { return Report{std::make_shared<Contents>(std::span{&whole, 1})}; });
 }
 
 Report Session::report() {
   detail::settle_observed(*core_);
-  return detail::publicly(
+  return detail::with_public_errors(
       [&] { return Report{std::make_shared<Report::Contents>(core_->snapshot())}; });
 }
 
 void Report::write(Format format, const std::function<void(std::string_view)>& take) const {
   const Profile& profile = contents_->results.profile();
-  take(detail::publicly([&] {
+  take(detail::with_public_errors([&] {
     switch (format) {
       case Format::table:
         return to_table(profile);
@@ -42,7 +43,8 @@ void Report::write(Format format, const std::function<void(std::string_view)>& t
 }
 
 void Report::save(std::string_view path, Format format) const {
-  detail::publicly([&] { save_report(path, [&](const Writer& take) { write(format, take); }); });
+  detail::with_public_errors(
+      [&] { save_report(path, [&](const Writer& take) { write(format, take); }); });
 }
 
 double Report::seconds() const noexcept { return contents_->results.profile().seconds; }

@@ -44,8 +44,8 @@ Scope::Scope(Layer layer, Phase phase, std::optional<std::uint64_t> macs) noexce
   const auto index = static_cast<std::size_t>(phase);
   if (record == nullptr || index >= kPhases.size() || !record->core->recording()) return;
   if (macs) {
-    record->tallies[index].known.store(true, std::memory_order_relaxed);
-    record->tallies[index].macs.fetch_add(static_cast<double>(*macs), std::memory_order_relaxed);
+    record->work[index].known.store(true, std::memory_order_relaxed);
+    record->work[index].macs.fetch_add(static_cast<double>(*macs), std::memory_order_relaxed);
   }
   enter(*record->core, Site{record->id, kPhases[index]}.index(), record);
 }

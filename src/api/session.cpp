@@ -14,7 +14,8 @@ void quietly(auto work) noexcept {
 }  // namespace
 
 Session::Session(std::string_view path, const Options& options)
-    : core_{detail::publicly([&] { return std::make_shared<detail::Core>(path, options); })} {}
+    : core_{detail::with_public_errors(
+          [&] { return std::make_shared<detail::Core>(path, options); })} {}
 
 Session::~Session() {
   quietly([&] { stop(); });
@@ -35,7 +36,7 @@ void Session::step(std::optional<double> loss) noexcept {
 
 void Session::stop() {
   detail::settle_observed(*core_);
-  detail::publicly([&] { core_->stop(); });
+  detail::with_public_errors([&] { core_->stop(); });
 }
 
 struct Region::Open {

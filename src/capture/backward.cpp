@@ -268,7 +268,7 @@ void Capture::follow_path(ThreadState& thread, std::span<const Step> path,
       if (pass.credited.insert(origin).second) session_->work().add(site, {call.key});
     }
     // With create_graph these spans are calls too: they own the nodes that are made in them.
-    thread.spans.push(frame, visit.makes_graph ? SpanStack::Next{visit.next} : std::nullopt,
+    thread.spans.push(frame, visit.makes_graph ? NextSequence{visit.next} : std::nullopt,
                       {call.place, memory});
     if (frame.recorded && is_elsewhere) thread.spans.track().mark(EventKind::continued_call);
   }

@@ -10,7 +10,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "capture/span_stack.hpp"
+#include "capture/call_stack.hpp"
 #include "count/holdings.hpp"
 #include "count/operator_call.hpp"
 #include "record/work_log.hpp"

@@ -7,10 +7,10 @@
 #include <set>
 #include <vector>
 
+#include "capture/call_stack.hpp"
 #include "capture/operator_counter.hpp"
 #include "capture/output_bytes.hpp"
 #include "capture/saved_bytes.hpp"
-#include "capture/span_stack.hpp"
 #include "count/unseen_work.hpp"
 #include "record/spin_lock.hpp"
 
@@ -117,7 +117,7 @@ struct ThreadState {
   SpinLock lock;
   bool closed = false;  ///< The capture's session may be gone.
   bool ran_layer = false;
-  SpanStack spans;
+  CallStack spans;
   std::vector<Visit> visits;        ///< The innermost last.
   std::vector<Visit> ended_visits;  ///< Keeps their passes alive for a node that is beginning.
 

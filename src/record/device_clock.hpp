@@ -1,3 +1,4 @@
+// The interface to a device's timing events, and its CUDA implementation.
 #pragma once
 
 #include <cstdint>

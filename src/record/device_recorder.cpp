@@ -29,22 +29,22 @@ DeviceRecorder::~DeviceRecorder() {
 std::optional<DeviceRecorder::Lane> DeviceRecorder::enter(Site site, const void* owner,
                                                           DeviceClock::Stream stream) noexcept {
   Lane lane = 0;
-  while (lane < lanes_ && (nests_[lane].owner != owner || nests_[lane].stream != stream)) ++lane;
-  if (lane == lanes_ && lane < kMaxLanes) nests_[lanes_++] = {owner, stream};
-  const bool fits = lane < kMaxLanes && nests_[lane].depth < kMaxDepth && has_room_for(2);
+  while (lane < lanes_ && (stacks_[lane].owner != owner || stacks_[lane].stream != stream)) ++lane;
+  if (lane == lanes_ && lane < kMaxLanes) stacks_[lanes_++] = {owner, stream};
+  const bool fits = lane < kMaxLanes && stacks_[lane].depth < kMaxDepth && has_room_for(2);
   if (!fits || !push(EventKind::enter, site.index(), lane)) {
     dropped_.fetch_add(1, std::memory_order_relaxed);
     return std::nullopt;
   }
-  ++nests_[lane].depth;
+  ++stacks_[lane].depth;
   ++open_;
   latest_ = lane;
   return lane;
 }
 
 void DeviceRecorder::exit(Lane lane) noexcept {
-  if (nests_[lane].depth == 0) return;
-  --nests_[lane].depth;
+  if (stacks_[lane].depth == 0) return;
+  --stacks_[lane].depth;
   --open_;
   push(EventKind::exit, 0, lane);
 }
@@ -64,7 +64,7 @@ bool DeviceRecorder::push(EventKind kind, std::uint32_t value, Lane lane) noexce
   const std::uint64_t position = written_.load(std::memory_order_relaxed);
   Slot& slot = slots_[position % slots_.size()];
   slot.event = {now(), value, lane, kind};
-  slot.queued = clock_->record(slot.stamp, nests_[lane].stream);
+  slot.queued = clock_->record(slot.stamp, stacks_[lane].stream);
   if (!slot.queued && kind != EventKind::exit) return false;
   written_.store(position + 1, std::memory_order_release);
   return true;

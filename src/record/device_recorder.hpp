@@ -1,3 +1,4 @@
+// Records when a device, rather than the host, began and ended each span.
 #pragma once
 
 #include <array>
@@ -26,7 +27,7 @@ class DeviceRecorder {
 
   // The job's side.
 
-  /// Opens a span in the nest that `owner` has on `stream`. Nothing if it was dropped; otherwise
+  /// Opens a span in the stack that `owner` has on `stream`. Nothing if it was dropped; otherwise
   /// the lane takes one `exit`.
   std::optional<Lane> enter(Site site, const void* owner, DeviceClock::Stream stream) noexcept;
   void exit(Lane lane) noexcept;
@@ -50,7 +51,7 @@ class DeviceRecorder {
     bool queued = false;
     Event event;  ///< With the host's time, which the device's cannot be before.
   };
-  struct Nest {
+  struct LaneStack {
     const void* owner = nullptr;
     DeviceClock::Stream stream = 0;
     std::size_t depth = 0;
@@ -67,7 +68,7 @@ class DeviceRecorder {
   std::atomic<std::uint64_t> read_{0};
   std::atomic<std::uint64_t> dropped_{0};
 
-  std::array<Nest, kMaxLanes> nests_{};
+  std::array<LaneStack, kMaxLanes> stacks_{};
   std::size_t lanes_ = 0;
   std::size_t open_ = 0;
   Lane latest_ = 0;

@@ -1,3 +1,4 @@
+// The buffers to which the job's threads write the edges of spans, with no lock or allocation.
 #pragma once
 
 #include <array>

@@ -1,3 +1,4 @@
+// Sampling for long jobs: records the layers of only some steps.
 #pragma once
 
 #include <cstdint>

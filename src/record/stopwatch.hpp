@@ -1,3 +1,4 @@
+// Estimates how much of the job's time layerwatt's own code takes.
 #pragma once
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Helpers that the C++ tests share.
 #pragma once
 
 #include <gtest/gtest.h>

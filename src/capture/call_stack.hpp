@@ -1,4 +1,5 @@
-// One thread's open spans, and which of its calls made each autograd node.
+// The span stack of a thread that Python's capture follows. Beside each span it keeps what counting
+// and device timing need to know of the call.
 #pragma once
 
 #include <compare>
@@ -7,8 +8,7 @@
 #include <vector>
 
 #include "capture/device_spans.hpp"
-#include "record/origins.hpp"
-#include "record/recorder.hpp"
+#include "record/span_stack.hpp"
 #include "schema/counts.hpp"
 
 namespace layerwatt::capture {
@@ -74,18 +74,10 @@ struct Frame {
   DeviceSpan on_device;
 };
 
-class SpanStack {
+class CallStack : public SpanStack<Frame> {
  public:
-  /// The number of this thread's next autograd node. Without it, a span owns no nodes.
-  using Next = std::optional<Origins::Sequence>;
+  CallStack(Recorder& recorder, DeviceSpans& devices) : SpanStack{recorder}, devices_{&devices} {}
 
-  SpanStack(Recorder& recorder, DeviceSpans& devices) : track_{recorder}, devices_{&devices} {
-    frames_.reserve(32);
-  }
-
-  [[nodiscard]] std::vector<Frame>& frames() { return frames_; }
-  [[nodiscard]] Origins& origins() { return origins_; }
-  [[nodiscard]] Track& track() { return track_; }
   [[nodiscard]] const Context& context() const {
     static constexpr Context kOutside;
     return frames_.empty() ? kOutside : frames_.back().context;
@@ -100,7 +92,7 @@ class SpanStack {
   }
 
   /// The frame comes with its context.
-  Frame& push(const Frame& frame, Next next, const DeviceStart& start = {});
+  Frame& push(const Frame& frame, NextSequence next, const DeviceStart& start = {});
   /// `memory` is the device's, if it has just been read.
   void pop_to(std::size_t depth, Origins::Sequence next,
               const std::optional<DeviceMemory>& memory = {});
@@ -113,19 +105,9 @@ class SpanStack {
       pop_to(frames_.size() - 1, 0);
     }
   }
-  /// The thread is waiting for others, so its time is "other" until `resume` or the next change.
-  void pause();
-  void resume() {
-    if (paused_) track_.exit();
-    paused_ = false;
-  }
 
  private:
-  Track track_;
   DeviceSpans* devices_;
-  Origins origins_;
-  std::vector<Frame> frames_;
-  bool paused_ = false;
 };
 
 }  // namespace layerwatt::capture

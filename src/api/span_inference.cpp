@@ -1,4 +1,4 @@
-#include "api/placer.hpp"
+#include "api/span_inference.hpp"
 
 #include <algorithm>
 
@@ -38,37 +38,38 @@ bool could_be_update(std::string_view name, const Operands& operands) {
 
 }  // namespace
 
-LayerRecord* Placer::scoped_layer() const {
-  const std::size_t floor = nest_.floor();
-  return floor == 0 ? nullptr : nest_.frames()[floor - 1].layer;
+LayerRecord* SpanInference::scoped_layer() const {
+  const std::size_t floor = spans_.floor();
+  return floor == 0 ? nullptr : spans_.frames()[floor - 1].layer;
 }
 
-void Placer::settle(Next next) {
-  nest_.pop_to(nest_.floor(), next);
+void SpanInference::settle(NextSequence next) {
+  spans_.pop_to(spans_.floor(), next);
   if (stage_ == Stage::update) core_->end_update();
   stage_ = Stage::outside;
   last_ = around_ = scoped_layer();
   opening_ = {};
 }
 
-void Placer::begin_stage(Stage stage, Next next) {
+void SpanInference::begin_stage(Stage stage, NextSequence next) {
   if (stage_ == stage) return;
   settle(next);
   stage_ = stage;
   reached_model_ = false;
-  if (stage == Stage::loss) nest_.push({layerwatt::Activity::loss}, next);
-  if (stage == Stage::update) nest_.push({layerwatt::Activity::optimizer}, next);
+  if (stage == Stage::loss) spans_.push({layerwatt::Activity::loss}, next);
+  if (stage == Stage::update) spans_.push({layerwatt::Activity::optimizer}, next);
 }
 
-void Placer::join_model_call(const void* sign, std::string_view name, Next next) {
+void SpanInference::join_model_call(const void* sign, std::string_view name, NextSequence next) {
   if (sign != nullptr && opening_.first == sign && opening_.second == name) settle(next);
   begin_stage(Stage::model, next);
   if (opening_.first == nullptr) opening_ = {sign, std::string{name}};
 }
 
-void Placer::place(std::string_view name, const Operands& operands, bool makes_graph, Next next) {
-  if (const std::size_t floor = nest_.floor(); floor > 0) {
-    const Site site = nest_.frames()[floor - 1].site;
+void SpanInference::on_operator(std::string_view name, const Operands& operands, bool makes_graph,
+                                NextSequence next) {
+  if (const std::size_t floor = spans_.floor(); floor > 0) {
+    const Site site = spans_.frames()[floor - 1].site;
     if (site.is_layer() && site.phase() == layerwatt::Phase::forward) {
       begin_stage(Stage::model, next);
       place_in_model(name, operands, next);
@@ -89,17 +90,18 @@ void Placer::place(std::string_view name, const Operands& operands, bool makes_g
     place_in_model(name, operands, next);
   } else if (after_backward) {
     // Logging or clipping, after which the optimizer may still come or go on.
-    nest_.pop_to(0, next);
+    spans_.pop_to(0, next);
     if (stage_ == Stage::update) core_->end_update();
     stage_ = Stage::backward;
     reached_model_ = false;
   }
-  nest_.resume();
+  spans_.resume();
 }
 
-void Placer::place_in_model(std::string_view name, const Operands& operands, Next next) {
+void SpanInference::place_in_model(std::string_view name, const Operands& operands,
+                                   NextSequence next) {
   LayerRecord* const scope = scoped_layer();
-  LayerRecord* layer = operands.owner ? operands.owner : model_->namesake(name, last_, around_);
+  LayerRecord* layer = operands.owner ? operands.owner : model_->named_like(name, last_, around_);
   if (layer == nullptr || (scope != nullptr && !within(layer, scope))) {
     go_to(around_, false, next);
     return;
@@ -111,9 +113,9 @@ void Placer::place_in_model(std::string_view name, const Operands& operands, Nex
   around_ = container ? layer : model_->caller(layer, scope);
 }
 
-void Placer::go_to(LayerRecord* layer, bool anew, Next next) {
-  const std::vector<Nest::Frame>& frames = nest_.frames();
-  const std::size_t floor = nest_.floor();
+void SpanInference::go_to(LayerRecord* layer, bool anew, NextSequence next) {
+  const std::vector<ScopeFrame>& frames = spans_.frames();
+  const std::size_t floor = spans_.floor();
   std::size_t kept = frames.size();
   while (kept > floor &&
          (!within(layer, frames[kept - 1].layer) || (anew && frames[kept - 1].layer == layer))) {
@@ -122,21 +124,21 @@ void Placer::go_to(LayerRecord* layer, bool anew, Next next) {
   const LayerRecord* const inner = kept > 0 ? frames[kept - 1].layer : nullptr;
   if (kept == frames.size() && inner == layer) return;
   used_.clear();
-  nest_.pop_to(kept, next);
+  spans_.pop_to(kept, next);
   std::vector<LayerRecord*> path;
   for (; layer != nullptr && layer != inner; layer = layer->parent) path.push_back(layer);
   for (; !path.empty(); path.pop_back()) {
-    nest_.push({{path.back()->id, layerwatt::Phase::forward}, path.back()}, next);
+    spans_.push({{path.back()->id, layerwatt::Phase::forward}, path.back()}, next);
   }
 }
 
-void Placer::enter(Site site, LayerRecord* layer, bool in_backward, Next next) {
+void SpanInference::enter(Site site, LayerRecord* layer, bool in_backward, NextSequence next) {
   const bool forward = layer != nullptr && site.phase() == layerwatt::Phase::forward;
   if (!in_backward) {
     const bool nests = forward && layer->parent != nullptr &&
-                       (nest_.floor() == 0 || within(layer->parent, scoped_layer()));
+                       (spans_.floor() == 0 || within(layer->parent, scoped_layer()));
     if (nests) {
-      join_model_call(nest_.floor() == 0 ? layer : nullptr, "", next);
+      join_model_call(spans_.floor() == 0 ? layer : nullptr, "", next);
       go_to(layer->parent, false, next);
     } else {
       settle(next);
@@ -144,39 +146,39 @@ void Placer::enter(Site site, LayerRecord* layer, bool in_backward, Next next) {
     }
     last_ = around_ = layer;
   }
-  nest_.push({site, layer, true}, next);
+  spans_.push({site, layer, true}, next);
 }
 
-void Placer::leave(Next next) {
-  const std::size_t floor = nest_.floor();
+void SpanInference::leave(NextSequence next) {
+  const std::size_t floor = spans_.floor();
   if (floor == 0) return;
-  LayerRecord* const layer = nest_.frames()[floor - 1].layer;
-  nest_.pop_to(floor - 1, next);
-  if (nest_.frames().empty() && stage_ != Stage::backward) stage_ = Stage::outside;
-  around_ = nest_.frames().empty() ? nullptr : nest_.frames().back().layer;
+  LayerRecord* const layer = spans_.frames()[floor - 1].layer;
+  spans_.pop_to(floor - 1, next);
+  if (spans_.frames().empty() && stage_ != Stage::backward) stage_ = Stage::outside;
+  around_ = spans_.frames().empty() ? nullptr : spans_.frames().back().layer;
   if (!within(last_, layer)) last_ = layer;
 }
 
-void Placer::place_node(std::optional<Origins::Sequence> node, Next next) {
+void SpanInference::on_node(std::optional<Origins::Sequence> node, NextSequence next) {
   begin_stage(Stage::backward, next);
   if (node == kUnnumberedNode) {
-    nest_.resume();
+    spans_.resume();
     return;
   }
-  const Origins& origins = nest_.origins();
-  const std::vector<Nest::Frame>& frames = nest_.frames();
-  const auto floor = static_cast<std::ptrdiff_t>(nest_.floor());
-  std::vector<Nest::Frame> path;
+  const Origins& origins = spans_.origins();
+  const std::vector<ScopeFrame>& frames = spans_.frames();
+  const auto floor = static_cast<std::ptrdiff_t>(spans_.floor());
+  std::vector<ScopeFrame> path;
   for (auto id = node ? origins.owner(*node) : Origins::kNoCall; origins.find(id) != nullptr;
        id = origins.find(id)->parent) {
-    Nest::Frame frame{.site = origins.find(id)->site, .replays = id};
+    ScopeFrame frame{.site = origins.find(id)->site, .forward_call = id};
     if (frame.site.is_layer()) {
       frame.layer = model_->layer(frame.site.layer());
       frame.site = {frame.site.layer(), layerwatt::Phase::backward};
       reached_model_ = true;
     }
     const auto scopes = frames.begin() + floor;
-    if (std::ranges::find(frames.begin(), scopes, frame.site, &Nest::Frame::site) != scopes) break;
+    if (std::ranges::find(frames.begin(), scopes, frame.site, &ScopeFrame::site) != scopes) break;
     path.push_back(frame);
   }
   if (!node || origins.forgotten(*node)) {
@@ -185,14 +187,14 @@ void Placer::place_node(std::optional<Origins::Sequence> node, Next next) {
     // What lies between the last layer and the root of the graph is the loss.
     path.push_back({layerwatt::Activity::loss});
   }
-  std::size_t kept = nest_.floor();
+  std::size_t kept = spans_.floor();
   for (; !path.empty() && kept < frames.size() && frames[kept].site == path.back().site &&
-         frames[kept].replays == path.back().replays;
+         frames[kept].forward_call == path.back().forward_call;
        ++kept) {
     path.pop_back();
   }
-  nest_.pop_to(kept, next);
-  for (; !path.empty(); path.pop_back()) nest_.push(path.back(), next);
+  spans_.pop_to(kept, next);
+  for (; !path.empty(); path.pop_back()) spans_.push(path.back(), next);
 }
 
 }  // namespace layerwatt::v1::detail

@@ -1,6 +1,4 @@
-#include "capture/span_stack.hpp"
-
-#include <algorithm>
+#include "capture/call_stack.hpp"
 
 namespace layerwatt::capture {
 
@@ -26,40 +24,25 @@ Context Context::inside(Site site) const {
   return inner;
 }
 
-Frame& SpanStack::push(const Frame& frame, Next next, const DeviceStart& start) {
-  resume();
-  const Origins::CallId parent = frames_.empty() ? Origins::kNoCall : frames_.back().call;
-  Frame& pushed = frames_.emplace_back(frame);
-  if (next) pushed.call = origins_.open(frame.site, parent, *next, start.place);
-  if (!frame.recorded) return pushed;
-  if (start.place) pushed.on_device = devices_->enter(frame.site, this, start);
-  track_.enter(frame.site);
-  return pushed;
+Frame& CallStack::push(const Frame& frame, NextSequence next, const DeviceStart& start) {
+  return open(frame, next, start.place, [&](Frame& pushed) {
+    if (start.place) pushed.on_device = devices_->enter(frame.site, this, start);
+  });
 }
 
-void SpanStack::pop_to(std::size_t depth, Origins::Sequence next,
+void CallStack::pop_to(std::size_t depth, Origins::Sequence next,
                        const std::optional<DeviceMemory>& memory) {
-  resume();
-  for (; frames_.size() > depth; frames_.pop_back()) {
-    const Frame& frame = frames_.back();
-    if (frame.recorded) track_.exit();
+  close_to(depth, next, [&](const Frame& frame) {
     if (frame.on_device.recorder != nullptr) devices_->exit(frame.site, frame.on_device, memory);
-    origins_.close(frame.call, next);
-  }
+  });
 }
 
-void SpanStack::forget_work() {
+void CallStack::forget_work() {
   if (frames_.empty() || frames_.back().key == 0) return;
   Frame& frame = frames_.back();
   frame.known = false;
   frame.key = 0;
-  if (origins_.find(frame.call) != nullptr) origins_.edit(frame.call).key = 0;
-}
-
-void SpanStack::pause() {
-  if (paused_ || std::ranges::none_of(frames_, &Frame::recorded)) return;
-  paused_ = true;
-  track_.enter(Activity::other);
+  if (origins().find(frame.call) != nullptr) origins().edit(frame.call).key = 0;
 }
 
 }  // namespace layerwatt::capture
