@@ -152,7 +152,7 @@ class _Planner:
         step.in_channel = generator.in_channel
         repeat = step.row.repeat
         if repeat > 2:  # Each repeat adds the same size, so check the limits before building.
-            one, two = _size(generator.sketch(1)), _size(generator.on_meta_device(2))
+            one, two = _size(generator.sketch(1)), _size(generator.sketch(2))
             self._charge(*(a + (repeat - 1) * (b - a) for a, b in zip(one, two, strict=True)))
         module = generator.sketch(repeat)
         if repeat <= 2:

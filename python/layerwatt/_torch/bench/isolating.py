@@ -17,7 +17,6 @@ from torch import nn
 
 from layerwatt import _core
 from layerwatt._run import profile
-from layerwatt._text import plain_text
 from layerwatt._torch import compat
 from layerwatt._torch.backends import accelerators_of, grad_mode, preserved_rng, synchronize
 from layerwatt._torch.bench import timing

@@ -38,14 +38,16 @@ class _Shared:
                 cls.hooks = Hooks()
                 cls.hooks.install()
                 generation.attach()
-            cls.hooks.serve((*cls.hooks.listeners, listener))
+            cls.hooks.set_listeners((*cls.hooks.listeners, listener))
 
     @classmethod
     def leave(cls, listener: Listener) -> None:
         with cls.lock:
             if cls.hooks is None:
                 return
-            cls.hooks.serve(tuple(one for one in cls.hooks.listeners if one is not listener))
+            cls.hooks.set_listeners(
+                tuple(one for one in cls.hooks.listeners if one is not listener)
+            )
             if not cls.hooks.listeners:
                 cls.hooks.remove()
                 cls.hooks = None

@@ -42,7 +42,7 @@ def _size_of(tensor: torch.Tensor) -> int:
 
 @functools.cache
 def _traits(operator: Any) -> tuple[str, Hint, bool]:
-    """Its name, the kind that torch's tags give it, and whether it is only made of other operators."""
+    """Its name, its kind by torch's tags, and whether it is made only of other operators."""
     name = compat.operator_name(operator)
     tags = {tag.name for tag in getattr(operator, "tags", ())}
     hint = Hint.POINTWISE if tags & {"pointwise", "reduction"} else Hint.NONE
