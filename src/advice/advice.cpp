@@ -169,7 +169,8 @@ class StepAdviser {
   std::vector<Advice> advice_;
 };
 
-/// A lone step of a live run is mostly set-up, and so may be a trace that has no steps.
+/// Whether there are enough steps to advise on. A single step of a live run, or a trace without
+/// steps, may be mostly set-up.
 bool has_typical_steps(const Profile& profile) {
   const Steps& steps = profile.steps;
   const std::uint64_t least = is_trace(profile) ? 1 : 2;
@@ -184,7 +185,7 @@ std::vector<Advice> advise(const Profile& profile) {
   if (has_typical_steps(profile)) {
     std::ranges::move(StepAdviser{profile}.advise(), std::back_inserter(advice));
   }
-  // By the mean of the shares of time and of energy, since a wait may be long and yet cheap.
+  // Rank by the mean of the shares of time and of energy, since a long wait may use little energy.
   const double joules = profile.energy ? profile.energy->joules : 0;
   std::ranges::stable_sort(advice, std::greater{}, [&](const Advice& item) {
     const double as_seconds =

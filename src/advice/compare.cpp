@@ -79,7 +79,7 @@ class ComparedSide {
   }
 
  private:
-  /// Joules vary as the time does, and are as uncertain as `energy` is.
+  /// The margin of the joules combines the relative noise of the time with that of `energy`.
   [[nodiscard]] Figure joules(double value, const Energy& energy, const Figure& seconds) const {
     if (!seconds.margin || seconds.value <= 0) return {value};
     // Two estimates share their power model, so its range says nothing about their difference.
@@ -107,7 +107,7 @@ std::string covered_parts(const Profile& profile) {
   return names;
 }
 
-/// Why the two sides' joules are not of one kind, if they are not.
+/// Why the two sides' joules cannot be compared, or empty if they can.
 std::optional<Diagnostic> energy_mismatch(const Profile& before, const Profile& after) {
   const auto kind = [](const Profile& profile) {
     return profile.energy ? name_of(profile.source) : "unknown";

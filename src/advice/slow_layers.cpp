@@ -11,7 +11,8 @@ namespace {
 
 constexpr double kLeastShareOfLayers = 0.2;
 constexpr double kLeastSlowdown = 10;
-// Work that is bound by memory, and the cost of a call, are no fault of a layer's.
+// Allowances for memory-bound work and for the overhead of a call, so that neither makes a layer
+// look slow.
 constexpr double kMacsPerElement = 50;
 constexpr double kSecondsPerCall = 1e-4;
 
@@ -46,7 +47,7 @@ std::vector<OwnWork> own_work(const Profile& profile, Phase phase) {
   return rows;
 }
 
-/// The pace that the fastest quarter of the model's MACs keep.
+/// The model's reference speed: seconds per MAC at the fastest quartile of its MACs.
 std::optional<double> seconds_per_mac(std::vector<OwnWork> rows) {
   std::erase_if(
       rows, [](const OwnWork& row) { return row.macs < 1 || row.cost->work->complete == false; });
@@ -85,7 +86,7 @@ std::vector<Advice> slow_layers(const Profile& profile) {
       if (cost->work->complete == false) continue;
       const double explained = (*pace * (macs + (kMacsPerElement * elements))) +
                                (kSecondsPerCall * static_cast<double>(cost->calls));
-      // The margin swallows what a few calls took, such as the first.
+      // Subtract the margin, so that a few slow calls, such as the first, do not flag the layer.
       const auto margin = seconds_margin(*cost);
       if (!margin || cost->self_seconds - *margin < kLeastSlowdown * explained) continue;
       Excess& excess = excesses[static_cast<std::size_t>(layer - profile.layers.data())];

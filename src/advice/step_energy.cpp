@@ -47,7 +47,7 @@ std::optional<StepWatts> step_watts(const Profile& profile) {
   };
   StepWatts watts{take({Activity::input}), take({Activity::compile}),
                   take({Activity::other, Activity::idle, Activity::profiler}), mean};
-  // What is left of a run with next to no work is rounding.
+  // If the run has almost no work, the remainder is rounding error, so keep the mean.
   if (seconds_left > 1e-6 * profile.seconds) watts.work = std::max(0.0, joules_left) / seconds_left;
   return watts;
 }

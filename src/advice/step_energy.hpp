@@ -17,8 +17,8 @@ struct StepWatts {
 
 std::optional<StepWatts> step_watts(const Profile& profile);
 
-/// A step's breakdown at those watts. Unlike the run's joules over its steps, it leaves out set-up
-/// and warm-up.
+/// The energy of a typical step: its breakdown times `step_watts`. Unlike the run's joules divided
+/// by its steps, it leaves out set-up and warm-up.
 std::optional<double> step_joules(const Profile& profile);
 
 }  // namespace layerwatt

@@ -1,4 +1,4 @@
-// The profiler's own threads.
+// Starts the profiler's background threads, and reads their CPU time.
 #pragma once
 
 #include <pthread.h>

@@ -1,5 +1,5 @@
-// fmt's own functions, compiled once for all the stages: PyPI has no static library of them, and
-// header-only use doubles the time of a build.
+// Compiles fmt's non-inline functions once for all the stages. PyPI has no static library of them,
+// and header-only use doubles the build time.
 #include <fmt/format-inl.h>
 
 template fmt::detail::thousands_sep_result<char> fmt::detail::thousands_sep_impl(locale_ref);

@@ -1,4 +1,4 @@
-// Checks the user's figure for a power log's averaging window.
+// Validates the averaging window that the user gives for a power log.
 #pragma once
 
 #include <cmath>
@@ -8,7 +8,7 @@
 
 namespace layerwatt {
 
-/// The time over which a power log's sensor averages. Throws Error for one that cannot be.
+/// Converts the time over which a power log's sensor averages. Throws Error if it is out of range.
 inline Nanos power_window_from_ms(double milliseconds) {
   if (milliseconds >= 0 && milliseconds <= 60'000) return std::llround(milliseconds * 1e6);
   throw Error{"The power window is out of range. Give milliseconds from 0 to 60000."};

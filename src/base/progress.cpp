@@ -36,7 +36,7 @@ bool draw_progress(std::uint64_t done, std::uint64_t total, std::string_view tex
   const std::uint64_t filled = total == 0 ? 0 : std::min(done, total) * kBarWidth / total;
   std::string line =
       fmt::format("[{:<{}}] {}", std::string(filled, '#'), kBarWidth, printable(text, true));
-  // A line that wrapped could not be drawn over.
+  // Cut it to the terminal's width, since a carriage return cannot overwrite a wrapped line.
   if (winsize size{}; ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) {
     line.resize(std::min<std::size_t>(line.size(), size.ws_col - 1U));
   }

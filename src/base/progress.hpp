@@ -18,13 +18,15 @@ void wipe_progress();
 /// terminal and the work has taken a second. The line is wiped at the end.
 class ProgressLine {
  public:
-  /// `poll` is called ten times a second, terminal or not, and may throw to end the work.
+  /// `poll` is called ten times a second, even without a terminal, and may throw to cancel the
+  /// work.
   explicit ProgressLine(std::function<void()> poll = {});
   ProgressLine(const ProgressLine&) = delete;
   ProgressLine& operator=(const ProgressLine&) = delete;
   ~ProgressLine();
 
-  /// Makes way for other output. The line comes back if the work goes on for another second.
+  /// Erases the line so that other output can be written. It is drawn again if the work goes on for
+  /// another second.
   void wipe();
 
  private:
@@ -40,7 +42,8 @@ class ProgressLine {
   int pass_ = 0;
 };
 
-/// A task that starts over is shown as its next pass.
+/// Reports progress to this thread's ProgressLine, if it has one. If `done` goes back for the same
+/// task, the line shows it as the next pass.
 void note_progress(std::string_view task, std::uint64_t done, std::uint64_t total);
 
 }  // namespace layerwatt

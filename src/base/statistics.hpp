@@ -12,7 +12,7 @@ namespace layerwatt {
 
 constexpr double square(double value) { return value * value; }
 
-/// The upper median, or 0 of nothing.
+/// The upper median, or 0 if there are no values.
 inline double median(std::vector<double> values) {
   if (values.empty()) return 0;
   const auto middle = values.begin() + static_cast<std::ptrdiff_t>(values.size() / 2);

@@ -1,4 +1,4 @@
-// One model under several settings, side by side.
+// Summarises and ranks the trials of `benchmark()`, which runs one model under several settings.
 #pragma once
 
 #include <vector>
@@ -8,7 +8,8 @@
 
 namespace layerwatt {
 
-/// `stretch` has one call to a round. On an accelerator, the host's energy alone is no figure.
+/// `loop` must have one call in each round. With `on_accelerator`, the energy is unknown unless a
+/// sensor covers the device, since the host's alone would mislead.
 Trial summarize_trial(Setting setting, const Gauge& gauge, const Stretch& stretch,
                       bool on_accelerator);
 

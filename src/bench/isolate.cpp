@@ -55,7 +55,7 @@ void check_calls(const std::vector<ReplayedCall>& calls, std::size_t layers, std
   }
 }
 
-/// A call's own cost is what its replay took beyond those of the calls inside it.
+/// A call's self cost is the cost of its replay minus that of the calls inside it.
 void book_calls(const std::vector<ReplayedCall>& calls, const std::vector<PassCost>& replays,
                 std::size_t phase, CallsByLayer& by_layer) {
   std::vector<PassCost> inside(calls.size());

@@ -1,8 +1,8 @@
-// From the replays of a model's layers to a CostTable.
+// Builds the profile of `isolate()` from replays, in each of which one layer is run alone.
 //
 // Each replay lasts as long as its sensor needs, so a brief layer is called far more often than a
 // slow one, and their totals cannot be added. The rows therefore hold only as many whole passes of
-// the model as every replay covered. The rest of the energy is the profiler's.
+// the model as every replay covered. The rest of the energy is charged to the profiler.
 #pragma once
 
 #include <array>
@@ -21,13 +21,14 @@ struct Replay {
   std::optional<Stretch> baseline;
 };
 
-/// One call in one pass of the model. Each comes after the call that made it.
+/// One layer call in one pass of the model. In a list of these, a caller comes before its callees.
 struct ReplayedCall {
   LayerId layer = 0;
   std::optional<std::size_t> caller;
   /// Forward, then backward.
   std::array<bool, 2> ran{};
-  /// Where it ran and has none, it costs what the calls inside it do.
+  /// The index of its replay in each phase. A call that ran but has no replay costs the sum of the
+  /// calls inside it.
   std::array<std::optional<std::size_t>, 2> replays;
 };
 
@@ -36,8 +37,8 @@ struct Isolated {
   Isolation isolation;  ///< The cost of one call.
 };
 
-/// `run` holds all the replays, and `whole` is its summary. `in_run` may be null. Throws Error for
-/// an index that points nowhere.
+/// `run` holds all the replays, and `whole` is its summary. `in_run` may be null. Throws Error if
+/// an index in `calls` is out of range.
 Isolated isolate(const Run& run, const RunSummary& whole, const std::vector<ReplayedCall>& calls,
                  const std::vector<Replay>& replays, const Profile* in_run);
 

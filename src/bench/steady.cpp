@@ -56,7 +56,8 @@ std::vector<Bin> cut_bins(std::span<const Tick> ticks, const Stretch& stretch, N
     joules += tick->joules.value_or(0);
     if (start) {
       const Nanos span = tick->time - *start;
-      // An update that the sampler slept through is too vague to end a bin.
+      // Do not end a bin too early, or at an update whose time is uncertain because a poll came
+      // late.
       if (10 * span < 9 * length || tick->spread > 0.05 * to_seconds(span)) continue;
       bins.push_back({to_seconds(span),
                       calls_until(stretch, tick->time) - calls_until(stretch, *start), joules});
@@ -77,7 +78,7 @@ Steady mean_of_bins(std::span<const Bin> bins) {
   for (const Bin& bin : bins) squares += square(bin.joules - (joules * bin.calls));
   const auto count = static_cast<double>(bins.size());
   const double stddev = std::sqrt(squares / (count - 1)) * count / sum.calls;
-  // A slow rise has little scatter, but its halves differ.
+  // A slow drift causes little scatter, so also compare the two halves.
   const std::size_t half = bins.size() / 2;
   const double trend =
       per_call(sum_of_bins(bins.first(half))) - per_call(sum_of_bins(bins.subspan(half)));
@@ -86,14 +87,14 @@ Steady mean_of_bins(std::span<const Bin> bins) {
   return steady;
 }
 
-/// Leaves out as much of the first half as makes the rest steadiest.
+/// Drops as many leading bins, up to half, as gives the smallest margin.
 Steady steadiest(std::span<const Bin> bins) {
   Steady best = mean_of_bins(bins);
   const std::size_t stride = 1 + (bins.size() / 32);
   for (std::size_t skip = stride; 2 * skip <= bins.size() && bins.size() - skip >= kFewestBins;
        skip += stride) {
     const Steady rest = mean_of_bins(bins.subspan(skip));
-    // Among many cuts one looks a little better by chance.
+    // Require a clear gain, since one of many cuts will look a little better by chance.
     if (rest.margin < 0.8 * best.margin) best = rest;
   }
   return best;
@@ -153,7 +154,7 @@ double Gauge::next_seconds(const std::vector<Stretch>& so_far, std::optional<dou
   if (so_far.empty()) return std::min(first, left);
 
   const Steady steady = judge(so_far.back());
-  // An estimate's own range dwarfs its scatter, and has nothing to settle.
+  // A longer loop cannot improve an estimate, whose model error is far larger than its scatter.
   const bool can_improve =
       choice_.source == Source::measured || (!steady.joules && !sensors_.empty());
   if (steady.settled || !can_improve) return 0;
@@ -163,7 +164,8 @@ double Gauge::next_seconds(const std::vector<Stretch>& so_far, std::optional<dou
   const double excess =
       steady.joules > 0.0 ? steady.margin / (kSettledWithin * steady.joules.value_or(0)) : 0;
   const double wanted = std::max(first, last * std::max(2.0, square(excess)));
-  // Each stretch replaces the one before, so one that would leave too little for another takes all.
+  // Only the last loop is used. So if too little time would remain for a longer one, use all of it
+  // now.
   return left - wanted < 1.5 * wanted ? left : wanted;
 }
 

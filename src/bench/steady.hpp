@@ -1,5 +1,5 @@
-// The cost of a call that is repeated until the sensor sees nothing else. It needs no fit: between
-// two updates of a counter, all of the energy is the call's.
+// Measures the steady-state cost of a call that is repeated in a loop. It needs no fit: once the
+// sensor has settled, all the energy between two of its updates belongs to the loop.
 #pragma once
 
 #include <optional>
@@ -10,7 +10,8 @@
 
 namespace layerwatt {
 
-/// Rounds of equal calls, back to back. `marks` has the start, and then the end of each round.
+/// A loop of identical calls, timed in rounds. `marks` has the start time, and then the end of each
+/// round.
 struct Stretch {
   std::vector<Nanos> marks;
   std::uint64_t calls_per_round = 1;
@@ -24,18 +25,18 @@ struct Steady {
   bool settled = false;
 };
 
-/// The sensors' updates in a run so far.
+/// Holds the sensors' updates in a run so far, and estimates the cost of loops from them.
 class Gauge {
  public:
   explicit Gauge(const Run& run);
 
-  /// Throws Error for a stretch without a round.
+  /// The cost of one call of the loop. Throws Error if the loop has no round.
   [[nodiscard]] Steady judge(const Stretch& stretch) const;
-  /// How long to make a call's next stretch, or 0 if it needs or may have no more. By default the
-  /// limit on all its stretches follows from the sensor's pace.
+  /// How long the next loop should run, or 0 if the last one settled or the time is used up.
+  /// `limit` caps all the loops together, and by default follows from the sensor's period.
   [[nodiscard]] double next_seconds(const std::vector<Stretch>& so_far,
                                     std::optional<double> limit) const;
-  /// With the range of the power model, for an estimate.
+  /// Joules with their interval. For an estimate, it includes the range of the power model.
   [[nodiscard]] Energy energy(double joules, double margin) const;
 
   [[nodiscard]] const SensorChoice& choice() const { return choice_; }

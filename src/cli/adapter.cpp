@@ -17,8 +17,8 @@
 namespace layerwatt::cli {
 namespace {
 
-// It leaves out the current folder, whose files must not run, and layerwatt's own imports, which
-// take longer than the check does.
+// The script drops the current folder from sys.path, so that no file in it can run. It also avoids
+// importing layerwatt, which takes longer than checking the cache does.
 constexpr const char* kBuildScript = R"(import sys
 sys.path[:] = filter(None, sys.path)
 import importlib.util, os
@@ -35,7 +35,8 @@ bool is_python(const std::filesystem::path& program) {
          name.find_first_not_of("0123456789.t", sizeof "python" - 1) == std::string::npos;
 }
 
-/// The program itself, or the one in its first line, as with torchrun.
+/// The Python interpreter that runs the program: the program itself, or the one in its #! line, as
+/// with torchrun.
 std::optional<std::string> python_of(const std::string& program) {
   if (is_python(program)) return program;
   const auto file = find_program(program);
@@ -59,7 +60,8 @@ void build_adapter(const std::string& program) {
   if (!python) return;
   posix_spawn_file_actions_t actions{};
   ::posix_spawn_file_actions_init(&actions);
-  // The command's input and output are its own. Only a terminal is told of the build.
+  // Standard input and output belong to the user's command. The build's messages are shown only on
+  // a terminal.
   ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   if (::isatty(STDERR_FILENO) == 0) {

@@ -1,5 +1,6 @@
-// The Python package compiles an adapter for the installed torch when it is first used. That takes
-// seconds, which must not be measured as part of the user's command.
+// Builds the torch adapter before `layerwatt run` starts recording. The Python package would
+// otherwise compile it at first use, which takes seconds that would be measured as part of the
+// user's command.
 #pragma once
 
 #include <string>

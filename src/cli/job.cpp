@@ -64,7 +64,7 @@ Job::Job(std::vector<std::string> command, const Environment& extra) {
   sigaddset(&handled_, SIGCHLD);
   for (const int signal : kPassedOn) sigaddset(&handled_, signal);
   pthread_sigmask(SIG_BLOCK, &handled_, &mask_before_);
-  // If it were ignored, the command's status would be thrown away.
+  // If SIGCHLD were ignored, the kernel would discard the command's exit status.
   const auto on_child = std::signal(SIGCHLD, SIG_DFL);
   platform::adopt_orphans();  // Their CPU time is the job's too.
   child_ = ::fork();
@@ -79,7 +79,8 @@ Job::Job(std::vector<std::string> command, const Environment& extra) {
     }
     ::_exit(EXIT_FAILURE);
   }
-  // A closed standard error or a full quota must not cost the command's status.
+  // Survive a closed standard error or a full quota, so that the command's status is still
+  // returned.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   gate_ = std::move(opener);
@@ -89,7 +90,7 @@ Job::Job(std::vector<std::string> command, const Environment& extra) {
 Job::~Job() {
   gate_ = File{};
   if (child_ > 0) ::waitpid(child_, nullptr, 0);
-  // What is still pending was meant for the command.
+  // Discard pending signals, which were meant for the command.
   const timespec at_once{};
   while (::sigtimedwait(&handled_, nullptr, &at_once) > 0) {
   }
@@ -119,7 +120,8 @@ int Job::wait() {
 
 void Job::pass_on(const siginfo_t& signal) const {
   const int number = signal.si_signo;
-  // A terminal signals its whole foreground group, but tells only a session's leader of a hang-up.
+  // Forward the signal only if the child has not got it already. A terminal signals its whole
+  // foreground group, except that a hang-up goes only to the session leader.
   const bool leader_only = (number == SIGHUP || number == SIGCONT) && ::getsid(0) == ::getpid();
   const bool from_terminal = signal.si_code > 0 && number != SIGALRM && !leader_only;
   const bool has_it = from_terminal ? ::getpgid(child_) == ::getpgrp() : signal.si_pid == child_;
@@ -141,11 +143,11 @@ std::optional<std::filesystem::path> find_program(const std::string& name) {
 int exit_like(int wait_status) {
   if (WIFEXITED(wait_status)) return WEXITSTATUS(wait_status);
   const int signal = WTERMSIG(wait_status);
-  const rlimit no_core{};  // It would replace the command's.
+  const rlimit no_core{};  // Our core dump would overwrite the command's.
   ::setrlimit(RLIMIT_CORE, &no_core);
   static_cast<void>(std::signal(signal, SIG_DFL));
   raise_unblocked(signal);
-  return 128 + signal;  // A container's first process survives its own signals.
+  return 128 + signal;  // Reached as PID 1, which ignores its own signals.
 }
 
 }  // namespace layerwatt::cli

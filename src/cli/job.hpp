@@ -24,7 +24,7 @@ class Job {
   Job(std::vector<std::string> command, const Environment& extra);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
-  /// Calls off a command that was never started, and lets signals end this process again.
+  /// Cancels the command if it was never started, and unblocks this process's signals.
   ~Job();
 
   /// Gives 0, or the errno with which the command could not be executed.

@@ -22,7 +22,7 @@ class Launch {
   explicit Launch(const std::filesystem::path& run);
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
-  /// Takes the sitecustomize away again.
+  /// Removes the sitecustomize folder.
   ~Launch();
 
   [[nodiscard]] const std::string& id() const { return id_; }

@@ -36,14 +36,15 @@ class HiddenEnvironment {
 std::uint32_t id_from_sudo(const char* variable) {
   const std::string text = environment_value(variable).value_or("");
   const auto id = parse_number<std::uint32_t>(text);
-  // To the system, the largest means "leave as it is".
+  // Reject UINT32_MAX, which system calls take to mean "leave the id unchanged".
   if (id && *id != UINT32_MAX) return *id;
   throw Error{fmt::format(
       "Cannot tell who called sudo: {} is '{}'. Nothing was run; call sudo from your own account.",
       variable, printable(text))};
 }
 
-/// Gives the variables that sudo set to root's.
+/// Switches permanently to the user. Returns that user's values for the variables that sudo set to
+/// root's.
 std::map<std::string, std::string> become(uid_t user, gid_t group) {
   std::map<std::string, std::string> variables{{"HOME", "/"}, {"USER", std::to_string(user)}};
   const passwd* account = ::getpwuid(user);

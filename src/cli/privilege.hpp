@@ -3,9 +3,9 @@
 
 namespace layerwatt::cli {
 
-/// Under sudo, opens the counters that only root may, becomes the calling user for good, and hands
-/// them down to this process's descendants. Otherwise gives false. Call it before anything that
-/// writes a file, loads a library or starts a thread. Throws Error if privilege may remain.
+/// Under sudo, opens the counters that need root, permanently becomes the calling user, and passes
+/// the counters to this process's descendants. Otherwise returns false. Call it before anything
+/// that writes a file, loads a library or starts a thread. Throws Error if privilege may remain.
 bool leave_sudo();
 
 }  // namespace layerwatt::cli

@@ -107,7 +107,7 @@ int report(Arguments arguments) {
     });
   }
   progress.wipe();
-  if (request.format == "csv" || request.format == "perfetto") {  // The rest carry their warnings.
+  if (request.format == "csv" || request.format == "perfetto") {  // Other formats include them.
     for (const Diagnostic& warning : results.profile().warnings) {
       fmt::print(stderr, "warning: {}\n", printable(message(warning), request.table.ascii));
     }

@@ -52,7 +52,7 @@ struct Destination {
   fs::path path;
   bool is_new = true;
 
-  /// Takes back a run whose command never started.
+  /// Removes the run of a command that never started.
   void discard() const {
     std::error_code ignored;
     if (fs::exists(path / runfile::kJobFile, ignored)) return;  // Other tasks write there too.
@@ -104,14 +104,14 @@ void say_warning(const std::string& warning) {
   say(wrap("layerwatt: warning: " + printable(warning, !terminal_takes_utf8()), "  "));
 }
 
-/// Keeps a file of ours from taking the number of a stream that the caller closed.
+/// Opens /dev/null on any closed standard stream, so that no file opened later gets its descriptor.
 void reserve_streams() {
   for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
     if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDWR | O_CLOEXEC);
   }
 }
 
-/// Here, or else among the temporary files.
+/// In the current folder, or else in the temporary folder.
 fs::path create_default_folder() {
   const std::time_t time = std::time(nullptr);
   std::tm local{};
@@ -153,7 +153,8 @@ Outcome record(const RunRequest& request, const fs::path& path) {
   return outcome;
 }
 
-/// As a shell words it, and with its status.
+/// Reports why the command could not start, with the message and exit status that a shell would
+/// give.
 int explain_failure(const std::string& program, int error, bool sudo) {
   const bool searched = program.find('/') == std::string::npos;
   // A folder on the PATH that cannot be searched makes any name look forbidden.
@@ -183,7 +184,8 @@ std::string shell_word(const std::string& text) {
 
 void summarize(const Outcome& outcome, const fs::path& path) {
   try {
-    // Of the tasks of one job, each would read all the files while the others are still writing.
+    // Do not merge if this is one task of a larger job: every task would read all the files while
+    // the others are still writing.
     const bool merges =
         outcome.run->info().member.job.empty() && runfile::files_of(path).size() > 1;
     ProgressLine progress;

@@ -1,4 +1,4 @@
-// Counts are exact or refused, never wrapped.
+// Checked arithmetic for counts: an overflow throws Error instead of wrapping.
 #pragma once
 
 #include <cstdint>

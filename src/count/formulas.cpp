@@ -55,8 +55,8 @@ std::uint64_t wanted(const Value& mask) {
   return (item(mask.items, 0).number != 0 ? 1U : 0U) + (item(mask.items, 1).number != 0 ? 1U : 0U);
 }
 
-/// Every weight is used once at each place of the image, whatever the groups and the weight's
-/// layout.
+/// The MACs of a convolution. Every weight is used once at each position of the image, whatever the
+/// groups and the weight's layout.
 Amount slide(const Value& image, const Value& weight, std::int64_t channels = 1) {
   return {times(apart_from(image, channels), elements(weight))};
 }
@@ -73,8 +73,8 @@ std::uint64_t length_at(const Value& offsets, std::size_t sequence) {
   return static_cast<std::uint64_t>(length);
 }
 
-/// For sequences that lie end to end. Their offsets, and then the longest lengths, are the four
-/// arguments from `place` on.
+/// For packed (variable-length) sequences. The four arguments from `place` on are the query and key
+/// offsets, and then their longest lengths.
 Pairs packed_pairs(const OperatorCall& call, std::size_t place, std::uint64_t queries,
                    std::uint64_t keys) {
   const Value& query_offsets = dense(call.arguments, place);
@@ -148,7 +148,7 @@ std::vector<const Value*> matrices(const OperatorCall& call, std::size_t first, 
   return found;
 }
 
-/// The gradients of a stack of recurrent layers, which are those that an unfused one would take.
+/// The MACs of the backward pass of a stack of recurrent layers, counted as if it were unfused.
 /// `weights` has the same matrices for each layer and direction: the input's, then the state's.
 Amount unrolled_backward(const Value& input, const Value& state, std::size_t directions,
                          std::size_t cells, const std::vector<const Value*>& weights) {
@@ -236,7 +236,8 @@ Formula grouped_product(std::size_t left) {
   return [left](const OperatorCall& call) -> Amount {
     const Value& first = dense(call.arguments, left);
     const Value& second = dense(call.arguments, left + 1);
-    // The groups of a matrix share out one of its axes, so only two stacks multiply the work.
+    // A 2-D operand's groups only partition one of its axes, so the number of groups multiplies the
+    // work only if both operands are 3-D.
     const bool stacks = first.shape.size() == 3 && second.shape.size() == 3;
     const std::uint64_t rows = stacks ? apart_from(first, -1) : extent(first, -2);
     return {times(rows, times(extent(first, -1), extent(second, -1)))};
@@ -303,7 +304,8 @@ Formula attention_backward(const AttentionSchema& schema) {
       return call.arguments[schema.query + operand].needs_gradient ? 1U : 0U;
     };
     const unsigned sides = needs(0) + needs(1);
-    // With neither of those nor the value in need of a gradient, it is the mask that is.
+    // If query, key and value all need no gradient, then the mask must, and its gradient also goes
+    // through the scores.
     const unsigned through_scores = sides > 0 || needs(2) == 0 ? 1U : 0U;
     return {
         plus(times(scores.key_macs, sides), times(scores.value_macs, through_scores + needs(2))),

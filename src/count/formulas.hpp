@@ -1,5 +1,5 @@
-// The formulas that the table of rules is made of. Their numbers are places in the operator's
-// schema.
+// The MAC formulas that rules.cpp assigns to operators. Their integer parameters are argument
+// positions in the operator's schema.
 #pragma once
 
 #include <exception>
@@ -13,7 +13,7 @@ namespace layerwatt::count {
 
 using Formula = std::function<Amount(const OperatorCall&)>;
 
-/// What a formula throws at arguments that it was not written for.
+/// Thrown by a formula for arguments that it does not support.
 struct Unfit : std::exception {};
 
 /// The size of the largest tensor that the operator reads or writes.
@@ -56,7 +56,7 @@ Formula attention_backward(const AttentionSchema& schema);
 Amount multi_head_attention(const OperatorCall& call);
 Amount encoder_layer(const OperatorCall& call);
 
-/// Every row of the input meets every matrix among the arguments `first` to `last`.
+/// Multiplies every row of the input by every matrix among the arguments `first` to `last`.
 Formula recurrent(std::size_t first, std::size_t last);
 Amount quantized_recurrent(const OperatorCall& call);
 Amount onednn_recurrent_backward(const OperatorCall& call);

@@ -1,4 +1,4 @@
-// Adds up the tensors that layers hold, so that each counts once in every layer around it.
+// Sums tensor sizes up the layer tree, counting a shared tensor only once in each layer.
 #pragma once
 
 #include <cstdint>
@@ -15,8 +15,9 @@ struct Held {
   std::uint64_t size;
 };
 
-/// The sum for each layer, by id, with its children. `parents` is by id too. Of the views of one
-/// tensor, a layer takes the largest that it or a child holds. Nothing is added above `top`.
+/// The total size for each layer, children included. The result and `parents` are indexed by layer
+/// id. Of several views of one tensor, a layer counts only the largest. Ancestors of `top` get
+/// nothing.
 std::vector<std::uint64_t> sum_held(std::vector<Held> held, std::span<const LayerId> parents,
                                     LayerId top = kNoLayer);
 

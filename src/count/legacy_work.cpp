@@ -12,7 +12,7 @@ constexpr auto kForward = static_cast<std::size_t>(Phase::forward);
 constexpr auto kBackward = static_cast<std::size_t>(Phase::backward);
 constexpr auto kRecompute = static_cast<std::size_t>(Phase::recompute);
 
-/// What the cases foretell of one phase of a layer, over the run.
+/// What the stored counts predict for one phase of a layer, over the whole run.
 struct Forecast {
   double calls = 0;
   double macs = 0;
@@ -81,7 +81,8 @@ class WorkSheet {
     }
   }
 
-  /// Takes a case that was not counted as a blend of the two nearest in size that were.
+  /// Estimates a signature that was not counted, by interpolating between the two counted ones that
+  /// are nearest in size.
   void interpolate(const StoredCalls& one,
                    const std::multimap<std::uint64_t, const StoredCalls*>& counted) {
     if (counted.empty()) {
@@ -101,7 +102,8 @@ class WorkSheet {
     interpolated_calls_ += one.calls;
   }
 
-  /// The recording has the last word on how often a layer ran. Parents come first.
+  /// Scales the predicted work to the number of calls that were recorded. Call it for parents
+  /// first.
   void match_calls(LayerId id) {
     LayerForecast& layer = layers_[id];
     const LayerId parent_id = tree_->nodes[id].parent;
@@ -130,8 +132,9 @@ class WorkSheet {
     return static_cast<double>(table_->at({id, kPhases[phase]}).calls);
   }
 
-  /// A child of a region that ran both fused and unfused has the time of only some of its calls. It
-  /// keeps the work of those, and the rest goes to the nearest layer whose calls were all seen.
+  /// If a layer ran both fused and unfused, only some of its children's calls were timed. Each
+  /// child keeps the work of those calls, and the rest goes to the nearest ancestor whose calls
+  /// were all seen.
   void write_work(std::size_t phase) {
     std::vector<double> seen(layers_.size(), 1);
     std::vector<LayerId> takes_rest(layers_.size());

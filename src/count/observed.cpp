@@ -24,7 +24,8 @@ std::optional<ObservedWork> decode_observed(const std::string& text) try {
   return std::nullopt;
 }
 
-/// A site that ran and has no record is unknown, unless it only holds children that ran.
+/// The work of a site that ran but has no record is unknown, unless it is a container of children
+/// that ran.
 void fill_observed_work(const ObservedWork& stored, CostTable& table) {
   const std::vector<bool> has_row = table.sites_with_rows();
   std::vector<bool> holds_rows(has_row.size());

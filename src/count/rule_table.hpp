@@ -1,4 +1,4 @@
-// Looks operators up by name.
+// A table from operator names to their MAC formulas.
 #pragma once
 
 #include <algorithm>

@@ -180,7 +180,8 @@ constexpr std::string_view kFree =
 }  // namespace
 
 Rule find_rule(std::string_view name, Hint hint) {
-  // Torch breaks these up for dense tensors, except on MPS.
+  // Torch normally decomposes these. They arrive whole only on MPS, or with tensors that are not
+  // dense.
   static const RuleTable whole{"linear matmul", product(0)};
   static const RuleTable elementwise{kElementwise};
   static const RuleTable free{kFree};

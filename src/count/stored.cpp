@@ -16,7 +16,7 @@ void each_figure(auto& row, auto visit) {
   for (auto& size : row.held) visit(size);
 }
 
-/// After a fault it gives zeros, which end every loop.
+/// Reads space-separated numbers. After an error it returns 0, which ends the decoder's loops.
 class NumberReader {
  public:
   explicit NumberReader(std::string_view text) : text_{text} {}

@@ -1,4 +1,4 @@
-// The attachment `counts` of the first release's runs. docs/run-format.md describes it.
+// Decodes the attachment `counts` of the first release's runs. docs/run-format.md describes it.
 #pragma once
 
 #include <optional>

@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::size_t slot(auto value) { return static_cast<std::size_t>(value); }
 
-// The node that adds to a parameter's gradient has no number. It follows the node that fed it.
+// The node that accumulates a parameter's gradient has no sequence number. It is charged to the
+// owner of the node that ran before it.
 constexpr std::uint64_t kUnnumbered = UINT64_MAX;
 
 UnseenWork::Owner owner_of(std::size_t call, Phase phase) {
@@ -73,7 +74,8 @@ void Tally::add(const OperatorCall& call, std::optional<std::uint64_t> macs, con
   Phase phase = owner.phase;
   if (open_.empty()) {
     phase = moment.recording ? Phase::recompute : Phase::backward;
-    // A checkpointed function is running again outside any layer, and this operator has its node.
+    // A checkpointed function is recomputing outside any layer. The node that this operator just
+    // made belongs to the same call.
     if (moment.recording && moment.next_node > 0) mark(moment.next_node - 1, index);
   }
   std::optional<Amount> amount = macs ? Amount{*macs} : count_operator(call);

@@ -1,4 +1,5 @@
-// Gives the operators and tensors of one call of a model to its layers.
+// Counts one call of a model for `layerwatt.count()`, assigning each operator and tensor to a
+// layer.
 #pragma once
 
 #include <map>
@@ -18,7 +19,7 @@ namespace layerwatt::count {
 enum class Holding : std::uint8_t { elements, parameters, gradients, optimizer, outputs, saved };
 inline constexpr std::size_t kHoldings = 6;
 
-/// One layer's part in one call of a model.
+/// One layer's calls, work and sizes in one call of a model.
 struct LayerTally {
   std::array<std::uint64_t, kPhases.size()> calls{};
   std::array<Amount, kPhases.size()> self;
@@ -28,7 +29,7 @@ struct LayerTally {
 
 using LayerTallies = std::map<LayerId, LayerTally>;
 
-/// Where autograd stands as something happens.
+/// The state of autograd when a layer or operator is seen.
 struct Moment {
   std::uint64_t next_node = 0;                ///< The number that its next node will get.
   std::optional<std::uint64_t> running_node;  ///< Set in a backward pass.
@@ -42,16 +43,17 @@ class Tally {
   explicit Tally(std::vector<LayerId> parents) : parents_{std::move(parents)} {}
 
   void enter(LayerId layer, const Moment& moment);
-  /// The MACs given stand for all that happens inside the call, in that direction.
+  /// Ends the innermost call. Any MACs given come from a user's rule, and replace all those counted
+  /// inside the call in that direction.
   void leave(const Moment& moment, std::optional<std::uint64_t> forward_macs,
              std::optional<std::uint64_t> backward_macs);
-  /// `macs` is the user's own count of it.
+  /// Counts an operator. `macs`, if given, comes from a user's rule and replaces the built-in one.
   void add(const OperatorCall& call, std::optional<std::uint64_t> macs, const Moment& moment);
-  /// The innermost call has work that cannot be counted.
+  /// Records that the innermost call has work that cannot be counted.
   void add_uncounted(const std::string& name);
-  /// Comes last.
+  /// Call this last. It flags the calls in which a kernel ran outside torch.
   void settle();
-  /// `tensor` is equal for what must be counted once.
+  /// Records that a layer holds a tensor. Sizes with the same `tensor` id are counted once.
   void hold(LayerId layer, Holding kind, std::uint64_t tensor, std::uint64_t size);
 
   [[nodiscard]] LayerTallies layers() const;
@@ -70,10 +72,10 @@ class Tally {
     bool reached = false;  ///< By the backward pass.
   };
 
-  /// The call whose work is being done.
+  /// The index of the call that the current work belongs to, or kNoCall.
   std::size_t locate(const Moment& moment);
   void mark(std::uint64_t first_node, std::size_t call);
-  /// For each call and phase, whether a rule on a call around it stands for its work.
+  /// For each call and phase, whether a user's rule on an enclosing call replaces its MACs.
   [[nodiscard]] std::vector<std::array<bool, kPhases.size()>> covered() const;
 
   std::vector<LayerId> parents_;
@@ -85,14 +87,14 @@ class Tally {
   UnseenWork unseen_;
 };
 
-/// What a report of counts cannot know unless it was looked for.
+/// Which optional figures were measured. The rest are reported as unknown.
 struct Observed {
   bool backward = false;
   bool saved = false;
   bool optimizer = false;
 };
 
-/// `layers` describes the tally's layers, each parent before its children.
+/// `layers` describes the counter's layers, each parent before its children.
 Counts summarize(const Tally& tally, const std::vector<LayerInfo>& layers,
                  const Observed& observed);
 

@@ -7,7 +7,7 @@
 namespace layerwatt::count {
 namespace {
 
-// A layer that makes this many buffers without filling any is not going to fill them.
+// Stop tracking new buffers past this many: there is enough evidence of an unseen kernel already.
 constexpr std::size_t kMostBuffers = 256;
 constexpr std::string_view kFromArray = "aten::lift_fresh";
 
@@ -44,7 +44,7 @@ void UnseenWork::note(const OperatorCall& call, Owner owner, bool in_function) {
     if (uses(call.arguments, buffer.storage)) {
       return call.hint != Hint::view && (buffer.zeroed || fills(call, buffer.storage));
     }
-    if (uses(call.results, buffer.storage)) buffer.storage = 0;  // It was freed as it was.
+    if (uses(call.results, buffer.storage)) buffer.storage = 0;  // Freed unfilled, then reused.
     return false;
   });
   if (call.results.empty() || buffers_.size() >= kMostBuffers) return;

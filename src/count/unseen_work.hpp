@@ -11,18 +11,18 @@
 
 namespace layerwatt::count {
 
-/// As it is listed among the operators that have no rule.
+/// The name under which such a kernel is listed among the operators that have no rule.
 inline constexpr std::string_view kUnseenKernel = "a kernel that runs outside torch";
 
 class UnseenWork {
  public:
-  /// Who is to blame, in the caller's own terms.
+  /// The caller's id for the call that allocated a buffer.
   using Owner = std::size_t;
 
   /// Whether the operator makes a buffer that is worth following.
   static bool allocates(std::string_view name);
 
-  /// While this is false, only operators that allocate need be shown.
+  /// While this is false, `note` needs to be called only for operators that allocate.
   [[nodiscard]] bool is_following() const { return !buffers_.empty(); }
   /// `in_function` says that the operator was called by a user's own autograd function.
   void note(const OperatorCall& call, Owner owner, bool in_function);

@@ -5,7 +5,8 @@
 namespace layerwatt {
 namespace {
 
-// A window is long against the uncertainty of a tick's moment, and short against drift.
+// A window must be much longer than the error in a tick's time, yet short enough that power does
+// not drift within it.
 constexpr Nanos kShortestWindow = 25 * kMillisecond;
 
 }  // namespace
@@ -21,13 +22,14 @@ WindowStream::WindowStream(const Run& run, const PowerModel& model)
 std::optional<WindowStream::Piece> WindowStream::peek() {
   const SensorSummary& sensor = model_->sensor;
   for (const Tick* tick = ticks_.peek(); tick != nullptr; tick = ticks_.peek()) {
-    // A power reading already stands for the period before it.
+    // A power reading already describes the period before it, so it is shifted back by less.
     const Nanos ahead =
         model_->response.sampled ? sensor.period.value_or(model_->response.window) / 2 : 0;
     const Nanos end = tick->time - model_->response.delay +
                       std::min(ahead, std::max<Nanos>(0, model_->response.delay));
     if (!sensor.outlasts_run) {
-      // With no rhythm to go by, the run gets the plain difference of the readings at its ends.
+      // Without a known period the end increments cannot be split, so the run gets the plain
+      // difference between its first and last readings.
       if (tick->joules && taken_ == sensor.updates) return std::nullopt;
       return Piece{{time_, std::clamp(end, time_, run_.end)}, tick->joules};
     }
@@ -53,7 +55,8 @@ bool WindowStream::next(Window& window) {
   Piece joined = peek().value_or(Piece{{time_, run_.end}, std::nullopt});
   if (ticks_.peek() != nullptr) pop(joined);
   auto following = peek();
-  // A power reading is blind to part of its period, or blurs several, so only many are fair.
+  // One power reading misses part of its period, or averages over several, so a window needs many
+  // readings to be representative.
   const Nanos shortest = model_->response.sampled ? std::max(10 * model_->sensor.period.value_or(0),
                                                              4 * model_->response.window)
                                                   : kShortestWindow;
@@ -65,7 +68,7 @@ bool WindowStream::next(Window& window) {
   }
 
   window.range = {time_, following ? std::clamp(joined.range.end, time_, run_.end) : run_.end};
-  // A window that ends where it began, as before a gap, still needs somewhere to put its joules.
+  // Give an empty window, as before a gap, one nanosecond, so that its joules have a site to go to.
   if (window.range.length() == 0) ++window.range.end;
   time_ = window.range.end;
   segments_.visit(time_, time_, [&](const Segment& segment) {
@@ -85,8 +88,8 @@ bool WindowStream::next(Window& window) {
   if (!joined.joules || predicted <= 0) return true;
   double joules = *joined.joules;
   if (!is_whole(joined)) {
-    // Part of this increment was spent outside the run; the fitted watts say how much inside.
-    // Power is known at every moment, so there the time says it.
+    // This increment straddles the start or end of the run. For an energy counter, the fitted watts
+    // say how much of it was inside. For a power sensor, the share of the time does.
     const double part = to_seconds(window.range.length()) /
                         to_seconds(std::max(joined.range.length(), window.range.length()));
     const double inside = model_->response.sampled ? joules * part : std::min(joules, predicted);

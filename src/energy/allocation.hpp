@@ -1,5 +1,6 @@
-// Shares out what a counter showed: within each short window, in proportion to seconds x watts.
-// Energy is therefore conserved, and the fit only decides between sites that share a window.
+// Divides a counter's measured energy among sites. Within each short window, it is split in
+// proportion to seconds x fitted watts. So the total is conserved, and the fit matters only between
+// sites that share a window.
 #pragma once
 
 #include <optional>

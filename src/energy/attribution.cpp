@@ -50,8 +50,9 @@ Attribution attribute(const Run& run, const TimeUses& uses, const SensorSummary&
 
   ErrorSources sources;
   const std::vector<Block> blocks = gather_equations(run, uses, result.model, sources.edge_seconds);
-  // Visits shorter than a poll of CPU time could be told apart only by how their lengths vary, and
-  // what mostly varies them is being descheduled, which uses no CPU time and would mislead the fit.
+  // With CPU time as the sensor, sites whose visits are shorter than a poll share one column. The
+  // fit could separate them only by variation in their lengths. That comes mostly from being
+  // descheduled, which uses no CPU time and would mislead it.
   const double briefest = stale ? to_seconds(sensor.period.value_or(0)) : 0;
   const Columns columns = choose_columns(run.info(), uses, kColumns, briefest);
   const Fit fit = fit_watts(blocks, columns, sensor.mean_watts);

@@ -35,7 +35,7 @@ std::pair<std::optional<double>, Source> Budget::total() const {
   const SensorChoice choice =
       choose_sensors(info_, info_.watts_per_core,
                      [&](std::uint32_t counter) { return surveys_[counter].summary(); });
-  // Before anything has moved, a run that has CPU time to fall back on has spent nothing.
+  // If no counter has moved yet but CPU time is available, report an estimate of 0 and not unknown.
   if (choice.live.empty() && cpu_time_counter_of(info_)) return {0, Source::estimated};
   std::optional<double> joules;
   for (const SensorSummary& sensor : choice.live) {
@@ -83,7 +83,7 @@ bool Budget::exceeded(const Limits& limits) {
   if (limits.joules && *sum >= *limits.joules) return true;
   if (!limits.joules_per_loss) return false;
 
-  // A block stays open until the counter has moved, so that no progress ever looks free.
+  // Close a block only once the counter has moved. Otherwise its progress would seem to cost 0 J.
   if (open_.steps >= limits.window && *sum > block_origin_) {
     open_.mean_loss /= static_cast<double>(open_.steps);
     open_.joules = *sum - std::exchange(block_origin_, *sum);

@@ -24,11 +24,11 @@ class Budget {
 
   void take(const RunInfo& info, std::span<const Reading> readings);
   void add_loss(const Loss& loss);
-  /// Starts the count of energy and losses afresh.
+  /// Restarts the count of energy and losses from zero.
   void reset();
   /// The joules since the start or the last reset, as far as the readings taken go.
   std::pair<std::optional<double>, Source> spent();
-  /// Whether a limit is passed. Throws Error for a limit that makes no sense.
+  /// Whether a limit is exceeded. Throws Error if the limits are invalid.
   bool exceeded(const Limits& limits);
 
  private:

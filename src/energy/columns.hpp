@@ -10,9 +10,10 @@
 
 namespace layerwatt {
 
-/// One unknown power. Columns with equal `type` or `layer` are expected to be alike.
+/// One unknown of the regression: the watts of a cost key, or of a pool of them. The prior expects
+/// columns with the same `type` or `layer` to be similar.
 struct Column {
-  /// Empty for an activity. This and `layer` are those of the first key that it stands for.
+  /// Empty for an activity. In a pool, this and `layer` are those of its first key.
   std::optional<Phase> phase;
   std::size_t layer = 0;  ///< Each kernel has a number of its own, past the layers'.
   std::size_t type = 0;

@@ -11,10 +11,11 @@ namespace layerwatt {
 /// The energy of one owner, or of several together.
 struct EnergySum {
   std::optional<double> joules;  ///< Empty if no sensor saw any of it.
-  /// The fit's joint draws of the error. Neighbours' errors often cancel, which a sum of draws
-  /// keeps.
+  /// Samples of the fit's error, drawn jointly for all sites. Adding them sample by sample keeps
+  /// the correlations, so neighbouring layers' errors can cancel.
   std::vector<float> draws;
-  /// Where there was no fit: how far the interval reaches each way. These simply add.
+  /// For energy that has no fit: the distance from `joules` to each end of its interval. These add
+  /// linearly.
   double below = 0;
   double above = 0;
   bool incomplete = false;  ///< A part is unknown, and so is every sum that includes it.
@@ -36,7 +37,8 @@ struct EnergyTotal {
   [[nodiscard]] std::optional<Energy> interval_of(const EnergySum& part) const;
 };
 
-/// Processes run the same code on like sensors, so their errors are taken to move together.
+/// Adds the energy of another process. The interval ends add linearly, since processes run the same
+/// code on similar sensors and their errors are taken to be fully correlated.
 void accumulate(std::optional<Energy>& sum, const std::optional<Energy>& part);
 
 }  // namespace layerwatt

@@ -11,12 +11,12 @@ namespace {
 
 constexpr std::size_t kBlockTicks = 16;
 constexpr Nanos kBlockLength = 300 * kMillisecond;
-// A power reading is written as the energy of this long, whatever its window, so that the evidence
-// for different windows compares.
+// A power reading enters the fit as the energy of this many seconds, whatever its window, so that
+// the fits of different candidate windows can be compared.
 constexpr double kSampleSeconds = 0.1;
 constexpr Nanos kSampleSlack = 50 * kMillisecond;
-// All that a sampled sensor tells may lie in its slow beat against the step, which a gain for each
-// short block would take away.
+// A power sensor needs long blocks. Its only information may be the slow beat between its period
+// and the step's, which a separate gain for each short block would absorb.
 constexpr Nanos kSampleBlockLength = 8 * kSecond;
 constexpr std::size_t kBudgetBytes = std::size_t{32} << 20U;
 
@@ -46,8 +46,8 @@ EquationBuilder::EquationBuilder(SegmentCursor segments, TimeRange range,
   }
 }
 
-// Regressing on the expected times, not on those at the likeliest moment, is what keeps the
-// uncertainty of a tick from biasing the watts.
+// The regression uses each site's expected time over this range, and not its time at the likeliest
+// moment. That keeps the uncertainty of a tick's time from biasing the watts.
 TimeRange EquationBuilder::blur(const Tick& tick) const {
   const Nanos half =
       to_nanos(std::hypot(std::sqrt(12.0) * tick.spread, to_seconds(response_.window))) / 2;
@@ -68,7 +68,7 @@ void EquationBuilder::add(const Tick& tick) {
     segments_.visit(to.begin, to.begin, [](const Segment&) {});
     return;
   }
-  // A shift of both ends matters too, by as much as the power differs between them.
+  // Shifting both ends together also adds error, by the difference in power between them.
   add_equation(from, to, to.begin, 1,
                {.joules = *tick.joules,
                 .seconds = to_seconds(tick.time - last.time),
@@ -82,7 +82,7 @@ void EquationBuilder::add_sample(const Tick& tick) {
   const Nanos begin = tick.time - response_.delay - (response_.window / 2);
   const TimeRange from{begin - half, begin + half};
   const TimeRange to{from.begin + response_.window, from.end + response_.window};
-  // Windows overlap, and the next may be placed less closely than this one.
+  // Keep some earlier segments: windows overlap, and the next tick's time may be less certain.
   const Nanos keep_after = from.begin - kSampleSlack;
   if (response_.blind || !tick.watts || from.begin < range_.begin || to.end > range_.end) {
     segments_.visit(keep_after, keep_after, [](const Segment&) {});

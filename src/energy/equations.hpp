@@ -1,4 +1,5 @@
-// Every increment of a counter is one equation: joules = the sum over sites of seconds x watts.
+// Builds the regression's equations. Each increment of a counter gives one: joules = the sum over
+// sites of seconds x watts.
 #pragma once
 
 #include <optional>
@@ -11,13 +12,16 @@
 
 namespace layerwatt {
 
-/// How a sensor blurs time: it shows power averaged over `window`, whose middle lies `delay` back.
+/// A sensor's lag and smoothing: it reports power averaged over `window`, whose middle is `delay`
+/// before the reading.
 struct Response {
   Nanos delay = 0;
   Nanos window = 0;
-  /// It shows that average itself, and is blind in between. Otherwise it shows its running total.
+  /// True if the sensor reports that average power, and so misses the time between windows. False
+  /// if it reports a running total of energy.
   bool sampled = false;
-  /// Every reading saw the same mix of work, so that the few that differ must decide nothing.
+  /// Nearly all readings cover the same mix of work. No equations are made, so that the few odd
+  /// readings cannot decide the fit.
   bool blind = false;
 };
 
@@ -25,14 +29,15 @@ struct Equation {
   double joules = 0;
   double seconds = 0;
   double timing_variance = 0;  ///< Of `seconds`.
-  /// How much longer than usual the visits took, as a sum of logarithms. A host that is held up
-  /// stretches all its layers and draws less, and that says nothing of which layer draws what.
+  /// How much longer than usual the visits took, as a sum of logarithms. A stalled host stretches
+  /// all its layers and draws less power, which the fit must not attribute to any one layer.
   double slowness = 0;
   std::size_t first = 0;  ///< Its part of the block's `times`.
   std::size_t count = 0;
 };
 
-/// Neighbouring equations. They share a gain, which takes up slow drift, and are resampled as one.
+/// Consecutive equations. They share a gain factor that absorbs slow drift in power, and count as
+/// one unit when the errors are estimated.
 struct Block {
   std::vector<Equation> equations;
   std::vector<KeyTime> times;
@@ -54,7 +59,7 @@ class EquationBuilder {
   std::vector<Block> finish();
 
  private:
-  /// The moment that a tick stands for, spread evenly over a range.
+  /// The time range that a tick may refer to, given its uncertainty and the sensor's response.
   [[nodiscard]] TimeRange blur(const Tick& tick) const;
   void add_sample(const Tick& tick);
   void add_equation(TimeRange from, TimeRange to, Nanos keep_after, double scale,

@@ -37,7 +37,8 @@ class Regression {
       data_.accumulate(normal_, target_);
       descend();
       Matrix covariance = inverse(posterior_);
-      // The first round's weights come from equal watts, which say nothing of the spread.
+      // Update the prior only after the first round, whose weights assume equal watts and so say
+      // nothing about the spread.
       for (int lesson = 0; round > 0 && lesson < lessons; ++lesson) {
         const Matrix left = precision_ * covariance;
         prior_.learn(precision_ * log_power_, precision_ - (left * precision_));
@@ -57,8 +58,9 @@ class Regression {
     return data_.deviance() + log_power_.dot(precision_ * log_power_) + log_determinant(posterior_);
   }
 
-  /// Draws from the posterior, widened for each column by as much as the blocks disagree more than
-  /// the noise model allows. A change common to all columns is left out: the counter fixes the sum.
+  /// Samples errors from the posterior. A column's are widened if the blocks disagree about it more
+  /// than the noise model predicts. Any error common to all columns is removed, since the counter
+  /// fixes the total.
   [[nodiscard]] Matrix draw_errors() const {
     const Index n = log_power_.size();
     Vector shares = power();

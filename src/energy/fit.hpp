@@ -1,4 +1,5 @@
-// The regression: each column's watts, from the equations and a prior that like layers draw alike.
+// The regression that finds each column's watts, from the equations and a prior that similar layers
+// draw similar power.
 #pragma once
 
 #include <array>

@@ -82,7 +82,8 @@ void Incrementer::changed(TimeRange bracket, std::uint64_t before, std::uint64_t
   const std::uint64_t rise = wrapped ? range.value_or(0) - before + after : after - before;
   const double joules = static_cast<double>(rise) * meter_.joules_per_unit;
   const double seconds = to_seconds(bracket.end - last_change_);
-  // A reset looks like a wrap, and one bad reading like a reset and a leap back.
+  // A reset looks like a wrap, and a single bad reading looks like a reset followed by a jump. So
+  // check both a wrap and the increment after a reset for plausibility.
   const bool suspect = std::exchange(was_reset_, false) || wrapped;
   if (suspect && !is_plausible(joules, seconds)) {
     was_reset_ = wrapped;
@@ -90,7 +91,8 @@ void Incrementer::changed(TimeRange bracket, std::uint64_t before, std::uint64_t
     return;
   }
   if (was_failing || (has_rhythm() && is_stalled(bracket.end))) {
-    // A counter that kept counting out of sight comes back with more than one update's worth.
+    // If the counter kept counting during the gap, it returns with several updates' worth of
+    // energy. If it does not, that energy is lost.
     const bool lost =
         has_rhythm() && is_stalled(bracket.end) && joules < 3 * update_joules_ / updates_;
     const Nanos resumed = bracket.end - (lost ? to_nanos(update_seconds_ / updates_) : 0);

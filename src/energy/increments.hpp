@@ -1,4 +1,5 @@
-// From a counter's raw readings to the amounts by which it rose, through wraps, stalls and faults.
+// Turns a counter's raw readings into increments of energy, handling wraps, stalls and failed
+// reads.
 #pragma once
 
 #include <deque>
@@ -12,20 +13,20 @@
 
 namespace layerwatt {
 
-/// A counter as a source of joules.
+/// A counter, and the factor that converts its values to joules.
 struct Meter {
   std::uint32_t counter = 0;
   double joules_per_unit = 1e-6;
 };
 
-/// The energy since the update before. This update came at some moment in `bracket`.
+/// The energy since the previous update. This update happened at some moment in `bracket`.
 struct Increment {
   TimeRange bracket;
   std::optional<double> joules;  ///< Empty where the energy is lost.
   std::optional<double> watts;   ///< What a power sensor began to show, if it was seen to change.
 };
 
-/// Takes a counter's readings one at a time.
+/// Converts one counter's readings, given one at a time, into increments.
 class Incrementer {
  public:
   Incrementer(const RunInfo& info, Meter meter);
@@ -60,7 +61,7 @@ class Incrementer {
   Nanos last_seen_;
   bool finished_ = false;
   bool was_reset_ = false;
-  // The ordinary updates so far, against which an odd one is judged.
+  // Totals of the normal updates so far, used to judge whether an unusual one is plausible.
   double updates_ = 0;
   double update_seconds_ = 0;
   double update_joules_ = 0;

@@ -1,4 +1,4 @@
-// Loss against energy.
+// The loss curve: how the training loss fell against the energy spent.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,8 @@
 
 namespace layerwatt {
 
-/// Fills in a block's gain over the one before it, and what that cost.
+/// Fills in how far a block's mean loss fell from the previous block's, and the joules for each
+/// unit.
 void judge_progress(LossBlock& block, const LossBlock& before);
 
 /// The point after which the share of the energy most exceeds the share of the improvement.

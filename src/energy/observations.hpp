@@ -1,4 +1,4 @@
-// The data of the regression in fit.cpp.
+// The data side of the regression in fit.cpp: the equations, their weights and their noise.
 #pragma once
 
 #include <algorithm>
@@ -14,8 +14,9 @@
 
 namespace layerwatt {
 
-/// The equations by column, with a model of their noise, of each block's gain and of what slowness
-/// saves. Energy is in units of the mean watts, so a column that draws the mean has the value 1.
+/// The equations, summed by column. It models their noise, each block's gain, and the energy that
+/// `Equation::slowness` explains. Energy is divided by the mean watts, so a column that draws the
+/// mean has the value 1.
 class Observations {
  public:
   Observations(std::span<const Block> blocks, const Columns& columns, double mean_watts)
@@ -46,7 +47,8 @@ class Observations {
     slope_precision_ = slowness_squares / (square(kSlownessShare) * seconds_squares);
   }
 
-  /// Re-estimates gains, noise and weights around `power`, on which `fitted` freedoms were spent.
+  /// Re-estimates gains, noise and weights for `power`. `fitted` is the degrees of freedom that
+  /// fitting `power` used.
   void reweigh(const Vector& power, double fitted) {
     slope_ = slope_by_power_.size() == 0 ? 0 : slope_at_zero_ - slope_by_power_.dot(power);
     double gain_squares = 0;
@@ -118,7 +120,8 @@ class Observations {
     target = aim.head(last) - (slope_at_zero_ * coupling);
   }
 
-  /// How hard each block pulls on each column: the blocks' disagreement measures the real noise.
+  /// Each block's contribution to the gradient of each column. Their scatter measures the real
+  /// noise.
   [[nodiscard]] Matrix scores() const {
     Matrix scores = Matrix::Zero(columns_, static_cast<Index>(groups_.size()));
     Index block = 0;
@@ -188,8 +191,8 @@ class Observations {
         square(0.003 * seconds);
   }
 
-  /// Finds how much power varies from call to call, such that the residuals have unit size. Four
-  /// imagined observations of 10% stand in while there are few real ones.
+  /// Finds the call-to-call variance of power at which the scaled residuals have unit variance.
+  /// Four pseudo-observations of 10% stabilise it while there are few real ones.
   void estimate_noise(double freedom) {
     double low = std::log(1e-6);
     double high = std::log(1e2);
@@ -212,7 +215,8 @@ class Observations {
   std::vector<Group> groups_;
   double call_variance_ = square(0.3);
   double gain_variance_ = square(0.03);
-  // The energy for each unit of slowness, and how its best value follows from the power.
+  // The energy for each unit of slowness. Its best value is linear in the power, by the two terms
+  // at the end.
   double slope_ = 0;
   double slope_precision_ = 0;
   double slope_at_zero_ = 0;

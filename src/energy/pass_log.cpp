@@ -35,7 +35,8 @@ void PassLog::update(const std::shared_ptr<const Run>& run) {
   read_until_ = range.end;
 }
 
-/// With no new pass the figures stay as they are, so that one getter agrees with the next.
+/// Skips the update if no pass has ended since the last. The figures then stay unchanged, so that
+/// successive getters agree.
 bool PassLog::skip_if_quiet(const Run& run) {
   const Slice slice{run, unfinished_from_};
   const Collected collected = collect(slice, {}, read_until_);
@@ -52,7 +53,7 @@ Collected PassLog::collect(const Run& part, std::span<const PowerModel> models, 
 }
 
 bool PassLog::extend(const Run& run) {
-  // The margin lets the counter's rhythm be picked up before the first pass that counts.
+  // Start a second early, so that the counter's period is known before the first new pass.
   const Slice slice{run, unfinished_from_ - kSecond};
   SensorChoice choice = choose_sensors(slice, run.info().watts_per_core);
   std::vector<PowerModel> models = models_;

@@ -120,8 +120,9 @@ class Collector final : public TimelineObserver {
   std::vector<std::vector<Call>> calls_{kMaxLanes};  // Those under way, by lane.
 };
 
-/// A trace's device shows kernels and no calls. This gives each kernel's joules to the calls on the
-/// host during which it was launched. If it fell in none, the joules of those calls are unknown.
+/// In a trace, a device's timeline has kernels but no layer calls. This adds each kernel's joules
+/// to the host call during which it was launched. If a kernel was launched in no call of a site
+/// that owns it, all that site's calls get unknown joules.
 class KernelCollector final : public TimelineObserver {
  public:
   KernelCollector(const Run& run, const Run& device, const LayerTree& tree,
@@ -159,7 +160,8 @@ class KernelCollector final : public TimelineObserver {
       const auto call =
           std::find_if(first, last, [&](TimeRange range) { return range.begin <= launched; });
       if (call == last) {
-        // A trace's backward nodes do not nest, so a child's is no part of its parent's passes.
+        // In a trace, a child's backward nodes lie outside its parent's passes, so this is expected
+        // there.
         const Site site = open.back().site;
         if (site == sites_[i] || site.phase() != Phase::backward) incomplete_.insert(i);
         continue;
@@ -180,8 +182,8 @@ class KernelCollector final : public TimelineObserver {
   std::set<std::size_t> incomplete_;      // The query's sites with a kernel that fell in no call.
 };
 
-/// Calls reach a device in the order in which they were made. Its timing may have begun late, but
-/// has caught up by the end, so they are paired from there.
+/// Pairs host calls with device calls, which come in the same order. Device timing may have begun
+/// late, so they are paired from the end.
 void join_device_passes(std::vector<Pass>& passes, std::vector<Pass> on_devices, bool measured) {
   std::ranges::stable_sort(on_devices, {}, &Pass::start_seconds);
   for (Pass& pass : std::views::reverse(passes)) {

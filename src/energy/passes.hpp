@@ -21,8 +21,8 @@ struct Collected {
   Nanos unfinished_from = 0;              ///< The start of the oldest call still open, or the end.
 };
 
-/// A call's joules are its segments' seconds x watts, rescaled to what the counters showed around
-/// them.
+/// Finds every call of the query's sites. A call's joules are its segments' seconds x watts,
+/// rescaled to match what the counters measured in the windows around them.
 Collected collect_passes(const Run& run, const LayerTree& tree, std::span<const PowerModel> models,
                          const PassQuery& query);
 

@@ -1,4 +1,4 @@
-// Plays a run's spans and power to a viewer.
+// Sends a run's spans and power readings to a SpanSink, for the timeline viewers.
 #include <map>
 
 #include "energy/fitted_run.hpp"
@@ -44,8 +44,8 @@ class SpanPlayer final : public TimelineObserver {
   std::map<std::uint16_t, std::uint32_t> tracks_;  // By lane.
 };
 
-/// The sensor's own readings, moved back by its lag. Updates that are placed too loosely for their
-/// length are joined, as the error would show as spikes.
+/// Sends a sensor's own readings, shifted back by its lag. Intervals that are short against their
+/// timing error are merged, since that error would show as spikes.
 void play_sensor(const Run& run, const PowerModel& model, SpanSink& sink) {
   const TimeRange whole = run.info().range;
   const bool estimated =

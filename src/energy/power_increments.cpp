@@ -1,5 +1,5 @@
-// A power sensor's readings as increments of energy. A reading describes the time before it, so a
-// new value stands for the last period, and the old one for whatever lies before that.
+// Turns a power sensor's readings into increments of energy. A reading describes the time before
+// it, so a new value applies to the last update period, and the old value to any time before that.
 #include <algorithm>
 #include <utility>
 
@@ -16,7 +16,8 @@ constexpr std::string_view kNoReadings = "gave no readings";
 
 }  // namespace
 
-/// A log may be polled seldom; what counts as a gap follows from its own pace.
+/// The longest time without a reading that is no gap. It scales with the polling interval, since a
+/// log may have been polled seldom.
 Nanos Incrementer::longest_silence() const {
   return poll_spacing_ == 0 ? 60 * kSecond : std::max(kSecond, 4 * poll_spacing_);
 }
@@ -48,7 +49,8 @@ void Incrementer::take_power(const Reading& reading) {
   poll_spacing_ = std::max(time - last_seen_, poll_spacing_ - (poll_spacing_ / 8));
   const TimeRange bracket{std::clamp(reading.since, last_seen_, time), time};
   last_seen_ = time;
-  // A reading with no bracket is a sample in its own right, even if it repeats the last.
+  // An unchanged value normally means that the sensor has not updated. But a reading with `since ==
+  // time` is a separate sample, even if its value repeats.
   if (reading.value == value_ && reading.since < reading.time) {
     if (time - last_change_ > 2 * kLongestHold) hold_power(time - kLongestHold);
     return;
@@ -57,7 +59,8 @@ void Incrementer::take_power(const Reading& reading) {
   const Nanos moment = std::max(last_change_, bracket.begin + (bracket.length() / 2));
   change_seconds_.push_back(to_seconds(moment - std::exchange(last_update_, moment)));
   if (change_seconds_.size() > kChangesKept) change_seconds_.pop_front();
-  // An update that brings the same value is not seen, so the shorter intervals tell the period.
+  // Updates that repeat the value are invisible, so take the period from the lower quartile of the
+  // intervals.
   std::vector<double> intervals{change_seconds_.begin(), change_seconds_.end()};
   std::ranges::sort(intervals);
   Nanos period = to_nanos(intervals[intervals.size() / 4]);
@@ -75,7 +78,7 @@ void Incrementer::finish_power() {
   if (!value_) return;
   const Nanos end = info_->range.end;
   if (end - last_seen_ <= std::max(kLongestHold, poll_spacing_)) {
-    // An averaging sensor shows the end of the run late, and its last word stands for that.
+    // An averaging sensor reports the end of the run late, so extend its last reading past the end.
     hold_power(end);
     hold_power(std::max(end, last_seen_) + (2 * kSecond));
     return;

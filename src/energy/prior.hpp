@@ -1,4 +1,4 @@
-// What the regression in fit.cpp assumes before it sees data: that like layers draw like watts.
+// The prior of the regression in fit.cpp: similar layers are expected to draw similar watts.
 #pragma once
 
 #include <algorithm>
@@ -23,13 +23,14 @@ class Prior {
     for_each_pair(
         [&](Index i, Index j, std::size_t effect) { covariance(i, j) += variances_[effect]; });
     for (Index i = 0; i < n; ++i) {
-      if (!at(i).phase) covariance(i, i) += 1;  // Waiting and the like resemble no layer.
+      if (!at(i).phase) covariance(i, i) += 1;  // Activities are independent of layers.
     }
     return covariance;
   }
 
-  /// One fixed-point step toward the sizes that best explain the data (MacKay's update). `pull` is
-  /// the precision times the estimate; `resolved` is the precision less its part left by the data.
+  /// One fixed-point step toward the variances that best explain the data (MacKay's update). With P
+  /// the prior's precision, `pull` is P x the estimate, and `resolved` is P - P x the posterior
+  /// covariance x P.
   void learn(const Vector& pull, const Matrix& resolved) {
     std::array<double, kEffects> squares{};
     std::array<double, kEffects> freedom{};
@@ -38,7 +39,7 @@ class Prior {
       freedom[effect] += resolved(i, j);
     });
     for (std::size_t effect = 0; effect < kEffects; ++effect) {
-      // One imagined observation at the default keeps an effect that the data cannot see in place.
+      // One pseudo-observation holds the variance at its default if the data say nothing about it.
       double& variance = variances_[effect];
       variance = ((square(variance) * squares[effect]) + kDefaults[effect]) /
                  (std::max(0.0, variance * freedom[effect]) + 1);

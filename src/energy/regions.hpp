@@ -1,4 +1,4 @@
-// The cost of the stretches of a run that the user named.
+// The time and energy of the user's regions (`layerwatt.region`).
 #pragma once
 
 #include <span>

@@ -15,7 +15,7 @@ constexpr std::size_t kMostSegments = 250'000;
 constexpr std::size_t kSampleColumns = 64;
 constexpr Nanos kLongAverage = kSecond;  // NVIDIA's plain power reading, on cards since Ampere.
 
-/// A stretch of the run held in memory, on which candidates are tried.
+/// A stretch of the run held in memory, on which candidate responses are scored.
 struct FitSample {
   std::vector<Segment> segments;
   std::vector<Tick> ticks;
@@ -75,13 +75,15 @@ struct Candidate {
   bool operator<(const Candidate& other) const { return misfit < other.misfit; }
 };
 
-/// Residuals are correlated, so the evidence is overstated in proportion to their number.
+/// Whether `best` fits clearly better than `plain`. The threshold grows with the number of ticks,
+/// since correlated residuals overstate the evidence in proportion to it.
 bool is_convincing(const Candidate& plain, const Candidate& best, const FitSample& sample) {
   return plain.misfit - best.misfit > 15 + (0.02 * static_cast<double>(sample.ticks.size()));
 }
 
-/// A wrong delay can be partly absorbed by moving watts to neighbouring layers, so the misfit has
-/// many dips. The search scans for them, and then descends into the deepest few.
+/// Searches for the delay and window that fit best. A wrong delay can be partly absorbed by moving
+/// watts to neighbouring layers, so the misfit has many local minima. The search scans for them,
+/// and refines the deepest few.
 struct Search {
   const FitSample* sample;
   Nanos period;
@@ -92,7 +94,8 @@ struct Search {
   }
 
   [[nodiscard]] Candidate judge(Response response) const {
-    // A window cannot reach into the future. A delay can seem to, by part of a poll.
+    // The delay may be slightly negative, since poll times are inexact. The window cannot reach
+    // past the reading, so it is at most twice the delay.
     if (response.delay > reach || response.delay < -period / 2) return {response};
     response.window = std::clamp<Nanos>(response.window, 0, std::max<Nanos>(0, 2 * response.delay));
     return {response, sample->misfit_of(response)};
@@ -130,8 +133,8 @@ struct Search {
   }
 };
 
-/// Whether the readings are flat, and each whole period holds the same mix of work. A fit would
-/// then rest on a reading or two at the edges, and look sure of itself.
+/// Whether the readings are flat, and each window holds the same mix of work. A fit would then
+/// depend on one or two readings at the edges, and report far too narrow intervals.
 bool sees_one_mix(const FitSample& sample, Nanos window) {
   std::vector<double> watts;
   for (const Tick& tick : sample.ticks) {
@@ -159,7 +162,8 @@ bool sees_one_mix(const FitSample& sample, Nanos window) {
          });
 }
 
-/// A power sensor's window is searched among those that cards have, unless it is known.
+/// Searches for a power sensor's lag and, unless `known`, its window among those that real GPUs
+/// use.
 Response search_sampled(const FitSample& sample, Nanos period, const Response& assumed,
                         bool known) {
   const auto judge = [&](Nanos window, Nanos lag) {
@@ -175,7 +179,8 @@ Response search_sampled(const FitSample& sample, Nanos period, const Response& a
     if (window <= 0) continue;
     Candidate found;
     Nanos step = std::max({period / 20, window / 10, Nanos{1}});
-    // A long lag would fit a periodic load as well, with busy and idle exchanged.
+    // Try only short lags: a long one would fit a periodic load equally well, with busy and idle
+    // swapped.
     for (Nanos lag = -step; lag <= std::max(period / 3, window / 5); lag += step) {
       found = std::min(found, judge(window, lag));
     }
@@ -228,7 +233,7 @@ std::optional<Response> fit_response(const Run& run, const TimeUses& uses,
   dips.erase(twins.begin(), twins.end());
   dips.resize(std::min<std::size_t>(dips.size(), 3));
   for (const Candidate& dip : dips) {
-    // Where no delay at all is the deepest dip, the others are only echoes of it.
+    // If the deepest minimum is at zero delay, the others are aliases of it and need no refining.
     best = std::min(best, search.refine(dip));
     if (dips.front().response.delay == 0) break;
   }

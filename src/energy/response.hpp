@@ -1,4 +1,4 @@
-// Finds how a sensor delays and blurs what it shows.
+// Estimates a sensor's delay and averaging window from the run itself.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,8 @@
 
 namespace layerwatt {
 
-/// No blur for a counter. For a power sensor, its stated window or else its period.
+/// The default: no delay or averaging for an energy counter. A power sensor averages over its
+/// stated window, or else its period.
 Response assumed_response(const SensorSummary& sensor);
 
 /// The sensor's delay and averaging window, searched on a stretch of the run. They stay as assumed

@@ -43,7 +43,7 @@ Diagnostic describe_gaps(const SensorSummary& sensor, const CounterInfo& counter
 
 bool has_moved(const SensorSummary& sensor) { return sensor.updates > 0 || sensor.outlasts_run; }
 
-/// The soundest of a device's sensors: the first, unless a later one shows it to be wrong.
+/// The most reliable of a device's sensors: the first, unless a later one shows it to be wrong.
 SensorSummary soundest(const RunInfo& info, std::uint32_t first, const SummaryOf& summary_of,
                        Diagnostics& warnings) {
   const double seconds = to_seconds(info.range.length());
@@ -53,7 +53,8 @@ SensorSummary soundest(const RunInfo& info, std::uint32_t first, const SummaryOf
   for (std::uint32_t index = first + 1; !device.empty() && index < info.counters.size(); ++index) {
     if (info.counters[index].device == device) others.push_back(summary_of(index));
   }
-  // Instant power can beat against the step, so a counter that any sound sensor bears out is kept.
+  // Keep the first sensor if any working sensor confirms it. Another may disagree only because
+  // instant power readings can alias with the step.
   const bool borne_out = std::ranges::any_of(others, [&](const SensorSummary& other) {
     return has_moved(other) && lost_seconds(other) < 0.5 &&
            std::abs((best.mean_watts / other.mean_watts) - 1) < 0.05;
@@ -64,7 +65,7 @@ SensorSummary soundest(const RunInfo& info, std::uint32_t first, const SummaryOf
     if (!has_moved(other)) continue;
     const std::string& sensor = info.counters[best.meter.counter].sensor;
     const std::string& instead = info.counters[index].sensor;
-    // Sound sensors differ by a few percent, and by what each shows late at the run's ends.
+    // Working sensors differ by a few percent, and by their lag at the run's start and end.
     const double tolerance = 0.1 + ((0.3 + to_seconds(other.window.value_or(0))) / seconds);
     const double ratio = best.mean_watts / other.mean_watts;
     const double shown = best.mean_watts * seconds;
@@ -145,7 +146,8 @@ Meter meter_for(const RunInfo& info, std::uint32_t counter, std::optional<double
   return {counter, watts_per_core.value_or(kDefaultWattsPerCore) * 1e-9};
 }
 
-/// Two listings of one counter show the same number, to within the updates between their reads.
+/// Whether two counters are one counter listed twice: their values agree, to within the updates
+/// that can come between their reads.
 bool is_mirror(const RunInfo& info, const SensorSummary& a, const SensorSummary& b) {
   const std::string& group = info.counters[a.meter.counter].twin_group;
   if (group.empty() || group != info.counters[b.meter.counter].twin_group) return false;
@@ -226,7 +228,8 @@ SensorSummary SensorSurvey::summary() const {
   const double seconds = to_seconds(info_->range.length()) - lost_seconds(sensor);
   sensor.mean_watts = sensor.joules / std::max(seconds, 1e-6);
   if (sensor.outlasts_run && sensor.updates < 16 && first.size() > 1) {
-    // So short a run is mostly ends; whole increments around it give a better rate.
+    // In so short a run the partial increments at the ends dominate, so take the mean power from
+    // the whole increments in and around it.
     double joules = 0;
     for (std::size_t i = 1; i < first.size(); ++i) joules += first[i].joules.value_or(0);
     sensor.mean_watts = joules / to_seconds(first.back().bracket.end - first.front().bracket.end);
@@ -266,7 +269,8 @@ SensorChoice choose_sensors(const RunInfo& info, std::optional<double> watts_per
     if (!sensor.gaps.empty()) choice.warnings.push_back(describe_gaps(sensor, counter));
     (moved ? choice.live : choice.dead).push_back(std::move(sensor));
   }
-  // Memory alone says nothing of a job whose processor's counter is dead.
+  // If the processor's counter is dead, a memory counter alone would misrepresent the job, so drop
+  // it.
   const auto is_memory = [](const SensorSummary& sensor) {
     return sensor.part == Component::memory || sensor.name.ends_with("dram");
   };

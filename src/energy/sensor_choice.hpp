@@ -12,13 +12,14 @@
 
 namespace layerwatt {
 
-/// What a first look at one counter's readings showed.
+/// Statistics from a first pass over one counter's readings.
 struct SensorSummary {
   Meter meter;
   std::string name;
   std::optional<Nanos> period;
   std::size_t updates = 0;  ///< During the run.
-  /// It kept its rhythm past the end of the run, so the increments at both ends can be cut to fit.
+  /// It kept updating regularly past the end of the run, so the increments that straddle the start
+  /// and end can be split.
   bool outlasts_run = false;
   double joules = 0;  ///< With the whole of the increments at the ends.
   double mean_watts = 0;
@@ -40,7 +41,7 @@ struct SensorChoice {
   Diagnostics warnings;
 };
 
-/// The least and the most power over stretches of a few updates.
+/// Tracks the lowest and highest power over stretches of 150 ms or more, to recognise an idle GPU.
 class PowerSwing {
  public:
   void add(const Increment& increment) {
@@ -69,7 +70,7 @@ class PowerSwing {
   double high_ = 0;
 };
 
-/// Sums up one counter's readings as they come, in constant memory.
+/// Builds a SensorSummary from one counter's readings as they come, in constant memory.
 class SensorSurvey {
  public:
   /// `info` must outlive it.
@@ -94,8 +95,9 @@ class SensorSurvey {
   std::optional<double> period_;  // Known once `first_` is full.
 };
 
-/// Chooses among a run's counters, by their summaries: the energy counters that moved, each
-/// physical counter once and the soundest of each device's; or, if none moved, CPU time.
+/// Chooses among a run's counters, by their summaries. It takes the energy counters that moved:
+/// each physical counter once, and the most reliable one of each device. If none moved, it takes
+/// CPU time.
 SensorChoice choose_sensors(const RunInfo& info, std::optional<double> watts_per_core,
                             const std::function<SensorSummary(std::uint32_t counter)>& summary_of);
 /// The same for a whole run, which also tells which sensors follow a device's timeline.

@@ -1,4 +1,4 @@
-// One layer's calls in the order of time, as TensorBoard and the ga interface show them.
+// One layer's calls in time order, as TensorBoard and the GATorch interface show them.
 #pragma once
 
 #include <optional>

@@ -36,7 +36,7 @@ std::string counter_key(const RunInfo& info, std::uint32_t counter) {
   const CounterInfo& about = info.counters[counter];
   if (about.quantity == Quantity::cpu_nanoseconds) return host_key(info);
   if (about.device.empty()) return host_key(info) + '\n' + about.origin + '\n' + about.name;
-  // Containers that share a device have different names, but one boot.
+  // Containers that share a device have different host names but the same boot id.
   return (info.member.boot_id.empty() ? info.host : info.member.boot_id) + "\n\n\n" + about.device;
 }
 

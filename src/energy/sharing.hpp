@@ -1,4 +1,5 @@
-// A counter that several processes read belongs, at each moment, in equal parts to those recording.
+// Divides a counter that several processes read. At each moment, it is split equally among those
+// that are recording.
 #pragma once
 
 #include <map>
@@ -16,7 +17,7 @@ class Sharers {
   /// When each process was recording, on the clock that they share.
   explicit Sharers(std::span<const TimeRange> ranges);
 
-  /// The mean part, from 0 to 1, of a process that is recording throughout `range`.
+  /// The mean share, from 0 to 1, of a process that is recording throughout `range`.
   [[nodiscard]] double part(TimeRange range) const;
 
  private:
@@ -34,9 +35,10 @@ class Sharers {
 /// By `counter_key`.
 using Sharing = std::map<std::string, std::shared_ptr<const Sharers>>;
 
-/// Equal for the processes of one host since it last started.
+/// A key that is equal for all processes on one host since its last boot.
 std::string host_key(const RunInfo& info);
-/// Equal for one physical counter in the runs of all processes; for CPU time, in those of a host.
+/// A key that is equal for one physical counter in the runs of all processes. For CPU time it is
+/// the host's key.
 std::string counter_key(const RunInfo& info, std::uint32_t counter);
 
 }  // namespace layerwatt

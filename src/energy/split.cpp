@@ -29,7 +29,8 @@ Domain describe(const Attribution& attribution, Source source) {
   return domain;
 }
 
-/// Says why, if the layers' joules are mostly a share by time.
+/// A warning with the cause, if the fit could not separate the layers, so that their joules mostly
+/// follow their time.
 std::optional<Diagnostic> vagueness_warning(const RunInfo& info, const Attribution& attribution,
                                             Source source) {
   double joules = 0;
@@ -56,12 +57,14 @@ std::shared_ptr<const Sharers> sharers_of(const RunInfo& info, const SensorSumma
   return found == sharing->end() ? nullptr : found->second;
 }
 
-/// `missed` marks the keys that ran only in some counter's gaps.
+/// Resolves the keys that some sensor gave no energy. `missed` marks those that ran only during a
+/// counter's gaps.
 void settle_unseen(const RunInfo& info, const TimeUses& host, const std::vector<bool>& missed,
                    std::vector<EnergySum>& parts) {
   for (std::size_t key = 0; key < parts.size(); ++key) {
     if (missed[key] && is_computation(info, key)) {
-      // What the other counters saw of it would pass for the whole.
+      // Move the other counters' joules for it to `other`, or they would be taken for its whole
+      // energy.
       parts[Site{Activity::other}.index()].add(std::exchange(parts[key], {}));
     } else if (!missed[key] && !parts[key].joules && host[key].visits > 0) {
       parts[key].joules = 0;  // It took no time on any device that is measured.

@@ -21,7 +21,7 @@ struct EnergySplit {
   Diagnostics warnings;
 };
 
-/// Throws Error unless `watts` can be a core's power.
+/// Throws Error unless `watts` is a plausible power for one core.
 void check_watts_per_core(double watts);
 
 /// `watts_per_core` replaces the run's own, where energy is estimated. `sharing` lists the counters

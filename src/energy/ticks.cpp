@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kBatch = 2048;
 constexpr std::size_t kFewestToSmooth = 16;
-constexpr double kOutlierRate = 0.005;  // Updates that show late, or out of rhythm.
+constexpr double kOutlierRate = 0.005;  // Share of updates that are late or irregular.
 
 double normal_density(double z) {
   return std::exp(-z * z / 2) * std::numbers::inv_sqrtpi / std::numbers::sqrt2;
@@ -36,8 +36,9 @@ struct State {
   [[nodiscard]] Belief flat() const { return {(low + high) / 2, square(high - low) / 12}; }
 };
 
-/// A Kalman filter for a clock that wanders by `wander` seconds an update, in which a measurement
-/// is a bracket and the truncated belief is matched by its moments. Returns the log likelihood.
+/// A Kalman filter for an update clock that drifts by `wander` seconds at each update. Each
+/// measurement is a bracket, and the truncated Gaussian is replaced by one with the same moments.
+/// Returns the log likelihood.
 double filter(std::vector<State>& states, double period, double wander) {
   double likelihood = 0;
   int misses = 0;
@@ -93,7 +94,8 @@ double refined_period(const std::vector<State>& states, double period) {
 }
 
 void follow_rhythm(std::vector<State>& states, double period) {
-  // Start loose enough to hold the rhythm with a rough period, then tighten as the period improves.
+  // Start with a large drift, which tolerates a rough period, and choose the drift once the period
+  // is refined.
   double wander = 0.1;
   for (int round = 0; round < 2; ++round) {
     filter(states, period, wander * period);
@@ -119,7 +121,8 @@ bool shows_power(std::span<const Increment> increments) {
                              [](const Increment& one) { return one.watts.has_value(); });
 }
 
-/// Power was integrated between the brackets' middles, and the ticks have moved from there.
+/// Rescales a power sensor's joules. They were integrated between the brackets' middles, and
+/// smoothing has since moved the ticks.
 void integrate_again(std::span<const Increment> increments, std::vector<Tick>& ticks) {
   for (std::size_t i = 1; i < ticks.size(); ++i) {
     const Nanos length = middle(increments[i].bracket) - middle(increments[i - 1].bracket);
@@ -137,7 +140,7 @@ std::vector<Tick> locate_ticks(std::span<const Increment> increments) {
   for (const Increment& increment : increments) {
     TimeRange bracket = increment.bracket;
     if (period && bracket.length() > to_nanos(*period)) {
-      bracket.begin = bracket.end - to_nanos(*period);  // What shows is the latest update.
+      bracket.begin = bracket.end - to_nanos(*period);  // A poll sees the latest update.
     } else if (increment.joules && bracket.length() > 0) {
       states.push_back(
           {ticks.size(), to_seconds(bracket.begin - origin), to_seconds(bracket.end - origin)});
@@ -181,7 +184,8 @@ std::optional<double> update_period(std::span<const Increment> increments) {
   }
   const double typical = median(intervals);
   if (intervals.size() < 2 || typical <= 0) return std::nullopt;
-  // Errors of neighbouring intervals cancel in a sum; long ones hide missed updates.
+  // Use the mean, in which the errors of neighbouring intervals cancel. Skip long intervals, which
+  // contain missed updates.
   double sum = 0;
   double count = 0;
   for (const double interval : intervals) {

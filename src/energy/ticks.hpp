@@ -1,5 +1,5 @@
-// When a counter's updates happened. A poll only brackets each one, but updates keep a rhythm, so
-// its neighbours place it far more closely.
+// Estimates when a counter's updates (ticks) happened. Two polls only bracket each update, but
+// updates are periodic, so smoothing over its neighbours locates it far more precisely.
 #pragma once
 
 #include <optional>
@@ -10,7 +10,8 @@
 
 namespace layerwatt {
 
-/// No power sensor is known to update less often. Changes further apart are the load's.
+/// The longest known update period of a power sensor. A longer time between changes means that the
+/// power was constant.
 inline constexpr Nanos kSlowestPowerPeriod = 110 * kMillisecond;
 
 struct Tick {

@@ -31,8 +31,9 @@ std::vector<Draws> watt_errors(const ErrorSources& sources, std::span<const Time
     if (use.wall_seconds <= 0) continue;
     const std::size_t column = sources.columns->of_key[index];
     errors[index] = sources.fit->errors[column];
-    // The fit takes power to change exactly at a span's edges. What happens closer to an edge than
-    // the updates can be placed is not seen, and repeats at every visit rather than averaging out.
+    // The fit assumes that power changes exactly at a span's edges. It cannot resolve what happens
+    // closer to an edge than the ticks' precision, and that error repeats at every visit instead of
+    // averaging out.
     const double at_edges =
         static_cast<double>(use.visits) * sources.edge_seconds / use.wall_seconds;
     const double own = sources.columns->list[column].pooled ? sources.fit->layer_spread : 0;
@@ -41,8 +42,8 @@ std::vector<Draws> watt_errors(const ErrorSources& sources, std::span<const Time
   return errors;
 }
 
-/// What is common to the sites of a block cancels, since the counter fixes the block's sum.
-/// Returns that part for each site, averaged over the blocks in which it ran.
+/// The error common to all sites of a block, which cancels since the counter fixes the block's
+/// total. It is returned for each site, averaged over the blocks in which the site ran.
 std::vector<Draws> common_errors(const ErrorSources& sources, std::span<const TimeUse> sites,
                                  const std::vector<Draws>& errors) {
   const auto mean_error = [&](std::span<const KeyTime> times) {

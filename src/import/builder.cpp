@@ -33,7 +33,8 @@ void shift(TraceProcess& process, Nanos by) {
   }
 }
 
-/// Files with no rank are one process's if they follow each other, and several's if they overlap.
+/// Numbers the files that name no rank. Files that follow each other in time are taken to be one
+/// process, and files that overlap to be different ones.
 void number_ranks(Trace& trace) {
   std::vector<Nanos> busy_until;
   for (TraceProcess& process : trace.processes) {

@@ -1,4 +1,4 @@
-// What the readers of all trace formats build a Trace with.
+// TraceBuilder, through which the reader of each trace format builds a Trace.
 #pragma once
 
 #include <optional>
@@ -29,7 +29,7 @@ class TraceBuilder {
     count_event();
     process_.tracks[track].events.push_back(event);
   }
-  /// Counts something that an importer holds itself against the limit.
+  /// Counts one event against the limit. Importers call it for events that they store themselves.
   void count_event() {
     if (++events_ > kMostEvents) refuse_events();
   }

@@ -34,7 +34,8 @@ void JsonScanner::skip_nest() {
     at_ = find<'[', ']', '{', '}', '"', 'N'>(at_);
     if (*at_ == '"') {
       string();
-      // A stray quote would otherwise turn the rest of the file inside out.
+      // Fail at a stray quote, which would otherwise swap strings and structure for the rest of the
+      // file.
       failed_ = failed_ || !is(*at_, kSpace | kStructure);
     } else if (*at_ == '\0') {
       failed_ = true;

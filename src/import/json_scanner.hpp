@@ -16,8 +16,8 @@
 
 namespace layerwatt::import {
 
-/// Scans a window of `Input`, whose trailing zeros stop every loop. After a failure it stays where
-/// it failed, so `at_end` tells text that is cut off from text that is wrong.
+/// Scans a window of `Input`, whose trailing zeros stop every loop. After a failure it stays at the
+/// failing position, so `at_end` tells truncated text from invalid text.
 class JsonScanner {
  public:
   explicit JsonScanner(std::string_view window)
@@ -27,7 +27,7 @@ class JsonScanner {
   [[nodiscard]] bool too_deep() const { return too_deep_; }
   [[nodiscard]] bool at_end() const { return at_ >= end_; }
   [[nodiscard]] std::size_t used() const { return static_cast<std::size_t>(at_ - begin_); }
-  /// Whether it passed over a value such as a bare N/A.
+  /// Whether it accepted a value that is not valid JSON, such as a bare N/A.
   [[nodiscard]] bool forgave() const { return forgave_; }
 
   char peek() {

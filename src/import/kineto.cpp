@@ -1,4 +1,5 @@
-// The outer structure of a Kineto file, and how to find the way again after damage.
+// Reads the outer structure of a Kineto (torch.profiler) JSON file, and resynchronises after
+// damage.
 #include <fmt/format.h>
 
 #include <map>
@@ -36,7 +37,8 @@ class KinetoReader {
   }
 
  private:
-  /// Runs `step` on a window that holds all that it reads, and moves on if it succeeds.
+  /// Runs `step` on the input window, extending the window and retrying until it holds all that
+  /// `step` reads. The input is consumed only on success.
   template <typename Step>
   bool scan(const Step& step) {
     while (true) {
@@ -163,7 +165,7 @@ class KinetoReader {
     input_.skip(1);
     while (skip_past(',')) {
       JsonScanner json{input_.at_least(1024)};
-      if (has_events_ && json.peek() == '{') {  // A damaged event passed for the array's end.
+      if (has_events_ && json.peek() == '{') {  // The array had not really ended.
         read_rest_of_events();
         return true;
       }

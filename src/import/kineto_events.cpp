@@ -25,7 +25,7 @@ void append_thread(const KinetoEvent& event, std::string& key) {
   key.append(event.pid.substr(0, 64)).append(1, '\0').append(event.tid.substr(0, 64));
 }
 
-/// A moment may lie before the trace's zero, though a length may not.
+/// Parses a timestamp, which unlike a duration may be negative.
 std::optional<Nanos> parse_moment(std::string_view text) {
   if (!text.starts_with('-')) return parse_microseconds(text);
   const auto before = parse_microseconds(text.substr(1));
@@ -147,7 +147,7 @@ void KinetoEvents::add(const KinetoEvent& event, bool forgiven) {
   mended_ += forgiven ? 1 : 0;
 }
 
-/// False if its name had to be mended.
+/// False if its name had an invalid escape or a control character.
 bool KinetoEvents::add_span(const KinetoEvent& event) {
   const Category category = category_of(event.category);
   if (category == Category::unknown && unknown_++ == 0) {
@@ -205,7 +205,8 @@ void KinetoEvents::add_flow(const KinetoEvent& event) {
   flows_.push_back({*time, id, track_of(event, false), event.phase == "f"sv});
 }
 
-/// Sequence numbers are a thread's own, so flows, which are unique, replace them where they can.
+/// Links forward operators to backward nodes by flow id where possible. Flow ids are unique, while
+/// sequence numbers are unique only within a thread.
 void KinetoEvents::link_flows() {
   const auto operation_at = [&](const FlowEnd& flow) -> TraceEvent* {
     TraceEvents& events = builder_->process().tracks[flow.track].events;

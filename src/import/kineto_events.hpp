@@ -26,7 +26,7 @@ class KinetoEvents {
  public:
   explicit KinetoEvents(TraceBuilder& builder) : builder_{&builder} {}
 
-  /// `forgiven` says that its JSON was not quite valid.
+  /// `invalid_json` says that the event's JSON was not strictly valid, but could be read.
   void add(const KinetoEvent& event, bool forgiven);
   void lose() { ++lost_; }
   /// Sorts and links the events, and reports what was lost.
@@ -45,7 +45,7 @@ class KinetoEvents {
     no_work,
     unknown,
   };
-  /// What a name means, worked out once.
+  /// What an event's name implies, cached for each name.
   struct Meaning {
     NameId name = 0;
     std::optional<TraceRole> on_host;

@@ -1,4 +1,4 @@
-// What an importer refuses, so that no file can exhaust the machine. docs/traces.md states them.
+// The importers' size limits, so that no file can exhaust the machine. docs/traces.md states them.
 #pragma once
 
 #include <cstddef>
@@ -19,7 +19,7 @@ inline constexpr std::size_t kMostNames = 2'000'000;
 inline constexpr std::size_t kMostNameBytes = std::size_t{256} << 20U;
 inline constexpr std::size_t kMostFolderEntries = 100'000;
 inline constexpr Nanos kLongestTrace = kSecond * 7 * 24 * 3600;
-/// A later time is on the wall clock, and no count from a start.
+/// Times after this are taken to be Unix times, and earlier ones to count from the trace's start.
 inline constexpr Nanos kYear2001 = 1'000'000'000 * kSecond;
 /// The year 2096. The sum of two such times still fits.
 inline constexpr Nanos kLatestTime = 4'000'000'000 * kSecond;

@@ -1,4 +1,4 @@
-// The cells of a power log, as tools write them and as spreadsheets save them again.
+// Parses the cells of a power log, as tools write them or as spreadsheets re-save them.
 #pragma once
 
 #include <optional>

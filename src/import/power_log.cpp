@@ -41,7 +41,8 @@ std::string local_time(Nanos time) {
 }
 
 /// Whether a repeated value only means that the sensor has not updated yet. A real sensor's values
-/// are noisy and change in a rhythm; a meter's or a model's may repeat because the power does.
+/// are noisy and change periodically. An external meter's or a model's may repeat because the power
+/// is constant.
 bool holds_between_updates(const std::vector<PowerRow>& rows, std::optional<Nanos> window) {
   const Nanos poll = (rows.back().time - rows.front().time) / std::ssize(rows);
   std::vector<Nanos> intervals;
@@ -173,7 +174,8 @@ class PowerLogReader {
     std::ranges::stable_sort(rows_, {}, &PowerRow::time);
   }
 
-  /// Finds the reading of the log's times that meets the trace, and moves them to its clock.
+  /// Tries each interpretation of the log's times until one overlaps the trace, and converts them
+  /// to the trace's clock.
   void align() {
     if (dated_ && !target_->unix_offset) {
       throw refuse("it has dates, and the trace does not say when it was made",
@@ -238,7 +240,8 @@ class PowerLogReader {
     }
   }
 
-  /// nvidia-smi writes a row for every GPU at each poll.
+  /// Detects a log of several GPUs without an index column: nvidia-smi writes a row for every GPU
+  /// at each poll, so the rows come in bursts.
   void refuse_mixed_gpus(const std::vector<PowerRow>& rows) const {
     const Nanos mean = (rows.back().time - rows.front().time) / std::ssize(rows);
     std::size_t close = 0;

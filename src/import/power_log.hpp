@@ -1,4 +1,4 @@
-// Logs of a GPU's power, to be joined to a trace.
+// Reads a log of GPU power, to be joined to a trace.
 #pragma once
 
 #include <filesystem>
@@ -14,17 +14,17 @@ namespace layerwatt {
 /// The trace that a log is for.
 struct PowerLogTarget {
   TimeRange range;  ///< On the clock that the readings are wanted on.
-  /// What to add to that clock for the trace's own, to which `t_s` refers. Each is tried in turn.
+  /// Candidate offsets from that clock to the clock of a `t_s` column. Each is tried in turn.
   std::vector<Nanos> trace_offsets;
   /// The same for Unix time, to which nvidia-smi's timestamps refer, if the trace tells.
   std::optional<Nanos> unix_offset;
-  /// Those that did work, busiest first. A log's `index` or `uuid` is matched to their ids; a log
-  /// without either is for the first, or with no device for the host.
+  /// The devices that did work, busiest first. A log's `index` or `uuid` is matched to their ids. A
+  /// log without either is for the first device, or for the host if there is none.
   std::span<const DeviceInfo> devices;
   std::optional<Nanos> window;
 };
 
-/// What a Run needs, cut to the trace and a little around it.
+/// The counters and readings for a Run, cut to the trace's time range plus a margin.
 struct PowerLog {
   std::vector<CounterInfo> counters;
   std::vector<Reading> readings;

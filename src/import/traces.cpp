@@ -140,7 +140,7 @@ TraceFiles find_traces(std::span<const fs::path> paths) {
       throw file_error("read", path, "it holds no trace",
                        "Give one run, or the traces of one job.");
     }
-    // An XSpace comes with a JSON rendering of itself.
+    // Prefer XSpace files, since the JSON files beside them are copies of the same profile.
     for (const fs::path& file : xspaces.empty() ? json : latest_profile(xspaces, found.warnings)) {
       add(file, path);
     }

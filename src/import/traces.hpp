@@ -1,4 +1,4 @@
-// The way in to the importers.
+// The importers' entry points: find trace files, detect their format and read them.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,4 @@
-// What the names in a trace mean.
+// Classifies trace events by their names.
 #pragma once
 
 #include <optional>

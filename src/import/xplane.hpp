@@ -1,4 +1,5 @@
-// What an XSpace's planes say of themselves. It follows their events, so it is read beforehand.
+// The metadata of an XSpace's planes. It comes after the events in the file, so a first pass reads
+// it.
 #pragma once
 
 #include <optional>

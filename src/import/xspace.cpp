@@ -39,7 +39,7 @@ class XSpaceReader {
   }
 
  private:
-  /// What a name means, worked out once.
+  /// What an event's name implies, cached for each name.
   struct Meaning {
     TraceEvent on_host;
     TraceRole on_device = TraceRole::kernel;
@@ -224,7 +224,7 @@ class XSpaceReader {
     builder_->add(track, event);
   }
 
-  /// Passes what an event is on to those inside it.
+  /// Propagates the flags `eager` and `background` from each event to those nested in it.
   void mark_nested(TraceEvents& events) const {
     Nanos background_until = INT64_MIN;
     Nanos eager_until = INT64_MIN;

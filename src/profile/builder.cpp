@@ -26,7 +26,7 @@ struct OwnFigures {
   bool took_time = false;
 };
 
-/// Turns the table's self costs into totals, in place, and gives what they were.
+/// Turns the table's self costs into totals, in place, and returns the self costs.
 std::vector<OwnFigures> roll_up(CostTable& table) {
   std::vector<OwnFigures> own;
   own.reserve(table.sites.size());
@@ -40,7 +40,7 @@ std::vector<OwnFigures> roll_up(CostTable& table) {
   table.tree.roll_up([&](LayerId parent, LayerId child) {
     auto& peaks = table.peak_device_bytes;
     if (peaks.contains(child)) peaks[parent] = std::max(peaks[parent], peaks[child]);
-    // A layer that may run fused did not, if its children were seen.
+    // If a child was seen to run, the layer did not take its fused path, so drop the label.
     std::string& region = table.layers[parent].region;
     if (region == "fused" && table.at({child, Phase::forward}).ran) region.clear();
   });
@@ -125,7 +125,8 @@ void set_share(Cost& cost, const std::optional<Energy>& whole) {
   if (cost.energy && whole && whole->joules > 0) cost.share = cost.energy->joules / whole->joules;
 }
 
-/// Without all its MACs, or a true time, the rates of the work stay unknown.
+/// Computes GFLOP/s and joules per GMAC. They stay unknown if MACs are missing, or if the time is
+/// only that of launching the work.
 void set_rates(PhaseCost& cost, bool launch_times) {
   if (!cost.work) return;
   Work& work = *cost.work;
@@ -159,7 +160,7 @@ void ProfileBuilder::add_outside(const CostTable& table) {
 
 void ProfileBuilder::add_layers(CostTable& table) {
   const std::vector<OwnFigures> own = roll_up(table);
-  // Names are looked up only from the second table on, and so only among earlier tables' rows.
+  // Index the names of earlier tables' rows only now, so that a single process never pays for it.
   for (auto place = static_cast<LayerId>(places_.size()); place < layers_.size(); ++place) {
     places_.emplace(layers_[place].name, place);
   }

@@ -1,6 +1,6 @@
-// The one table that every route fills: what each owner cost by itself, in one process. An owner is
-// one phase of one layer, or an activity. Nothing here includes children; ProfileBuilder adds
-// those.
+// CostTable: the self costs of one process, from which every profile is built, whether it comes
+// from a run, a trace or `isolate()`. There is an entry for each site: one phase of one layer, or
+// an activity. Nothing here includes children; ProfileBuilder adds those.
 #pragma once
 
 #include <cstdint>
@@ -48,15 +48,15 @@ struct OperationCost {
 };
 
 struct CostTable {
-  /// Nothing has run yet.
+  /// An empty table for these layers.
   explicit CostTable(std::vector<LayerInfo> all_layers = {});
 
   [[nodiscard]] SelfCost& at(Site site) { return sites[site.index()]; }
   [[nodiscard]] const SelfCost& at(Site site) const { return sites[site.index()]; }
   /// By site index: whether it or any descendant ran, so that it will have a row.
   [[nodiscard]] std::vector<bool> sites_with_rows() const;
-  /// Gives each layer whose outputs or saved bytes are empty those of its children together. Such a
-  /// layer is never called itself, and holds what its children do in their separate calls.
+  /// Gives each layer that has no output or saved bytes the sum of its children's. Such a layer is
+  /// a container, like a ModuleList, that is never called itself.
   void inherit_call_bytes();
 
   std::vector<LayerInfo> layers;
@@ -69,11 +69,12 @@ struct CostTable {
   std::map<LayerId, std::uint64_t> peak_device_bytes;
   EnergyTotal energy;
   bool devices_timed = false;
-  /// Seconds that are not `on_device` may be only those of launching work, and so give no rates.
+  /// If true, seconds that are not `on_device` may be only launch times, so no rates are computed
+  /// from them.
   bool launch_times = false;
 };
 
-/// All that a route has to say of one process.
+/// All that ProfileBuilder needs from one process.
 struct ProcessCosts {
   CostTable table;
   RunSummary summary;

@@ -33,7 +33,7 @@ SelfCost layer_time(const TimeUse& host, const std::optional<TimeUse>& device) {
 }
 
 SelfCost activity_time(Site site, const TimeUse& host, const std::optional<TimeUse>& device) {
-  // What stands for layers is timed as they are.
+  // Unsampled calls are calls of layers, so they get device time as layers do.
   const bool on_device = site == Activity::unsampled && device && device->calls > 0;
   return {.seconds = on_device ? device->seconds : host.wall_seconds};
 }

@@ -1,4 +1,4 @@
-// The route from a run's spans and readings to a CostTable. A trace comes this way too, as a Run.
+// Fills a CostTable from a run's spans and readings. Traces come this way too, wrapped as a Run.
 #pragma once
 
 #include <filesystem>
@@ -30,10 +30,10 @@ struct AnalysedRun {
   std::optional<double> device_collective_seconds;
 };
 
-/// Fills in time and energy. Throws Error for an option that cannot be.
+/// Fills in time and energy. Throws Error if an option is out of range.
 AnalysedRun analyse_run(std::shared_ptr<const Run> run, const AnalysisOptions& options = {});
 
-/// For a live run: says so if it shows fewer layers than the user will expect.
+/// For a live run: warns if compiled code hid some layers, or if no layer ran at all.
 void warn_of_hidden_layers(ProcessCosts& costs);
 
 }  // namespace layerwatt

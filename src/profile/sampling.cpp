@@ -6,8 +6,8 @@
 namespace layerwatt {
 namespace {
 
-/// A layer's own cost is scaled by its top-level calls, or else by those of its nearest ancestor
-/// that has some. Its children's comes on top, each at its own scale.
+/// A layer's self cost is scaled by its total over its recorded top-level calls, or by its nearest
+/// ancestor's ratio if it has none. Its children's costs are added, each at its own scale.
 void find_scales(const LayerTree& tree, std::span<Layer> layers) {
   const auto weight = [&](LayerId id) {
     return layers[id].total.share.value_or(layers[id].total.seconds);
@@ -31,8 +31,8 @@ void find_scales(const LayerTree& tree, std::span<Layer> layers) {
   }
 }
 
-/// Recorded calls cost more than the others, the first above all. So the layers never get more than
-/// the row `unsampled` has to give.
+/// Recorded calls, the first above all, are slower than unrecorded ones, so scaling can overshoot.
+/// The layers therefore get at most the share that the row `unsampled` has.
 void move_shares(std::span<Layer> layers, double& unsampled) {
   double wanted = 0;
   for (const Layer& layer : layers) {

@@ -8,8 +8,8 @@
 
 namespace layerwatt {
 
-/// Finds each layer's scale, and moves what that explains of the share of the row `unsampled` to
-/// the layers. Seconds and joules stay as they were recorded. `tree` is that of `layers`.
+/// Computes each layer's scale, and moves the corresponding share of energy from the row
+/// `unsampled` to the layers. Seconds and joules stay as recorded. `tree` is the tree of `layers`.
 void scale_sampled(const LayerTree& tree, std::span<Layer> layers, std::span<Outside> outside);
 
 }  // namespace layerwatt

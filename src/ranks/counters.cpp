@@ -14,7 +14,8 @@ bool is_hosts_energy(const CounterInfo& counter) {
 
 bool reads_host(const RunInfo& info) { return std::ranges::any_of(info.counters, is_hosts_energy); }
 
-/// A run with another description, and maybe the host's counters of another run after its own.
+/// A run with a replaced RunInfo. If there is a `lender`, that run's host counters are appended to
+/// its own.
 class AmendedRun final : public Run {
  public:
   AmendedRun(std::shared_ptr<const Run> run, RunInfo info, std::shared_ptr<const Run> lender)

@@ -1,4 +1,4 @@
-// Settles which counters each process of a job takes its energy from, so that each counts once.
+// Decides which counters each process of a job takes its energy from, so that each counts once.
 #pragma once
 
 #include <memory>
@@ -9,15 +9,15 @@
 
 namespace layerwatt::ranks {
 
-/// Launchers share a counter among themselves, and so do the other processes. What a launcher saw
-/// therefore includes what the processes under it did.
+/// Launchers (`layerwatt run`) divide a counter among themselves, and workers divide it separately.
+/// A launcher's energy therefore includes that of the workers under it.
 struct Shared {
   std::shared_ptr<const Sharing> among_workers;
   std::shared_ptr<const Sharing> among_launchers;
 };
 
-/// Replaces the run of a process that could not read its host's counters with one that has the
-/// readings of a process that could, and tells launchers which devices the job used.
+/// Gives each process that could not read its host's counters the readings of one that could, and
+/// tells launchers which devices the job used. Returns how the counters are shared.
 Shared share_counters(std::span<Process> processes);
 
 }  // namespace layerwatt::ranks

@@ -1,4 +1,4 @@
-// A job's energy, with each physical counter counted once.
+// Sums a job's energy, counting each physical counter once.
 
 #include <map>
 #include <set>
@@ -10,7 +10,7 @@
 namespace layerwatt::ranks {
 namespace {
 
-/// One physical counter, or one host's CPU time.
+/// The job's total for one physical counter, or for one host's CPU time.
 struct Account {
   Domain domain;
   std::string host_name;
@@ -25,7 +25,7 @@ class Ledger {
     const RunSummary& summary = one.summary;
     const std::string host = host_key(one.process->info());
     if (summary.source == Source::measured && !one.process->member.launcher) measured_.insert(host);
-    // A launcher's estimate is no use where the device that does the work has a sensor.
+    // Ignore a launcher's estimate if a worker on the same host measured its energy.
     const bool left_out = one.process->member.launcher && summary.source == Source::estimated &&
                           measured_.contains(host);
     for (std::size_t i = 0; i < summary.domains.size() && !left_out; ++i) {
@@ -87,7 +87,7 @@ double seconds_without_workers(std::span<const Analysed> all) {
   return seconds;
 }
 
-/// One process's method, for a figure that is the sum over several.
+/// Rewords one process's method for a figure that is summed over several.
 Diagnostics of_all_processes(Diagnostics method) {
   for (Diagnostic& part : method) {
     if (part.code() != Code::method_estimated) continue;

@@ -9,8 +9,8 @@
 namespace layerwatt::ranks {
 namespace {
 
-/// Equal for warnings that differ only in their figures, those in names such as "process-3.lwr"
-/// too.
+/// A key that is equal for warnings that differ only in their numbers, including digits in names
+/// such as "process-3.lwr".
 std::string shape_of(const Diagnostic& warning) {
   std::string shape{name_of(warning.code())};
   for (const Diagnostic::Argument& argument : warning.arguments()) {
@@ -25,7 +25,8 @@ std::string shape_of(const Diagnostic& warning) {
   return shape;
 }
 
-/// Warnings of one shape are given once, with who gave them unless every worker said the same.
+/// Gives each group of similar warnings once. It names the processes, unless every worker gave the
+/// same sentence.
 void merge_warnings(std::span<const Analysed> all, std::size_t workers, RunSummary& job) {
   struct Said {
     const Diagnostic* warning;
@@ -100,7 +101,8 @@ void JobMerger::add(const Process& process, AnalysedRun& analysed) {
   }
   if (process.member.launcher) return;
   builder_.add(std::move(table));
-  // Shares and the like are as the first process that has a trace shows them.
+  // The trace's summary figures come from the first process that has a trace. Later ones only add
+  // their devices.
   if (trace_.framework.empty()) {
     trace_ = std::move(trace);
   } else {

@@ -11,8 +11,8 @@
 
 namespace layerwatt::ranks {
 
-/// What is kept of a process once its table has been added. Workers are those that are no
-/// launchers.
+/// What is kept of a process once its table has been added. A worker is any process that is not a
+/// launcher (`layerwatt run`).
 struct Analysed {
   const Process* process = nullptr;
   RunSummary summary;
@@ -37,7 +37,7 @@ class JobMerger {
 
 // The parts of `finish`, in their order.
 void sum_workers(std::span<const Analysed> workers, RunSummary& job);
-/// Gives what the launchers saw beyond the workers.
+/// Fills in the job's energy. Returns the cost that the launchers measured beyond the workers'.
 Cost sum_energy(std::span<const Analysed> all, RunSummary& job);
 void list_ranks(std::span<const Analysed> workers, RunSummary& job);
 

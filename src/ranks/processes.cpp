@@ -40,7 +40,8 @@ Gathered open_all(std::span<const fs::path> paths) {
   return gathered;
 }
 
-/// Of one process's recordings that overlap, as copies do, it keeps the one that ends last.
+/// Drops duplicates, such as copied files: of one process's overlapping recordings, it keeps the
+/// one that ends last.
 void drop_repeats(std::vector<Process>& processes) {
   std::ranges::stable_sort(processes, std::greater{},
                            [](const Process& one) { return one.info().range.end; });
@@ -89,8 +90,9 @@ void check_related(std::span<const Process> processes) {
   }
 }
 
-/// Two jobs can have one name, as torchrun's do without a rendezvous. A rank's own children are
-/// told from those by their launch.
+/// Two unrelated jobs can have the same id, as under torchrun without a rendezvous, and then their
+/// ranks repeat. A repeat is allowed only within one launch, where a rank's children inherit its
+/// number.
 void check_ranks_are_unique(std::span<const Process> processes) {
   std::map<std::tuple<std::string, std::uint32_t, std::uint32_t>, const Process*> seen;
   for (const Process& one : processes) {

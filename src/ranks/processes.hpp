@@ -1,4 +1,5 @@
-// The runs of one job's processes, from folders and files.
+// Opens the runs of one job's processes from folders and files, and checks that they belong
+// together.
 #pragma once
 
 #include <filesystem>
@@ -27,12 +28,12 @@ struct Gathered {
   std::vector<Process> processes;  ///< By rank; then those with none; then launchers.
   Diagnostics warnings;
 
-  /// It is a process that no other belongs with.
+  /// Whether it is a single process, and not one rank of a larger job.
   [[nodiscard]] bool is_lone() const;
 };
 
-/// A file that cannot be read costs a warning, if another can be. Throws Error for runs that are
-/// not of one job.
+/// An unreadable file gives only a warning, as long as another can be read. Throws Error if the
+/// runs are not of one job.
 Gathered gather(std::span<const std::filesystem::path> paths);
 
 }  // namespace layerwatt::ranks

@@ -1,4 +1,4 @@
-// A job's list of ranks, those that are absent, and the straggler.
+// Lists a job's ranks, including missing ones, and finds the straggler.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -24,7 +24,7 @@ struct Waits {
   double period = 0;   ///< What those are a part of.
 };
 
-/// A host only queues a device's collectives, so there the device's clock times them.
+/// The host only queues a device's collectives, so use the device's time where it is known.
 std::optional<Waits> waits_of(const Analysed& worker) {
   const RunSummary& summary = worker.summary;
   const auto& on_device = worker.device_collective_seconds;
@@ -41,7 +41,8 @@ std::optional<Waits> waits_of(const Analysed& worker) {
   return waits;
 }
 
-/// The rank that comes last to a collective spends least in it, and that least is the transfer.
+/// The straggler arrives last at each collective, so it spends the least time there. Its time is
+/// taken as the transfer itself, and the other ranks' excess as waiting.
 std::optional<Straggler> find_straggler(std::vector<Waits> all) {
   std::erase_if(all, [](const Waits& one) { return one.seconds <= 0 || one.period <= 0; });
   if (all.size() < 2) return std::nullopt;

@@ -7,7 +7,7 @@
 
 namespace layerwatt {
 
-/// Text that a spreadsheet will show and not run, before any quoting.
+/// Escapes text so that a spreadsheet will not run it as a formula. It adds no CSV quoting.
 std::string inert_text(std::string_view raw);
 std::string text_cell(std::string_view raw);
 std::string number_cell(std::optional<double> number);

@@ -69,7 +69,8 @@ bool append_to(const fs::path& path, Cells& cells) {
   };
   const File file{path, O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK};
   if (!file) throw failure(errno);
-  // Jobs that end together take turns. Where locks do not work, one append is still one write.
+  // Lock the file, since several jobs may end together. Where locks do not work, the row is still
+  // appended in a single write.
   for (int tries = 0;
        tries < 200 && ::flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
        ++tries) {

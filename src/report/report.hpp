@@ -25,7 +25,7 @@ struct TableOptions {
   bool ascii = false;
 };
 
-// How each form begins, by which an earlier report is told from any other file.
+// How each format begins. `save_report` uses these to tell an earlier report from any other file.
 inline constexpr std::string_view kTableOpening = "layerwatt: ";
 inline constexpr std::string_view kJsonOpening = "{\n  \"schema\": 1,\n  \"seconds\":";
 inline constexpr std::string_view kCsvOpening = "kind,name,type,phase,calls,seconds,self_seconds,";

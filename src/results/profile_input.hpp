@@ -16,7 +16,7 @@ struct ProfileInput {
   Diagnostics warnings;
 };
 
-/// A stored trace that cannot be read costs a warning, and not the run.
+/// If a stored trace cannot be read, the run is still used, with a warning.
 ProfileInput input_of(std::shared_ptr<const Run> run);
 ProfileInput input_of(std::span<const std::filesystem::path> paths, const AnalysisOptions& options);
 

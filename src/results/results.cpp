@@ -12,7 +12,7 @@
 namespace layerwatt {
 namespace {
 
-/// Puts one process's tracks among those of the others.
+/// Forwards one process's tracks to the job's sink, with its label and on the job's clock.
 class MemberSink final : public SpanSink {
  public:
   MemberSink(SpanSink& sink, std::string_view label, Nanos start)
@@ -43,7 +43,7 @@ class MemberSink final : public SpanSink {
   Nanos start_;
 };
 
-/// Fills the table of one process, by the route that suits what was recorded.
+/// Fills the table of one process, from its trace if it has one and otherwise from its run.
 AnalysedRun analyse(const ProfileInput& input, const AnalysisOptions& options) {
   AnalysedRun analysed =
       input.traced ? input.traced->analyse(options) : analyse_run(input.run, options);

@@ -1,5 +1,5 @@
-// The way in for every front end: picks the route for runs and traces, and holds the finished
-// profile.
+// The entry point of the analysis for the CLI, Python and the C++ API. It opens runs or traces,
+// analyses them and holds the finished profile.
 #pragma once
 
 #include <filesystem>
@@ -27,8 +27,8 @@ class Results final : public SpanSource {
                    const AnalysisOptions& options = {});
 
   [[nodiscard]] const Profile& profile() const { return *profile_; }
-  // In a job of several processes, these two are the lowest rank's.
-  /// Every finished call of a layer. Throws Error, with the choices, for an unknown name or phase.
+  // For a job of several processes, `passes` and `series` describe the lowest rank. This one gives
+  // every finished call of a layer. Throws Error, with the choices, for an unknown name or phase.
   [[nodiscard]] std::vector<Pass> passes(std::string_view layer, std::string_view phase) const;
   /// The passes of the layers down to `depth`, by name. The model is named after its type.
   [[nodiscard]] std::vector<std::pair<std::string, Series>> series(std::size_t depth) const;

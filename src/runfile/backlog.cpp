@@ -21,7 +21,7 @@ bool is_over_size_limit(std::uint64_t size) {
 
 void Backlog::append(const File& file, Chunk chunk) {
   drain(file);
-  // Readings that followed a hole would hide any wraps of the counter in it.
+  // An overrun is permanent: readings stored after a hole would hide any counter wraps in the hole.
   overrun_ = overrun_ || waiting_bytes_ > 2 * limit_;
   if (overrun_ || (chunk.holds_events && waiting_bytes_ > limit_)) {
     count(lost_, chunk);

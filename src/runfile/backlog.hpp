@@ -1,4 +1,4 @@
-// Holds a run's chunks while the disk will not take them.
+// Buffers a run's chunks in memory while the disk is full.
 #pragma once
 
 #include <cstdint>
@@ -10,9 +10,9 @@
 
 namespace layerwatt::runfile {
 
-/// Chunks on their way into a file. While the disk is full they wait in memory, so a job that gets
-/// its room back soon loses nothing. Past a limit it gives up spans, and past twice that
-/// everything.
+/// The queue of chunks to be written. While the disk is full they wait in memory, so nothing is
+/// lost if space is freed soon. Past the limit new span events are dropped, and past twice the
+/// limit all new chunks are.
 class Backlog {
  public:
   static constexpr std::size_t kDefaultLimit = std::size_t{32} << 20U;
@@ -28,14 +28,14 @@ class Backlog {
 
   /// Queues the chunk, and writes what the file will take.
   void append(const File& file, Chunk chunk);
-  /// Gives up all that waits, and takes a half-written chunk off the file's end.
+  /// Drops all waiting chunks, and truncates any half-written chunk from the file.
   void abandon(const File& file);
 
-  /// Whether the file takes chunks as they come.
+  /// Whether nothing is waiting and new chunks are being accepted.
   [[nodiscard]] bool flows() const { return waiting_.empty() && !overrun_; }
-  /// What is given up for good.
+  /// What has been dropped permanently.
   [[nodiscard]] const Unwritten& lost() const { return lost_; }
-  /// That, and what waits.
+  /// What has been dropped, plus what is still waiting.
   [[nodiscard]] Unwritten missing() const;
 
  private:
@@ -52,7 +52,7 @@ class Backlog {
   Unwritten lost_;
 };
 
-/// The warning for a file that lacks something.
+/// The warning about data that could not be written, if there was any.
 std::optional<Diagnostic> describe(const Unwritten& lost, const std::filesystem::path& path);
 
 }  // namespace layerwatt::runfile

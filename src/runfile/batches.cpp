@@ -8,7 +8,7 @@
 namespace layerwatt::runfile {
 namespace {
 
-// An event starts with (value << 3 | code). Codes 0 to 4 are the kinds of event.
+// An event starts with (value << 3 | code). The code is an EventKind, or kSwitchLane.
 constexpr unsigned kCodeBits = 3;
 constexpr std::uint64_t kSwitchLane = 7;
 
@@ -54,7 +54,8 @@ std::string encode_events(const EventBatch& batch) {
       put(out, (lane << kCodeBits) | kSwitchLane);
     }
     put(out, (std::uint64_t{event.value} << kCodeBits) | static_cast<std::uint64_t>(event.kind));
-    // A thread descheduled between stamping an event and storing it hands it in late.
+    // Clamp the time, since a thread descheduled between timing an event and storing it delivers it
+    // late.
     const Nanos next = std::clamp(event.time, time, batch.range.end);
     put(out, static_cast<std::uint64_t>(next - time));
     time = next;

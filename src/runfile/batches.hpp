@@ -1,4 +1,5 @@
-// The delta-varint payloads: events, readings, losses, regions and work. Decoders throw Malformed.
+// Encodes and decodes the binary chunks of a run file: events, readings, losses, regions and work.
+// They use delta-coded varints. Decoders throw Malformed.
 #pragma once
 
 #include <span>

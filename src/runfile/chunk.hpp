@@ -18,9 +18,9 @@ inline constexpr std::size_t kPreambleSize = 16;
 inline constexpr std::string_view kMarker = "\xC7LWC";
 inline constexpr std::size_t kHeaderSize = 36;
 inline constexpr std::uint16_t kChunkVersion = 1;
-/// Of a chunk of events that holds an unsampled call.
+/// The version of an events chunk that holds an unsampled call.
 inline constexpr std::uint16_t kSampledEventsVersion = 2;
-/// Of one that holds a continued call.
+/// The version of an events chunk that holds a continued call.
 inline constexpr std::uint16_t kContinuedEventsVersion = 3;
 /// Keeps the sum or difference of two stored times from overflowing.
 inline constexpr Nanos kLatestTime = Nanos{1} << 60U;
@@ -48,7 +48,7 @@ struct ChunkHeader {
   std::uint32_t checksum = 0;  ///< Of the payload.
 };
 
-/// Thrown on a payload that passes its checksum and still makes no sense.
+/// Thrown for a payload that passes its checksum but cannot be decoded.
 struct Malformed : std::exception {};
 
 std::uint32_t checksum(std::string_view bytes);

@@ -21,7 +21,8 @@ bool is_empty_folder(const fs::path& folder) {
   return fs::is_directory(folder, ignored) && fs::is_empty(folder, ignored);
 }
 
-/// Whether the folder is this job's. The first process to find it empty makes it so.
+/// Whether the folder belongs to this job. The first process to find it empty claims it by writing
+/// the job file.
 bool claim(const fs::path& folder, const std::string& job) {
   const fs::path path = folder / kJobFile;
   const std::string line = job + '\n';
@@ -70,7 +71,8 @@ std::pair<File, fs::path> create_in_folder(const fs::path& folder, const Members
   if (!(member.job.empty() ? is_empty_folder(folder) : claim(folder, member.job))) {
     throw cannot_create(folder, code);
   }
-  // Names are fixed, so that of two jobs that race for one folder, or look alike, only one gets it.
+  // The name depends only on rank and restart. If two jobs with the same id race for the folder,
+  // the exclusive create lets only one have it.
   std::string stem = fmt::format("process-{}", member.job.empty() ? 0 : member.rank.value_or(0));
   if (member.restart > 0) stem += fmt::format("-restart-{}", member.restart);
   auto created = create(stem);

@@ -1,4 +1,4 @@
-// Who may write into a run's folder, and under what name.
+// Creates a process's file in a run's folder, and keeps unrelated jobs out of that folder.
 #pragma once
 
 #include <filesystem>

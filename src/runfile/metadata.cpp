@@ -84,7 +84,7 @@ json encode_diagnostic(const Diagnostic& diagnostic) {
   return {{"code", name_of(diagnostic.code())}, {"arguments", std::move(arguments)}};
 }
 
-/// Nothing for one that this release does not know.
+/// Empty if this release does not know the code or its arguments.
 std::optional<Diagnostic> decode_diagnostic(const json& object, int depth = 0) {
   if (depth > kDeepestDiagnostic) return std::nullopt;
   std::vector<Diagnostic::Argument> arguments;
@@ -110,8 +110,9 @@ std::optional<Diagnostic> decode_diagnostic(const json& object, int depth = 0) {
   return Diagnostic::named(object.at("code").get<std::string>(), std::move(arguments));
 }
 
-/// The first release stored only sentences. The merge of ranks withdraws two of its warnings when
-/// another process could read the counters, so those get their codes back from their fixed endings.
+/// The first release stored only sentences, which become `uncoded`. Two warnings are recognised by
+/// their endings and get their codes back, because merging ranks removes them when another process
+/// could read the counters.
 Diagnostic decode_sentence(std::string_view sentence) {
   for (const Code code : {Code::energy_estimated, Code::gpu_energy_only}) {
     const std::string ending = message(Diagnostic::named(name_of(code), {""}).value());

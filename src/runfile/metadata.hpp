@@ -1,4 +1,5 @@
-// The JSON payloads. Decoders add to a RunInfo, ignore unknown keys and throw Malformed.
+// Encodes and decodes the JSON chunks of a run file. Decoders add to a RunInfo, ignore unknown keys
+// and throw Malformed.
 #pragma once
 
 #include <cstdint>
@@ -11,14 +12,14 @@
 
 namespace layerwatt::runfile {
 
-/// What was given up because the file would not take it.
+/// Data that was dropped because it could not be written.
 struct Unwritten {
   std::uint64_t spans = 0;
   Nanos time = 0;  ///< In which they ran.
   int error = 0;   ///< The errno.
 };
 
-/// What a recording has to say about itself. Its figures count from the start of the run.
+/// A recording's warnings and statistics about itself. The figures are totals since the run began.
 struct Notes {
   Diagnostics warnings;
   Unseen unseen;

@@ -25,7 +25,7 @@ constexpr std::string_view kGiveARun =
     "Give the path that was passed to layerwatt.profile(), or a Kineto or XSpace trace.";
 constexpr std::string_view kRestore = "Restore it from a copy, or record the run again.";
 
-/// What a file holds up to `offset`.
+/// The index of a file's chunks, built by scanning it up to `offset`.
 struct Scanned {
   std::uint64_t offset = kPreambleSize;
   RunInfo info;
@@ -49,7 +49,8 @@ class StoredRun final : public Run {
  public:
   StoredRun(File file, fs::path name, const std::optional<Ongoing>& ongoing)
       : file_{std::move(file)}, name_{std::move(name)} {
-    // A program may keep thousands of small reports, and would run out of descriptors.
+    // Load a small file and close it. A program that keeps thousands of reports would otherwise run
+    // out of descriptors.
     if (!(ongoing && ongoing->earlier) && file_.size() <= kSmallRun) {
       bytes_ = file_.read_at(0, file_.size());
       file_ = File{};
@@ -180,7 +181,7 @@ class StoredRun final : public Run {
     while (offset + kHeaderSize <= size) {
       note_progress("Checking the run", offset, size);
       const auto header = decode_header(read_at(offset, kHeaderSize));
-      if (header && offset + kHeaderSize + header->size > size) break;  // A torn tail.
+      if (header && offset + kHeaderSize + header->size > size) break;  // A truncated chunk.
       const std::uint64_t next = header ? offset + kHeaderSize + header->size : next_marker(offset);
       if (!header || !accept(*header, offset)) scanned_.damaged_bytes += next - offset;
       offset = next;

@@ -20,7 +20,7 @@ std::vector<std::filesystem::path> files_of(const std::filesystem::path& run);
 /// Throws Error if the run is missing, foreign, newer, or damaged at its start.
 std::shared_ptr<const Run> open_run(const std::filesystem::path& path);
 
-/// What the process that is writing a run knows about it.
+/// What a process knows about the run that it is still writing.
 struct Ongoing {
   Nanos until = 0;  ///< Read the run as if it ended here.
   Unwritten unwritten;

@@ -46,7 +46,7 @@ void Writer::start(const RunInfo& info) {
                   {encode_preamble() +
                    encode_chunk(ChunkType::start, {host_.time, host_.time}, encode_start(info))});
   if (backlog_.flows()) return;
-  if (is_named_) ::unlink(path_.c_str());  // It would stand in the way of a second try.
+  if (is_named_) ::unlink(path_.c_str());  // Or a retry would find it in the way.
   throw cannot_create(path_, backlog_.missing().error);
 }
 

@@ -14,7 +14,7 @@
 
 namespace layerwatt::runfile {
 
-/// Appends one process's run to its file. One thread at a time.
+/// Appends one process's run to its file. It is not thread-safe.
 class Writer {
  public:
   /// Creates a file as `create_in_folder` does. With no folder the file has no name, and vanishes
@@ -22,10 +22,10 @@ class Writer {
   explicit Writer(const std::optional<std::filesystem::path>& folder, const Membership& member = {},
                   std::size_t backlog = Backlog::kDefaultLimit);
 
-  /// Comes first. Throws Error if it cannot be written.
+  /// Must be called first. Throws Error if it cannot be written.
   void start(const RunInfo& info);
   void layers(const std::map<LayerId, LayerInfo>& layers);
-  /// It adds what could not be written.
+  /// Writes the notes, with `unwritten` filled in.
   void notes(Notes notes);
   /// All the events from the last call up to `until`.
   void events(std::vector<Event> events, Nanos until);
@@ -35,18 +35,18 @@ class Writer {
   void losses(std::span<const Loss> losses);
   void regions(std::span<const Region> regions);
   void work(const WorkBatch& batch);
-  /// If the disk is still full, the file stays without an end, and says why if it can.
+  /// If the disk is still full, the file gets no end chunk, only a note of the cause if that fits.
   void end(Nanos time);
-  /// Like layers and notes, it may follow the end.
+  /// Like `layers` and `notes`, it may be called after `end`.
   void attachment(std::string_view kind, std::string_view bytes);
 
   [[nodiscard]] const File& file() const { return file_; }
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-  /// What the file lacks for now.
+  /// What has not been written so far, whether dropped or still waiting.
   [[nodiscard]] Unwritten unwritten() const { return backlog_.missing(); }
 
  private:
-  /// One timeline, as far as it is written.
+  /// The host's or a device's timeline: how far it is written, and the spans open at that time.
   struct Stream {
     Nanos time = 0;
     std::vector<std::vector<Event>> open{kMaxLanes};

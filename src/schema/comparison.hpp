@@ -1,4 +1,4 @@
-// What changed from one profile to another.
+// The result of comparing two profiles.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace layerwatt {
 
-/// A figure on each side. A side is empty where it lacks the figure.
+/// One figure before and after. A side is empty if its profile lacks the figure.
 struct Change {
   std::optional<double> before;
   std::optional<double> after;

@@ -8,7 +8,7 @@
 
 namespace layerwatt {
 
-/// What a sensor covers. A board holds the processor, and whatever else is on it.
+/// What a sensor covers. `board` includes the processor and everything else on the board.
 enum class Component : std::uint8_t { processor, memory, gpu, board };
 inline constexpr std::array<std::string_view, 4> kComponentNames{"processor", "memory", "gpu",
                                                                  "board"};

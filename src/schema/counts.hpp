@@ -1,4 +1,4 @@
-// The counts of one call of a model.
+// The MACs and memory of one call of a model, as `layerwatt.count()` reports them.
 #pragma once
 
 #include <array>

@@ -1,5 +1,5 @@
-// A warning as data: a code and its arguments. Code compares and merges these, and only what shows
-// one to a reader turns it into a sentence. diagnostic_codes.hpp lists the codes.
+// A warning as data: a code and its arguments. Compare and merge diagnostics in this form, and turn
+// them into sentences only to show them. diagnostic_codes.hpp lists the codes.
 #pragma once
 
 #include <algorithm>
@@ -71,8 +71,8 @@ class Diagnostic {
   Diagnostic(CodeTaking<sizeof...(Values)> code, const Values&... values)
       : code_{code.code}, arguments_{to_argument(values)...} {}
 
-  /// For what a file or Python gives. Nothing if the code is unknown or the arguments do not fit
-  /// it.
+  /// Builds a diagnostic at run time, from a file or from Python. Empty if the code is unknown or
+  /// the arguments do not fit it.
   static std::optional<Diagnostic> named(std::string_view code, std::vector<Argument> arguments);
 
   [[nodiscard]] Code code() const { return code_; }
@@ -103,25 +103,24 @@ class Diagnostic {
   std::vector<Argument> arguments_;
 };
 
-/// Whose CPU time an estimate rests on: the first argument of `method_estimated`.
+/// Whose CPU time an estimate is based on: the first argument of `method_estimated`.
 enum class CpuTimeOf : std::uint8_t { process, command, processes };
 
 inline void append(Diagnostics& all, const Diagnostics& more) {
   all.insert(all.end(), more.begin(), more.end());
 }
 
-/// The words that a reader sees.
+/// The sentence that users see.
 std::string message(const Diagnostic& diagnostic);
-/// Several as one paragraph.
+/// The sentences of several diagnostics, joined into one paragraph.
 std::string message(const Diagnostics& diagnostics);
 
-/// Whether a reader could not tell them apart, as when their figures differ only past the digits
-/// shown.
+/// Whether both give the same sentence, as when their figures differ only past the digits shown.
 inline bool reads_alike(const Diagnostic& a, const Diagnostic& b) {
   return message(a) == message(b);
 }
 
-/// Whether one of `all` reads like `one`.
+/// Whether one of `all` gives the same sentence as `one`.
 inline bool has_alike(const Diagnostics& all, const Diagnostic& one) {
   return std::ranges::any_of(all, [&](const Diagnostic& other) { return reads_alike(other, one); });
 }

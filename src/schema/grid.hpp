@@ -6,16 +6,16 @@
 
 namespace layerwatt {
 
-/// What the user knows of their electricity. Whatever is empty has a stated default.
+/// What the user knows about their electricity. Empty fields get the defaults in `carbon_of`.
 struct Grid {
   std::optional<double> grams_per_kwh;
   std::string source;  ///< Where `grams_per_kwh` comes from, if not from the user.
   std::optional<double> pue;
   std::optional<double> price_per_kwh;
 
-  /// Throws Error for a figure that cannot be.
+  /// Throws Error if a figure is out of range.
   void check() const;
-  /// These figures, and `other`'s where these are empty.
+  /// A copy whose empty fields are taken from `other`.
   [[nodiscard]] Grid over(const Grid& other) const;
 };
 

@@ -44,7 +44,7 @@ struct TraceSummary {
   std::string framework;  ///< "pytorch", "tensorflow" or "jax"; empty with no trace.
   std::vector<DeviceUse> devices;
   std::vector<RankSteps> ranks;
-  /// Set where the tables cover only so many steps of a live run.
+  /// Set if only this many steps of a live run were traced.
   std::optional<std::uint64_t> window_steps;
   std::optional<double> eager_share;   ///< Of operators' time.
   std::optional<double> device_share;  ///< Of operators' executions, those placed on a device.

@@ -1,4 +1,4 @@
-// What the analysis concluded. Reporters format it and calculate nothing.
+// The Profile: the result of the analysis. Reporters format it and calculate nothing.
 #pragma once
 
 #include <array>
@@ -25,7 +25,7 @@ constexpr std::string_view name_of(Source source) {
   return kNames[static_cast<std::size_t>(source)];
 }
 
-/// Joules with a 95% interval, which an estimate widens by the range of its power model.
+/// Joules with a 95% interval. An estimate's interval also includes the range of its power model.
 struct Energy {
   double joules = 0;
   double low = 0;
@@ -43,7 +43,7 @@ struct PhaseCost {
   Cost total;  ///< With the children.
   double self_seconds = 0;
   std::optional<double> self_joules;
-  /// Both are set where devices were timed; the seconds above are then the devices'.
+  /// Both are set if devices were timed. The seconds above are then device time.
   std::optional<double> host_seconds;
   std::optional<double> device_seconds;
   std::optional<Work> work;
@@ -51,7 +51,8 @@ struct PhaseCost {
   std::optional<double> call_stddev_seconds;
 };
 
-/// The calls of layers from outside any other, of which a sampled run records only some.
+/// Counts of top-level calls, which are calls of a layer from outside any other layer. A sampled
+/// run records only some of them.
 struct Sampling {
   std::uint64_t recorded_calls = 0;
   std::uint64_t skipped_calls = 0;
@@ -108,7 +109,7 @@ struct Domain {
   std::vector<Gap> gaps;
 };
 
-/// Mean seconds of a step. What is known adds up to the step.
+/// The mean seconds of each part of a step. The known parts add up to the whole step.
 struct Breakdown {
   double input = 0;
   double host_compute = 0;
@@ -120,7 +121,8 @@ struct Breakdown {
   double other = 0;
 };
 
-/// What tells one step from the next. With `window`, a whole trace stands in for one step.
+/// How step boundaries were found. `window` means that none were, so a whole trace counts as one
+/// step.
 enum class StepSource : std::uint8_t { none, optimizer, calls, marks, window };
 
 constexpr std::string_view name_of(StepSource source) {
@@ -138,7 +140,7 @@ struct Steps {
   std::optional<Breakdown> breakdown_stddev;
 };
 
-/// Consecutive steps, and what their fall in mean loss cost.
+/// A block of consecutive steps: its mean loss, and the energy that it took to lower it.
 struct LossBlock {
   std::uint64_t first_step = 0;
   std::uint64_t steps = 0;
@@ -149,14 +151,15 @@ struct LossBlock {
   std::optional<double> joules_per_loss;  ///< Empty without progress.
 };
 
-/// The shares, from 0 to 1, that came after so many steps.
+/// The shares, from 0 to 1, of the loss improvement and of the energy that came after
+/// `after_steps`.
 struct DiminishingReturns {
   std::uint64_t after_steps = 0;
   double improvement_share = 0;
   double energy_share = 0;
 };
 
-/// All the regions of one name.
+/// The total of all the user's regions that have the same name.
 struct RegionCost {
   std::string name;
   std::uint64_t calls = 0;
@@ -195,7 +198,7 @@ struct Carbon {
   std::optional<double> kg;  ///< Of CO2e.
   std::optional<double> cost;
 
-  /// With the facility's overhead.
+  /// Includes the facility's overhead (PUE).
   [[nodiscard]] double to_kwh(double joules) const { return joules * pue / 3.6e6; }
 };
 
@@ -212,7 +215,7 @@ struct Overhead {
   }
 };
 
-/// What is known of a run as a whole. None of it is a sum over layers.
+/// The figures that describe a run as a whole, as opposed to those summed over its layers.
 struct RunSummary {
   double seconds = 0;
   Source source = Source::none;
@@ -245,7 +248,7 @@ struct ProfileDraft : RunSummary {
 /// A finished profile, which cannot be edited. To change one, change what its CostTable holds.
 using Profile = const ProfileDraft;
 
-/// One call of one layer in one phase, with its children.
+/// The cost of one call of one layer in one phase, children included.
 struct Pass {
   double start_seconds = 0;
   double seconds = 0;

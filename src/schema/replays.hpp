@@ -1,4 +1,5 @@
-// What was concluded from calling a layer, or a whole model, again and again.
+// The results of `isolate()`, which replays each layer alone, and of `benchmark()`, which times a
+// whole model under several settings.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// What was recorded: raw events and readings, with no conclusion drawn.
+// The Run interface: the raw events and readings of a recording, before any analysis.
 #pragma once
 
 #include <cstddef>
@@ -19,7 +19,7 @@
 
 namespace layerwatt {
 
-/// A lane is one nest of spans. A thread holds a lane for as long as it has a span open.
+/// A lane is one stack of nested spans. A thread keeps its lane for as long as it has a span open.
 inline constexpr std::size_t kMaxLanes = 128;
 inline constexpr std::size_t kMaxDepth = 1024;
 inline constexpr std::size_t kMaxDevices = 64;
@@ -43,14 +43,14 @@ struct Event {
   bool operator==(const Event&) const = default;
 };
 
-/// The events of all lanes during `range`, in time order. It can be read without its forerunners.
+/// The events of all lanes during `range`, in time order. It can be read without earlier batches.
 struct EventBatch {
   TimeRange range;
   std::vector<Event> open;  ///< The spans open at `range.begin`, outermost first.
   std::vector<Event> events;
 };
 
-/// One poll of a counter. Polls that find nothing new are mostly not kept.
+/// One poll of a counter. Most polls that find no change are not stored.
 struct Reading {
   Nanos since = 0;                     ///< When the poll before began: any change came after this.
   Nanos time = 0;                      ///< When this poll ended.
@@ -74,15 +74,15 @@ struct Loss {
   bool operator==(const Loss&) const = default;
 };
 
-/// A stretch of the run that the user named. It lies across layers and activities, and may overlap
-/// others.
+/// A time range that the user named with `layerwatt.region`. It is independent of layers and
+/// activities, and may overlap other regions.
 struct Region {
   TimeRange range;
   std::string name;
   std::uint64_t tokens = 0;  ///< What it produced or took in, if that was counted.
 };
 
-/// The work of a site's own operators.
+/// The work of the operators that ran directly in a site, without its children's.
 struct SiteWork {
   Site site;
   double macs = 0;
@@ -93,7 +93,7 @@ struct SiteWork {
   bool operator==(const SiteWork&) const = default;
 };
 
-/// What was counted since the batch before.
+/// The work and memory counted since the previous batch.
 struct WorkBatch {
   bool counted = false;     ///< Operators are counted in this run. Otherwise only weights are.
   bool made_graph = false;  ///< Some call so far has saved tensors for a backward pass.
@@ -103,7 +103,7 @@ struct WorkBatch {
   bool operator==(const WorkBatch&) const = default;
 };
 
-/// Microwatts are the latest power; the others are running totals.
+/// The unit of a counter. `microwatts` is the latest power; the others are running totals.
 enum class Quantity : std::uint8_t { microjoules, cpu_nanoseconds, microwatts };
 
 struct CounterInfo {
@@ -114,7 +114,7 @@ struct CounterInfo {
   std::string twin_group;  ///< Counters that share this may be one counter, listed twice.
   Component part = Component::processor;
   std::string sensor = "RAPL";  ///< As the method names it: "NVML's energy counter".
-  /// A GPU's UUID or PCI address. Counters that share it are alternatives, the best first.
+  /// A GPU's UUID or PCI address. Counters of the same device are alternatives, listed best first.
   std::string device;
   std::optional<Nanos> window;  ///< What a power reading averages over, where that is known.
 };
@@ -133,7 +133,7 @@ struct Unseen {
   bool collectives = false;
 };
 
-/// What a recording has cost so far.
+/// The time that the profiler itself has used so far.
 struct OwnTime {
   Nanos in_job = 0;      ///< Estimated, on the job's threads and outside the activity `profiler`.
   Nanos background = 0;  ///< The CPU time of the profiler's threads.
@@ -143,11 +143,12 @@ struct OwnTime {
 struct DeviceInfo {
   std::string id;    ///< As in `CounterInfo::device`.
   std::string name;  ///< As the framework calls it.
-  /// Its spans are kernels, so that it is idle between them. Otherwise it may be busy there too.
+  /// True if its spans are single kernels, so that the device is idle between them. Otherwise it
+  /// may be busy between spans too.
   bool idle_between_spans = false;
 };
 
-/// The executions of one kernel for one owner. Only a run that is made from a trace has any.
+/// One kernel as run by one site. Only runs made from a trace have any.
 struct KernelInfo {
   Site owner;
   std::uint32_t name = 0;  ///< Its place among the trace's names.
@@ -171,19 +172,20 @@ struct RunInfo {
   bool devices_known = false;  ///< The job used no accelerator but `devices`.
   /// The most device memory seen allocated while each layer ran.
   std::map<LayerId, std::uint64_t> peak_device_bytes;
-  /// Set in a view of a run whose events are one device's.
+  /// Set in a DeviceView: the index of the device whose events replace the host's.
   std::optional<std::size_t> viewed_device;
   Diagnostics warnings;
 };
 
-/// What time and energy are booked to: a site's index or, past those, one of `RunInfo::kernels`.
+/// What time and energy are charged to. Keys below `Site::count` are site indices, and those from
+/// there on index `RunInfo::kernels`.
 using CostKey = std::uint32_t;
 
 inline std::size_t count_cost_keys(const RunInfo& info) {
   return Site::count(info.layers.size()) + info.kernels.size();
 }
 
-/// Null if the key stands for a whole site.
+/// The kernel that a key refers to, or null if it refers to a site.
 inline const KernelInfo* kernel_of(const RunInfo& info, std::size_t key) {
   const std::size_t sites = Site::count(info.layers.size());
   return key >= sites && key - sites < info.kernels.size() ? &info.kernels[key - sites] : nullptr;
@@ -194,7 +196,7 @@ inline bool is_computation(const RunInfo& info, std::size_t key) {
   return kernel_of(info, key) != nullptr || Site::at(key).is_layer();
 }
 
-/// A run, read a batch at a time so that its length does not decide the memory needed.
+/// A recorded run. It is read one batch at a time, so memory use does not grow with its length.
 class Run {
  public:
   virtual ~Run() = default;
@@ -211,15 +213,15 @@ class Run {
   [[nodiscard]] virtual std::vector<Region> regions(std::size_t /*batch*/) const { return {}; }
   [[nodiscard]] virtual std::size_t work_batches() const { return 0; }
   [[nodiscard]] virtual WorkBatch work(std::size_t /*batch*/) const { return {}; }
-  /// When each of `info().devices` did the work, on the host's clock. A lane is a stream. A device
-  /// with no batches was not timed.
+  /// The spans of one of `info().devices`, on the host's clock, with one lane for each stream. A
+  /// device with no batches was not timed.
   [[nodiscard]] virtual std::size_t device_batches(std::size_t /*device*/) const { return 0; }
   [[nodiscard]] virtual EventBatch device_events(std::size_t /*device*/,
                                                  std::size_t /*batch*/) const {
     return {};
   }
-  /// When the host launched a kernel, by the number that the kernel's exit carries. It is
-  /// before the run's start if that is not known.
+  /// When the host launched a kernel. `launch` is the value of the kernel's exit event. An unknown
+  /// launch gives a time before the run's start.
   [[nodiscard]] virtual Nanos launch_time(std::uint32_t /*launch*/) const { return 0; }
   /// What other stages stored with the run under this name, oldest first.
   [[nodiscard]] virtual std::vector<std::string> attachments(std::string_view /*kind*/) const {

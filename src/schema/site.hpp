@@ -1,4 +1,4 @@
-// Sites: the layers, phases and activities to which time is booked.
+// Sites: the layers, phases and activities to which time is charged.
 #pragma once
 
 #include <array>
@@ -45,7 +45,8 @@ constexpr std::string_view name_of(Activity activity) {
   return kActivityNames[static_cast<std::size_t>(activity)];
 }
 
-/// Whatever can own time: one phase of one layer, or an activity. Indices are small and dense.
+/// Anything that time is charged to: one phase of one layer, or an activity. Indices are small and
+/// dense, so they can index arrays.
 class Site {
  public:
   constexpr Site() : Site{Activity::other} {}
@@ -59,7 +60,7 @@ class Site {
     site.index_ = static_cast<std::uint32_t>(index);
     return site;
   }
-  /// The size of an array that has a place for every site of a run with so many layers.
+  /// The size of an array indexed by site, for a run with this many layers.
   static constexpr std::size_t count(std::size_t layers) {
     return kKinds * (layers > kActivityNames.size() ? layers : kActivityNames.size());
   }

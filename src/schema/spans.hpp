@@ -1,4 +1,5 @@
-// A run or trace as tracks of spans, for the viewers. It is played, not held, as it may be long.
+// The interface that sends a run or trace to the timeline viewers, as tracks of spans. Spans are
+// streamed from a source to a sink, since a long run's would not fit in memory.
 #pragma once
 
 #include <array>
@@ -42,18 +43,19 @@ class SpanSink {
  public:
   virtual ~SpanSink() = default;
 
-  /// Opens a thread or stream of a process or device, and gives the number for its spans.
+  /// Adds a track for one thread or stream, under the process or device `group`. Returns the number
+  /// to put in `Span::track`.
   virtual std::uint32_t track(std::string_view group, std::string_view name) = 0;
-  /// In any order. The spans of a track nest or are disjoint.
+  /// Spans may come in any order. Those of one track are nested or disjoint.
   virtual void span(const Span& span) = 0;
-  /// A domain's mean watts over `range`, in the order of time.
+  /// A domain's mean watts over `range`. Calls come in time order.
   virtual void power(std::string_view domain, TimeRange range, double watts) = 0;
 };
 
 class SpanSource {
  public:
   virtual ~SpanSource() = default;
-  /// It can be played any number of times.
+  /// Sends every track, span and power reading to `sink`. It may be called repeatedly.
   virtual void play(SpanSink& sink) const = 0;
 };
 

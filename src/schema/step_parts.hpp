@@ -1,4 +1,4 @@
-// The parts of a step as a list, and what kind of steps a profile has.
+// Helpers to loop over the parts of a step's breakdown, and to tell if a profile has real steps.
 #pragma once
 
 #include <array>
@@ -28,7 +28,7 @@ inline Breakdown breakdown_of(const std::array<std::optional<double>, kStepParts
           collectives,       compile.value_or(0), other.value_or(0)};
 }
 
-/// False also where a trace's whole window stands in for a step.
+/// False if there are no steps, or if a whole trace was counted as one step.
 inline bool has_steps(const Steps& steps) {
   return steps.count > 0 && steps.mean_seconds && steps.source != StepSource::window;
 }

@@ -15,7 +15,8 @@
 
 namespace layerwatt {
 
-/// Of two events with the same times, the one whose role comes first encloses the other.
+/// What a trace event is. The order matters: of two events with the same times, the one whose role
+/// comes first encloses the other.
 enum class TraceRole : std::uint8_t {
   step,
   function,  ///< A call of a `tf.function`.
@@ -42,7 +43,8 @@ struct TraceEvent {
   Nanos length = 0;
   NameId name = 0;
   NameId scope = 0;  ///< The graph node behind it, as in "model/dense/MatMul".
-  /// Joins a launch to its device work, and an operator to its backward node. 0 joins nothing.
+  /// An id shared by a launch and its device work, or by an operator and its backward node. 0 means
+  /// no link.
   std::uint32_t link = 0;
   TraceRole role = TraceRole::shown;
   bool backward : 1 = false;
@@ -57,7 +59,8 @@ struct TraceEvent {
 };
 static_assert(sizeof(TraceEvent) == 32);
 
-/// It grows by realloc, which moves pages where a vector would hold two copies.
+/// A growable array of events. It uses realloc, which can remap a large block where std::vector
+/// would briefly need two copies.
 class TraceEvents {
  public:
   TraceEvents() = default;
@@ -106,7 +109,7 @@ struct TraceDevice {
   std::string model;
 };
 
-/// One file.
+/// One trace file, which holds one process.
 struct TraceProcess {
   std::string file;
   std::optional<std::int64_t> rank;  ///< Always set once the trace is read.

@@ -1,4 +1,4 @@
-// What counting adds to a profile.
+// The work (MACs) and memory figures of a layer in a profile.
 #pragma once
 
 #include <algorithm>
@@ -16,7 +16,8 @@ struct Work {
   double elementwise = 0;
   std::optional<double> gflops_per_second;
   std::optional<double> joules_per_gmac;
-  /// Whether all of its work could be counted. The first release's runs do not say.
+  /// Whether all of its work could be counted. Empty for runs of the first release, which did not
+  /// store it.
   std::optional<bool> complete;
   bool estimated = false;  ///< Some of its MACs were not counted but extrapolated.
 
@@ -26,7 +27,7 @@ struct Work {
     if (estimated) return "estimated";
     return complete ? "counted" : "";
   }
-  /// It leaves the rates as they are.
+  /// Adds the counts. The rates are not updated.
   void add(const Work& part) {
     macs += part.macs;
     elementwise += part.elementwise;

@@ -1,4 +1,4 @@
-// What every sensor has in common.
+// The Counter interface that every sensor implements, and the result of looking for sensors.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +31,7 @@ class Counter {
   [[nodiscard]] ReadCost cost() const { return cost_; }
   /// The raw value, or nothing if it cannot be read just now. Called on a sampler's thread.
   virtual std::optional<std::uint64_t> read() noexcept = 0;
-  /// What it reads through, if that can be handed down to a job under the name `info().origin`.
+  /// The file that it reads, if a child process can inherit it under the name `info().origin`.
   [[nodiscard]] virtual const File* file() const { return nullptr; }
 
  private:
@@ -39,7 +39,7 @@ class Counter {
   ReadCost cost_;
 };
 
-/// A processor or GPU as it was found.
+/// The state of a processor or GPU at the time it was discovered.
 struct DeviceState {
   std::string name;
   std::string device;  ///< As in its counters.

@@ -1,4 +1,4 @@
-// Notices a job that has only part of its host.
+// Warns when a job may use only some of its host's CPUs.
 #pragma once
 
 #include <filesystem>

@@ -33,7 +33,7 @@ class CpuTimeCounter final : public Counter {
   std::optional<std::uint64_t> read() noexcept override {
     const Nanos process =
         read_clock(CLOCK_PROCESS_CPUTIME_ID) - (discounted_cpu_time - discounted_before_);
-    // The two clocks are read apart, so their difference can step back a little.
+    // The two clocks are read at different moments, so their difference can go back a little.
     last_ = std::max(last_, process - read_clock(CLOCK_THREAD_CPUTIME_ID));
     return last_;
   }
@@ -51,7 +51,7 @@ std::istringstream read_words(const std::filesystem::path& path) {
 
 /// A process's own CPU time and that of the children it has reaped.
 Nanos cpu_time_of(pid_t process, const std::filesystem::path& folder) {
-  // The fields follow the program's name, which may hold anything.
+  // Skip past the program's name in parentheses, which may contain any character.
   std::istringstream fields = read_words(folder / "stat");
   fields.seekg(static_cast<std::streamoff>(fields.view().rfind(')') + 1));
   std::string skipped;

@@ -11,7 +11,7 @@ namespace layerwatt {
 /// idle, and it is the basis of the estimate where there is no energy counter.
 std::unique_ptr<Counter> cpu_time_counter();
 
-/// Leaves the calling thread's CPU time so far out of the process's too.
+/// Excludes the calling thread's CPU time so far from what `cpu_time_counter` reports.
 void discount_this_thread();
 
 /// The CPU time of this process's descendants, living or reaped.

@@ -18,7 +18,7 @@ Sensors find_gpu_sensors(const SensorOptions& options, const Sensors& host) {
                                        [](const auto& counter) { return counter->info().part; });
   const bool has_board = board != host.counters.end();
   const bool is_psys = has_board && (*board)->info().name.starts_with("psys");
-  // The module of a Jetson or a Grace Hopper holds its GPU.
+  // The board sensor of a Jetson or a Grace Hopper includes its GPU, which must not count twice.
   if (has_board && !is_psys) gpus = {.gpus = std::move(gpus.gpus)};
   gpus.add(find_hwmon_gpus(options.sysfs));
   if (is_psys && !gpus.counters.empty()) {

@@ -19,8 +19,8 @@ struct SensorOptions {
   NvmlOptions nvml;
 };
 
-/// The processors' and memory's sensors, by the first route that works. It only reads files under
-/// `sysfs`, so it may run with privilege.
+/// The sensors of processors and memory, from the first interface that works: powercap, perf or
+/// hwmon. It only reads files under `sysfs`, so it is safe to call as root.
 Sensors find_processor_sensors(const std::filesystem::path& sysfs);
 
 /// Every sensor that a run should read, with no domain twice, and then the job's CPU time.

@@ -23,7 +23,7 @@ struct Identity {
   std::uint64_t inode = 0;
   std::uint64_t event = 0;  ///< All of perf's events share one inode.
 
-  /// A descriptor's number may have been closed and used again for something else.
+  /// Checks that the descriptor is still this file, since its number may have been reused.
   [[nodiscard]] bool matches(int descriptor) const {
     struct stat status{};
     if (::fstat(descriptor, &status) != 0) return false;

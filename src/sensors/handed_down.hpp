@@ -1,4 +1,4 @@
-// Counters that root opened, and passed to one job as open descriptors.
+// Passes counter files that only root can open to the job, as inherited file descriptors.
 #pragma once
 
 #include <string>
@@ -8,11 +8,11 @@
 
 namespace layerwatt {
 
-/// Keeps the counters' files open for good, across exec too, and names them in the environment.
+/// Keeps the counters' files open across exec, and lists them in the environment for descendants.
 void hand_down(const Sensors& sensors);
 
-/// The file that was handed down for this origin: inherited, or else copied from the process that
-/// opened it. Leaves errno as it was.
+/// The passed-on file for this origin. If the descriptor was closed on the way, it is copied from
+/// the process that opened it. Leaves errno unchanged.
 File take_handed_down(const std::string& origin);
 
 /// What to do about a counter that only root may open.

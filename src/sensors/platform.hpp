@@ -1,4 +1,4 @@
-// Every call by which the sensors go beyond POSIX. Elsewhere than on Linux, each finds nothing.
+// The Linux-specific system calls that the sensors need. On other systems they are stubs.
 #pragma once
 
 #include <cstdint>

@@ -42,7 +42,7 @@ CpuTicks read_cpu_ticks() {
   std::istringstream fields{proc_field("/proc/stat", "cpu ").value_or("")};
   CpuTicks ticks;
   double count = 0;
-  // The fourth and fifth are idle, and those past the eighth repeat earlier ones.
+  // The fourth and fifth fields are idle time. Those past the eighth are included in earlier ones.
   for (int field = 1; field <= 8 && fields >> count; ++field) {
     ticks.all += count;
     ticks.busy += field == 4 || field == 5 ? 0 : count;
@@ -77,7 +77,7 @@ SurveyedSensor measure(const CounterInfo& info, const std::vector<Reading>& chan
   const bool is_power = info.quantity == Quantity::microwatts;
   double microjoules = 0;
   double seconds = 0;
-  // A counter's baseline dates from an update at an unknown time.
+  // Skip an energy counter's first reading, since the time of the update behind it is unknown.
   for (std::size_t i = is_power ? 0 : 1; i < changes.size(); ++i) {
     const bool last = i + 1 == changes.size();
     if (!is_power && (last || changes[i + 1].value < changes[i].value)) continue;
@@ -90,7 +90,7 @@ SurveyedSensor measure(const CounterInfo& info, const std::vector<Reading>& chan
   return sensor;
 }
 
-/// Dies that may mirror one counter leave the sum unknown.
+/// The sum is unknown if there are per-die counters, since they may be one counter listed twice.
 std::optional<double> processor_watts(const std::vector<SurveyedSensor>& sensors) {
   std::optional<double> sum;
   for (const SurveyedSensor& sensor : sensors) {
@@ -101,7 +101,8 @@ std::optional<double> processor_watts(const std::vector<SurveyedSensor>& sensors
   return sum;
 }
 
-/// Power is preferred, since only a run cross-checks a counter.
+/// Takes the GPU's last working sensor, which prefers power to the energy counter. Only a full run
+/// checks that the counter can be trusted.
 std::optional<double> gpu_watts(const std::vector<SurveyedSensor>& sensors,
                                 const DeviceState& gpu) {
   std::optional<double> watts;

@@ -1,4 +1,4 @@
-// A short look at what the host has, and at how its sensors behave.
+// Lists the host's devices and watches their sensors briefly, for `layerwatt devices`.
 #pragma once
 
 #include "sensors/discovery.hpp"

@@ -49,7 +49,8 @@ NumberFile::NumberFile(std::string path)
 }
 
 std::optional<std::uint64_t> NumberFile::read() noexcept {
-  // A file that was removed or replaced stays readable through its old descriptor.
+  // Reopen a file that was removed or replaced, since the old descriptor would still read the old
+  // one.
   struct stat status{};
   if (!file_ || ::fstat(file_.descriptor(), &status) != 0 || status.st_nlink == 0) {
     file_ = File{::open(path_.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)};

@@ -24,13 +24,14 @@ class NumberFile {
  private:
   std::string path_;
   File file_;
-  bool handed_down_ = false;  // Then it could not be opened again.
+  bool handed_down_ = false;  // If so, it cannot be reopened.
 };
 
 /// Reads the file that `info.origin` names.
 std::unique_ptr<Counter> file_counter(CounterInfo info, ReadCost cost = ReadCost::slight);
 
-/// Why a new counter cannot be read, with `remedy` unless permission is the cause; else nothing.
+/// Tries to read a new counter. On failure it returns why, with `remedy` unless the cause is
+/// missing permission.
 std::optional<Diagnostic> probe(Counter& counter, std::string_view remedy);
 
 std::optional<std::uint64_t> read_number(const std::filesystem::path& path);

@@ -9,7 +9,7 @@
 
 namespace layerwatt {
 
-/// What a GPU answers to: its UUID and those of its slices.
+/// The names that can select a GPU: its UUID and those of its MIG slices.
 using GpuNames = std::vector<std::string>;
 
 struct Visible {

@@ -10,23 +10,23 @@
 
 namespace layerwatt {
 
-/// The accelerators of a session, and their timelines on the way to its file.
+/// The accelerators of a session. It collects their timed spans and writes them to the run file.
 class SessionDevices {
  public:
   /// The recorder lasts until the session stops. It is null without a clock, or past the limit.
   DeviceRecorder* add(DeviceInfo device, std::unique_ptr<DeviceClock> clock);
-  /// Says that the job uses no device but those that are added.
+  /// Declares that the job uses no devices other than those added.
   void declare_known();
   void note_peak(LayerId layer, std::uint64_t bytes);
   /// Copies what is known of the devices.
   void describe(RunInfo& info) const;
 
-  // The rest is for one thread at a time.
+  // The methods below must be called by one thread at a time.
 
-  /// True if the devices have reached every stamp.
+  /// Collects finished device timestamps. True if none is still pending.
   bool read();
   void write(runfile::Writer& writer);
-  /// Gives the devices' events back to their drivers.
+  /// Destroys the recorders, which releases their driver events.
   void close();
   /// Spans that were not timed.
   [[nodiscard]] std::uint64_t dropped() const;

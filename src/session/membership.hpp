@@ -10,14 +10,14 @@
 
 namespace layerwatt {
 
-// `layerwatt run` tells the processes that it starts its folder, and what identifies it.
+// The variables in which `layerwatt run` gives its child processes the run's folder and its own id.
 inline constexpr const char* kRunVariable = "LAYERWATT_RUN";
 inline constexpr const char* kLaunchVariable = "LAYERWATT_LAUNCH";
 
 using Variables = std::function<std::optional<std::string>(const char*)>;
 
-/// The place of a process that records into `folder`, as torchrun, Slurm and `layerwatt run` give
-/// it.
+/// The job and rank of a process that records into `folder`, from the variables of torchrun, Slurm
+/// and `layerwatt run`.
 Membership find_membership(const Variables& variables,
                            const std::optional<std::filesystem::path>& folder);
 

@@ -90,7 +90,7 @@ class Session::Active {
     attachments_.emplace_back(std::move(kind), std::move(bytes));
   }
 
-  /// Once the writer's thread has gone, whoever adds to the run writes it.
+  /// After `stop` there is no writer thread, so the caller writes what it has added.
   void write_if_stopped() {
     if (!stopped_) return;
     const std::scoped_lock lock{write_mutex_};
@@ -117,7 +117,7 @@ class Session::Active {
       if (sampler_) flush();
       ongoing.unwritten = writer_.unwritten();
     }
-    // Reading shows progress, which may run a signal's handler, which may call stop().
+    // Unlock while reading: the progress callback may run a signal handler that calls stop().
     control.unlock();
     auto run = runfile::open_run(writer_.file().duplicate(), writer_.path(), ongoing);
     control.lock();
@@ -163,7 +163,7 @@ class Session::Active {
     notes_changed_ = true;
   }
 
-  /// Work that is still queued belongs to the run. Gives the time at which it was done.
+  /// Waits for queued device work, which belongs to the run. Returns the time at which it finished.
   Nanos wait_for_devices() {
     RunInfo known;
     devices_.describe(known);
@@ -181,7 +181,7 @@ class Session::Active {
     if (devices_.dropped() > 0) {
       warn({Code::device_calls_untimed});
     }
-    ::usleep(1500);  // A device's events are let out once they are a millisecond old.
+    ::usleep(1500);  // Device events are released only once they are a millisecond old.
     return end;
   }
 
@@ -285,7 +285,7 @@ Session::Session(const SessionOptions& options) : pid_{::getpid()} {
 
 Session::~Session() {
   if (forked()) {
-    // Its threads do not exist here and its locks may be held, so it cannot be taken down.
+    // Leak it: in a forked child its threads do not exist and its locks may be held.
     [[maybe_unused]] const Active* const abandoned = active_.release();
   }
   stop();

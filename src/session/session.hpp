@@ -24,12 +24,12 @@ struct SessionOptions {
   Grid grid;
   std::optional<std::string> launch;  ///< Set by `layerwatt run`, to what identifies it.
 
-  /// Hears of every reading once, in order, and must be quick.
+  /// Called with every reading once, in order. It must return quickly.
   std::function<void(const RunInfo&, std::span<const Reading>)> on_readings;
 };
 
-/// One recording: it joins the sensors and the recorder to a run file, which a thread of its own
-/// keeps up to date. Any thread may call any method. In a forked child it is inert.
+/// One recording. It connects the sensors and the recorder to a run file, which a background thread
+/// keeps up to date. All methods are thread-safe, and do nothing in a forked child.
 class Session {
  public:
   /// Starts recording. Throws Error if the run cannot be created.
@@ -58,7 +58,7 @@ class Session {
 
   /// The run so far, or all of it once stopped. Waits for the devices and counters to catch up.
   std::shared_ptr<const Run> snapshot();
-  /// What the run's file lacks, and why, if anything.
+  /// A warning if part of the run could not be written.
   std::optional<Diagnostic> write_failure();
   /// Stopping twice is harmless.
   void stop();

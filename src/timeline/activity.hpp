@@ -12,7 +12,8 @@
 
 namespace layerwatt {
 
-/// The binary logarithm of a duration, to within 0.09. It is taken of every span, so it is quick.
+/// The binary logarithm of a duration, to within 0.09. It reads the float's bits instead of calling
+/// log2, since it runs for every segment.
 inline double log_length(TimeRange range) {
   return (std::bit_cast<std::uint32_t>(static_cast<float>(range.length())) / double{1 << 23}) - 127;
 }
@@ -25,7 +26,8 @@ struct TimeUse {
   double squared_seconds = 0;  ///< Summed over visits.
   double log_lengths = 0;      ///< The visits' `log_length`, summed.
   Sampling top_level;
-  // Of whole calls, children included, less the first, which holds the set-up.
+  // Statistics of whole calls, children included. The first call is left out, as it includes
+  // set-up.
   double timed_calls = 0;
   double call_seconds = 0;
   double call_squares = 0;
@@ -36,7 +38,7 @@ struct TimeUse {
 /// By cost key.
 using TimeUses = std::vector<TimeUse>;
 
-/// All that the events tell without a sensor.
+/// Everything that can be computed from the events alone, without a sensor.
 struct RunActivity {
   TimeUses host;
   std::map<std::size_t, TimeUses> devices;  ///< The timed ones, by their place in the run's.

@@ -8,7 +8,8 @@
 
 namespace layerwatt {
 
-/// A run in which one device's events stand in place of the host's. It must not outlive the run.
+/// A view of a run that gives one device's events instead of the host's. It must not outlive the
+/// run.
 class DeviceView final : public Run {
  public:
   DeviceView(const Run& run, std::size_t device) : run_{&run}, info_{run.info()}, device_{device} {
@@ -33,7 +34,7 @@ class DeviceView final : public Run {
   std::size_t device_;
 };
 
-/// The run as each of its timelines saw it: the host's, or a timed device's.
+/// Gives a Run for each timeline: the host's, and each timed device's.
 class Timelines {
  public:
   explicit Timelines(const Run& run) : run_{&run} {

@@ -20,7 +20,8 @@ LayerTree::LayerTree(std::span<const LayerInfo> layers) : nodes(layers.size()) {
   }
   const LayerId model = find_model(layers, starts);
   if (model != kNoLayer) starts.insert(starts.begin(), model);
-  // Only a damaged run has a cycle, or a chain too deep to record; what they hide becomes a root.
+  // Any layer that is still unplaced becomes a root. That happens only in a damaged run, with a
+  // cycle or a chain deeper than kMaxDepth.
   for (LayerId id = 0; id < layers.size(); ++id) starts.push_back(id);
 
   std::vector<bool> placed(layers.size());

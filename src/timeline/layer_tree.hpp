@@ -1,4 +1,4 @@
-// The layers' hierarchy, their names in reports, and the one roll-up of children into parents.
+// The layer hierarchy: parents, the names used in reports, and summing children into parents.
 #pragma once
 
 #include <span>

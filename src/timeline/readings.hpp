@@ -1,4 +1,4 @@
-// One counter's readings out of a run's, in the order of time.
+// Reads one counter's readings from a run, in time order.
 #pragma once
 
 #include <optional>

@@ -5,8 +5,8 @@
 
 namespace layerwatt {
 
-/// The end of a run as a run of its own, from the last batch of events that begins by `from`.
-/// It has no losses, and must not outlive the run.
+/// A view of the end of a run, from the last batch of events that begins at or before `from`. It
+/// has no losses, and must not outlive the run.
 class Slice final : public Run {
  public:
   Slice(const Run& run, Nanos from);

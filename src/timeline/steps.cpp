@@ -29,7 +29,7 @@ void StepStatistics::describe(Steps& steps, std::span<const StepPart::Index> uns
     std::array<std::optional<double>, kStepParts.size()> parts;
     std::ranges::transform(parts_, parts.begin(), figure);
     for (const StepPart::Index part : unseen) {
-      // Collectives that cannot all be seen pass for the host's own work.
+      // If not all collectives can be seen, count those that were as host compute.
       if (part == StepPart::collectives) accumulate(parts[StepPart::host_compute], parts[part]);
       parts[part].reset();
     }
@@ -78,7 +78,8 @@ void StepFinder::note_top_level_call(Site site) {
 
 void StepFinder::exited(const Event& event, OpenSpans open) {
   if (open.size() > 1 || is_left_out(event)) return;
-  // The loss and the backward pass belong to the call before them, the wait for input to the next.
+  // A step ends with its last work. So the loss and the backward pass belong to the call before
+  // them, and waiting for input belongs to the next.
   const Site site = open.back().site;
   if (site != Activity::input && site != Activity::profiler) last_work_ = clock_;
 }
@@ -95,7 +96,8 @@ void StepFinder::marked(const Event& event, OpenSpans open) {
     return;
   }
   if (event.kind != EventKind::optimizer_step) return;
-  // Optimizers that take turns, as in a GAN, share a step; a newcomer later on starts its own.
+  // Optimizers that take turns, as in a GAN, share a step. A new step starts when an optimizer
+  // repeats, or when one appears that was not in the previous step.
   const bool newcomer = by_optimizer_.count() > 0 && !in_last_step_.contains(event.value);
   if (in_step_.contains(event.value) || newcomer) {
     by_optimizer_.cut();
@@ -105,8 +107,8 @@ void StepFinder::marked(const Event& event, OpenSpans open) {
   by_optimizer_.extend(clock_);
 }
 
-/// The calls of the largest whole model; or, where only its parts are called, of the part that
-/// recurs least often.
+/// Chooses the top-level site whose calls mark the steps: the root model with the most parameters
+/// or, if only submodules are called, the one that repeats least often.
 StepFinder::Candidate StepFinder::choose_calls(const RunInfo& info) {
   for (auto& [site, steps] : by_calls_) {
     steps.extend(last_work_);
@@ -152,7 +154,8 @@ void StepFinder::Candidate::cut() {
   }
 }
 
-/// The first step, which holds the set-up, and those after it for as long as they stand out.
+/// The number of warm-up steps: the first, which includes set-up, and those that follow it for as
+/// long as they are unusually slow.
 std::size_t StepFinder::Candidate::warmup() const {
   if (first_.size() < 2) return 0;
   const std::size_t half = first_.size() / 2;
@@ -186,7 +189,7 @@ std::optional<Steps> steps_of_busiest_device(std::span<const Steps> devices) {
       busiest = steps;
   }
   if (!busiest) return busiest;
-  // The finder books all work as the host's, whichever timeline it reads.
+  // StepFinder counts all work as `host_compute`, even on a device's timeline, so move it.
   for (auto* parts : {&busiest->breakdown, &busiest->breakdown_stddev}) {
     if (*parts) (*parts)->device_compute = std::exchange((*parts)->host_compute, 0);
   }

@@ -1,6 +1,5 @@
-// Steps: what tells one from the next, the statistics over them, and how those of devices and ranks
-// combine. A trace's steps come from ranges and a live run's from events, but both follow this
-// file.
+// Finds steps, computes their statistics, and combines those of devices and ranks. A trace's steps
+// come from time ranges and a live run's from events, but both use the rules here.
 #pragma once
 
 #include <array>
@@ -70,10 +69,11 @@ class StepFinder final : public TimelineObserver {
   Steps finish(const RunInfo& info, Diagnostics& warnings);
 
  private:
-  /// Steps by one source. Only the first are kept singly, to tell where the warm-up ends.
+  /// The steps that one StepSource would give. Only the first few hundred are stored individually,
+  /// to find where the warm-up ends.
   class Candidate {
    public:
-    /// Notes where the step under way ends, unless more of it follows.
+    /// Moves the provisional end of the current step to `clock`. `cut` makes it final.
     void extend(const StepSeconds& clock) { pending_ = clock; }
     void cut();
     [[nodiscard]] std::uint64_t count() const { return first_.size() + later_.count(); }
@@ -102,8 +102,8 @@ class StepFinder final : public TimelineObserver {
   std::set<std::uint32_t> in_last_step_;
 };
 
-/// The steps as the busiest timed device saw them. The host runs ahead of a device and then waits
-/// for it, so its own steps say neither how long one takes nor what holds it up.
+/// The steps on the timeline of the busiest timed device. The host runs ahead of a device and then
+/// waits for it, so the host's timeline shows neither a step's length nor what limits it.
 std::optional<Steps> steps_of_busiest_device(std::span<const Steps> devices);
 
 /// The ranks of a job take each step together, so it counts once. Its times are their mean, and

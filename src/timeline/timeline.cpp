@@ -88,8 +88,8 @@ void Timeline::cut_open_spans() {
 void Timeline::advance(Nanos until, std::vector<Segment>& segments) {
   if (until <= time_) return;
   if (!active_.empty()) {
-    // A thread that waits for input, or is in nothing known, while another computes holds nothing
-    // up.
+    // While some thread computes, threads that are waiting for input or are in `other` delay
+    // nothing, so they get no share of the time.
     const auto works = [&](std::uint16_t lane) {
       const CostKey key = stacks_[lane].back().key;
       return key != Site{Activity::input}.index() && key != Site{Activity::other}.index();

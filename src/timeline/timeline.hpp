@@ -1,4 +1,4 @@
-// Who was running when: a run's events as a stream of segments that covers it from end to end.
+// Turns a run's events into segments, which say what was running at each moment from start to end.
 #pragma once
 
 #include <functional>
@@ -32,8 +32,8 @@ struct OpenSpan {
 /// The spans that are open on one lane, outermost first.
 using OpenSpans = std::span<const OpenSpan>;
 
-/// Hears of segments and events in the order of time. The timeline keeps the only stack of spans,
-/// and the span that is entered, exited or cut is the last of `open`.
+/// Receives segments and events in time order. The Timeline keeps the span stacks, so observers
+/// need none: the span being entered, exited or cut is the last of `open`.
 class TimelineObserver {
  public:
   virtual ~TimelineObserver() = default;
@@ -51,7 +51,7 @@ class Timeline {
 
   /// Replaces `segments` with the next stretch of the run. False at its end.
   bool next(std::vector<Segment>& segments);
-  /// Plays the whole run to an observer.
+  /// Feeds the whole run to an observer.
   static void walk(const Run& run, TimelineObserver& observer);
 
  private:
@@ -81,7 +81,8 @@ class SegmentCursor {
         }} {}
   explicit SegmentCursor(std::vector<Segment> segments) : buffer_{std::move(segments)} {}
 
-  /// Visits what was kept and all that begins before `until`; keeps what ends after `keep_after`.
+  /// Visits the segments kept by the last call, and all new ones that begin before `until`. Those
+  /// that end after `keep_after` are kept for the next call.
   template <typename Visitor>
   void visit(Nanos until, Nanos keep_after, const Visitor& visitor) {
     for (const Segment& segment : kept_) visitor(segment);

@@ -1,4 +1,5 @@
-// Each instant of a step goes to the first part that is active on any thread or stream.
+// Splits each step of a trace into parts. Every instant goes to the highest-priority part that is
+// active on any thread or stream.
 #include <fmt/format.h>
 
 #include <array>
@@ -14,7 +15,7 @@ namespace {
 
 using enum StepPart::Index;
 
-// The order in which the parts claim an instant.
+// The parts, highest priority first.
 constexpr std::array kPriority{device_compute, device_copy,   collectives,  input,
                                compile,        kernel_launch, host_compute, other};
 using PartTimes = StepSeconds;  // But in nanoseconds, whose sums are exact.

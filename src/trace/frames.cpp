@@ -1,4 +1,5 @@
-// Layers from a PyTorch trace. Backward nodes are given to them by the rule in record/origins.hpp.
+// Finds the layers of a PyTorch trace from its module frames or annotations. Backward nodes are
+// assigned to layers by the rule in record/origins.hpp.
 #include <algorithm>
 #include <numeric>
 #include <unordered_map>
@@ -70,7 +71,7 @@ class FrameReader {
     }
     if (event.role != TraceRole::operation) return outer;
     if (event.backward) return enter_node(event, outer);
-    // Several operators can share a number; the last to start made the node.
+    // Several operators can share a sequence number. The last one to start made the backward node.
     if (event.link == 0) return outer;
     if (outer.site.is_layer() || outer.site == Activity::loss) {
       makers_[event.link] = outer;

@@ -65,7 +65,8 @@ Owners owners_by_run(const Trace& trace, const Run& run, Nanos shift) {
   Owners owners{trace};
   owners.layers = run.info().layers;
   const auto lanes = lanes_during(run, {shift, shift + trace.length});
-  // A lane names no thread. Of those that were open, the one that fits the event best is its own.
+  // A run does not record which thread a lane was, so choose the lane whose segment best matches
+  // the event's start and end.
   const auto site_of = [&](TimeRange event) {
     const Nanos middle = event.begin + (event.length() / 2);
     Site site;

@@ -33,7 +33,8 @@ struct Owners {
   std::map<std::pair<LayerId, std::string>, LayerId> ids_;
 };
 
-// These leave device work that names no scope as `other`, for its launch to decide.
+// These three leave device work without a scope as `other`. ResolvedTrace then gives it the owner
+// of its launch.
 
 /// From PyTorch's module frames, or else its annotations.
 Owners owners_by_frames(const Trace& trace);

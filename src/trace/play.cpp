@@ -1,4 +1,4 @@
-// Plays a trace's threads and streams to a viewer.
+// Sends a trace's threads and streams to a SpanSink, for the timeline viewers.
 #include <fmt/format.h>
 
 #include "timeline/layer_tree.hpp"

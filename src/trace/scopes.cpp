@@ -83,7 +83,8 @@ void split_scopes(std::string_view path, GraphNode& node) {
 }
 
 std::vector<GraphNode> list_nodes(const Trace& trace) {
-  // An operator's host event counts its runs. XLA's have none, and may have several kernels.
+  // Count an operator's runs by its host events. XLA's operators have none, so for those, each
+  // unbroken series of its kernels counts as one run.
   struct Seen {
     Nanos first = INT64_MAX;
     NameId type = 0;
@@ -163,7 +164,8 @@ class ScopeTree {
   }
 
  private:
-  /// Keras numbers the scope of a layer whose name the graph has seen before.
+  /// Also tries the scope without its number, which Keras adds when a layer's name repeats in the
+  /// graph.
   [[nodiscard]] std::optional<LayerId> child(LayerId parent, std::string_view scope) const {
     auto found = children_.find({parent, scope});
     if (found == children_.end() && given_) found = children_.find({parent, without_number(scope)});
@@ -175,7 +177,7 @@ class ScopeTree {
   bool given_ = false;
 };
 
-/// A layer was called as often as the typical operator in it ran.
+/// Estimates a layer's calls as the median number of runs of the operators in it.
 void count_calls(const std::vector<GraphNode>& nodes, Owners& owners) {
   std::map<std::uint32_t, std::vector<std::uint64_t>> runs;
   for (const GraphNode& node : nodes) {

@@ -44,7 +44,7 @@ Sensing without_sensors(const Trace& trace) {
 Sensing sensors_of(std::shared_ptr<const Run> live, const Trace& trace) {
   Sensing sensing{.about = live->info(), .devices = list_devices(trace), .live = std::move(live)};
   RunInfo& about = sensing.about;
-  about.own_time.reset();  // The cost is mostly the tracer's, which is not known.
+  about.own_time.reset();  // The tracer's overhead dominates, and is unknown.
   const Nanos late =
       trace.unix_start.value_or(0) - std::clamp<Nanos>(about.unix_start, 0, INT64_MAX / 2);
   const bool aligned = trace.unix_start && late < about.range.length() && late > -trace.length;

@@ -26,8 +26,8 @@ struct Sensing {
   std::vector<Reading> logged;
 };
 
-/// No readings yet, on the trace's own times. The devices come busiest first, with their indices
-/// for ids.
+/// Sensors with no readings, on the trace's own clock. Devices come busiest first, and their ids
+/// are their indices.
 Sensing without_sensors(const Trace& trace);
 /// The readings of the run that was recorded beside the trace, aligned by the wall clock.
 Sensing sensors_of(std::shared_ptr<const Run> live, const Trace& trace);

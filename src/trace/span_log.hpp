@@ -8,7 +8,8 @@
 
 namespace layerwatt::trace {
 
-/// Gathers spans track by track, and gives them back in the order of time, in a run's few lanes.
+/// Collects spans track by track, and returns them as batches in time order, packed into at most
+/// kMaxLanes lanes.
 class SpanLog {
  public:
   /// Times are moved by `shift`, and cut to `range`.

@@ -14,7 +14,8 @@ Study::Study(Trace&& read, Owners&& found) : trace{std::move(read)}, owners{std:
     for (std::size_t track = 0; track < owners.sites[i].size(); ++track) {
       const TraceEvents& events = trace.processes[i].tracks[track].events;
       for (std::size_t index = 0; index < events.size(); ++index) {
-        // The layer that happens to fill a bucket of gradients is not to blame for its exchange.
+        // Charge collectives to their own activity, and not to the layer that happened to fill a
+        // bucket of gradients.
         if (events[index].role != TraceRole::collective) continue;
         owners.sites[i][track][index] = Activity::collective;
       }

@@ -11,7 +11,7 @@
 
 namespace layerwatt::trace {
 
-/// A trace with its links resolved: what every figure is computed from.
+/// A trace with its owners, launches and steps, from which all its figures are computed.
 struct Study {
   /// Gives device work the owner of its launch, and finds the steps.
   Study(Trace&& read, Owners&& found);
@@ -44,8 +44,8 @@ using KernelJoules = std::map<std::pair<std::uint32_t, NameId>, double>;
 /// Fills in the table's operations, and the shares that follow from them.
 void tabulate_operations(const Study& study, const KernelJoules& joules, ProcessCosts& costs);
 
-/// Plays the threads and streams, `shift` later than the trace has them and cut to `length`. With
-/// `whole`, also the steps and the layers.
+/// Sends the threads and streams to `sink`, shifted by `shift` and cut to `length`. With `whole`,
+/// it also sends the steps and the layers.
 void play_study(const Study& study, Nanos shift, Nanos length, bool whole, SpanSink& sink);
 
 }  // namespace layerwatt::trace

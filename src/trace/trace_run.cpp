@@ -31,13 +31,13 @@ void log_track(const TraceEvents& events, const KeyOf& key_of, const ExitValue& 
   });
 }
 
-/// When each event of a device's track was launched. Without a known launch, long ago.
+/// When each event of a device's track was launched. An unknown launch gets a time far in the past.
 std::vector<Nanos> launch_times_of(const TraceProcess& process, std::span<const Launch> launches,
                                    std::size_t track) {
   std::vector<Nanos> times(process.tracks[track].events.size(), INT64_MIN / 2);
   for (const auto& [call, work] : launches) {
     if (work.track != track) continue;
-    // The middle, since clocks let a call overlap its neighbours a little.
+    // Take the middle of the launch call, since clock error lets its ends overlap its neighbours.
     times[work.index] = event_at(process, call).begin + (event_at(process, call).length / 2);
   }
   return times;

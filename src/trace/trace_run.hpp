@@ -21,7 +21,8 @@ class TraceRun final : public Run {
 
   static constexpr std::size_t kMostKernels = 8192;
 
-  /// The kernels that went to their owners' keys in some places, as there were too many.
+  /// The kernels that were sometimes charged to their owner's key, because there were too many
+  /// kernels to give each its own.
   [[nodiscard]] const std::set<NameId>& unkeyed() const { return unkeyed_; }
   /// The mean time for which the devices with a sensor ran nothing.
   [[nodiscard]] double idle_seconds() const;

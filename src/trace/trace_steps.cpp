@@ -95,7 +95,8 @@ std::size_t whole_steps(const std::vector<StepContent>& contents) {
   return thin && !contents[count - 2].compiles ? count - 1 : count;
 }
 
-/// When the devices had finished what was launched before `step`, if it had to queue behind that.
+/// When the devices finished the work launched before `step`, if the step's own work queued behind
+/// it. Otherwise 0.
 Nanos end_of_backlog(const TraceProcess& process, std::span<const Launch> launches,
                      TimeRange step) {
   std::optional<std::uint32_t> first_link;  // Launches are numbered in order.

@@ -6,8 +6,8 @@
 namespace layerwatt::trace {
 namespace {
 
-/// A run counts a call at each span, but backward nodes and graph operators are only parts of
-/// calls.
+/// Replaces the call counts from `analyse_run`, which counts each span as a call. In a trace,
+/// backward nodes and graph operators are spans but only fragments of calls.
 void fill_calls(const Owners& owners, CostTable& table) {
   for (std::size_t index = 0; index < table.sites.size(); ++index) {
     SelfCost& cost = table.sites[index];

@@ -1,4 +1,5 @@
-// The routes from a trace to a CostTable: a whole trace, or a window of one within a live run.
+// Fills a CostTable from a trace: either a whole trace, or one that covers a few steps of a live
+// run.
 #pragma once
 
 #include <memory>
@@ -15,10 +16,10 @@ class TraceRun;
 
 class Traced {
  public:
-  /// A trace that is all that a report is about.
+  /// For a report on a whole trace.
   static Traced whole(Trace trace, Sensing sensing);
 
-  /// Some steps of a live PyTorch run.
+  /// The steps of a live PyTorch run that torch.profiler traced.
   struct Window {
     TimeRange disturbed;   ///< From the end of one step to the end of a later one.
     Nanos unix_start = 0;  ///< `disturbed.begin` on the wall clock.
@@ -27,7 +28,7 @@ class Traced {
   static Traced window(Trace trace, std::shared_ptr<const Run> live, const Window& window);
 
   [[nodiscard]] AnalysedRun analyse(const AnalysisOptions& options) const;
-  /// `fitted` is what `analyse` gave.
+  /// Sends spans and power to `sink`. `fitted` is the one that `analyse` returned.
   void play(const FittedRun& fitted, SpanSink& sink) const;
 
  private:

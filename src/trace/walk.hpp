@@ -1,4 +1,5 @@
-// The two orders in which a trace is read.
+// Two ways to iterate over a trace's events: nested within one track, and in time order over all
+// tracks.
 #pragma once
 
 #include <algorithm>

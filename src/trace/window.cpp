@@ -1,4 +1,4 @@
-// A window of torch.profiler within a live run.
+// Analyses a live run in which torch.profiler traced a window of a few steps.
 
 #include "base/error.hpp"
 #include "timeline/activity.hpp"

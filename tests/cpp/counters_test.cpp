@@ -1,4 +1,5 @@
-// What becomes of a counter's readings: wraps, mirrors, gaps and the fallback to an estimate.
+// How a counter's readings become energy: wraps, duplicate counters, gaps and the fallback to an
+// estimate.
 #include <random>
 
 #include "base/error.hpp"

@@ -9,7 +9,8 @@
 namespace layerwatt::test {
 namespace {
 
-/// No file of this process can grow past `bytes` while it lives. SIGXFSZ is left to kill it.
+/// While this lives, no file of this process can grow past `bytes`. SIGXFSZ keeps its default
+/// action, so a write past the limit kills the test.
 class FileSizeLimit {
  public:
   explicit FileSizeLimit(std::uint64_t bytes) {
@@ -104,7 +105,8 @@ TEST(FullBuffer, EverySpanIsInTheReportOrCountedThere) {
   session.define(0, {.type = "Net"});
   std::uint64_t spans = 0;
   {
-    // Threads that outrun the writer fill a buffer only on a fast machine, and depth does anywhere.
+    // Force drops by nesting too deeply, which works anywhere. Outrunning the writer would need a
+    // fast machine.
     Track track{session.recorder()};
     for (; spans < Recorder::kDefaultCapacity; ++spans) {
       track.enter({0, Phase::forward});

@@ -1,4 +1,4 @@
-// The sensors beside powercap and NVML, through a stand-in for /sys.
+// The sensors other than powercap and NVML, through a stand-in for /sys.
 #include <dlfcn.h>
 
 #include <map>

@@ -240,7 +240,7 @@ TEST(DisturbanceCheck, BlamesPollsOnlyIfHardPollsAllButStopTheCounter) {
   const auto steady = [](double) { return 129; };
   EXPECT_NEAR(verdict_on(steady, [](bool hard) { return hard ? 0.1 : 0.7; }).value(), 0.1, 0.01);
   EXPECT_FALSE(verdict_on(steady, [](bool) { return 187.0 / 327; }));
-  // Power that sees a quarter of the time may catch only the busy part of each step.
+  // A power sensor that samples a quarter of the time may see only the busy part of each step.
   for (const double beat : {0.5, 1.0, 2.0, 20.0}) {
     const auto aliased = [&](double time) { return std::fmod(time, 2 * beat) < beat ? 192 : 66; };
     EXPECT_FALSE(verdict_on(aliased, [](bool) { return 1.0; })) << beat;

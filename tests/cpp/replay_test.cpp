@@ -10,7 +10,7 @@
 namespace layerwatt::test {
 namespace {
 
-/// Replays one after the other, under a simulated counter that moves every 100 ms.
+/// Runs timed loops one after the other, under a simulated counter that updates every 100 ms.
 class ReplayRig {
  public:
   Stretch add(double watts, double call_ms, double ms = 1200) {

@@ -14,7 +14,8 @@ namespace {
 constexpr std::size_t kSpanNameBytes = 200;
 constexpr Nanos kNoBar = std::numeric_limits<Nanos>::max();
 
-/// Keeps every value whose rank is below a bar, and lowers the bar to keep few enough.
+/// Keeps the values with the lowest ranks. All those below `cutoff()` are kept, and the cutoff
+/// drops whenever there are too many.
 template <typename Value>
 class Shortlist {
  public:
@@ -58,7 +59,8 @@ class ExcerptTaker final : public SpanSink {
     return static_cast<std::uint32_t>(excerpt_.tracks.size() - 1);
   }
 
-  // A span is at least as long and as near as those inside it, so none is kept without its parent.
+  // A parent is at least as long as its children, and as near to the middle of the run, so no span
+  // is kept without its parent.
   void span(const Span& span) override {
     ++excerpt_.all_spans;
     excerpt_.end = std::max(excerpt_.end, span.range.end);

@@ -1,4 +1,5 @@
-// As much of a run's spans and power as a page can hold, chosen in one pass and bounded memory.
+// Selects as many of a run's spans and power readings as fit in an HTML page, in one pass and with
+// bounded memory.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The parts of the JSON report that are written apart.
+// Helpers shared by the source files that write the JSON reports.
 #pragma once
 
 #include <nlohmann/json.hpp>

@@ -50,7 +50,7 @@ std::string to_table(const Comparison& comparison, bool ascii) {
       rows.push_back(change_row("  " + spaced(part.name), part, style));
     }
   }
-  // Layers that changed beyond the noise, came or went take the places first.
+  // List first the layers that changed beyond the noise, appeared or disappeared.
   std::vector<const CostChange*> layers;
   layers.reserve(comparison.layers.size());
   for (const CostChange& layer : comparison.layers) layers.push_back(&layer);

@@ -1,4 +1,4 @@
-// Text for a terminal. What goes in must be printable already.
+// Wraps text and aligns tables for a terminal. Input must have been through `printable` already.
 #pragma once
 
 #include <string>
@@ -29,7 +29,7 @@ void drop_empty_columns(std::vector<Row>& rows, std::size_t first);
 /// Any text, cut between characters and ended with "..." if it is longer than `bytes`.
 std::string shortened(std::string_view text, std::size_t bytes);
 
-/// A key as words.
+/// Replaces underscores with spaces.
 std::string spaced(std::string_view key);
 
 }  // namespace layerwatt

@@ -31,7 +31,7 @@ struct CardSensor {
 std::vector<Card> list_cards(const fs::path& sysfs) {
   std::vector<Card> cards;
   for (const fs::path& folder : list_folder(sysfs / "class/hwmon")) {
-    // The i915_gtN devices are parts of an i915.
+    // This skips the i915_gtN devices, whose energy is included in their i915's.
     const auto driver = read_line(folder / "name");
     if (driver != "amdgpu" && driver != "i915" && driver != "xe") continue;
     std::error_code error;
@@ -57,7 +57,7 @@ std::optional<std::vector<std::string>> list_rocm_visible(const fs::path& sysfs)
     for (std::string key; lines >> key;) lines >> properties[key];
     if (properties["simd_count"] == 0) continue;  // A CPU, or a GPU that is closed to us.
     const std::uint64_t place = properties["location_id"];
-    // The partitions of one GPU differ in their function's number.
+    // Leave out the PCI function number, which differs between the partitions of one GPU.
     gpus.push_back({fmt::format("{:04x}:{:02x}:{:02x}.", properties["domain"], place >> 8U,
                                 (place >> 3U) & 31U),
                     fmt::format("GPU-{:016x}", properties["unique_id"])});
@@ -75,7 +75,7 @@ std::optional<std::vector<std::string>> list_rocm_visible(const fs::path& sysfs)
   return addresses;
 }
 
-/// Only APUs report a northbridge's voltage; the MI300A is one that does not.
+/// Only APUs report a northbridge voltage. The MI300A (0x74a0) is an APU that does not.
 bool is_apu(const Card& card) {
   return card.amd && (read_line(card.folder / "in1_label") == "vddnb" ||
                       read_line(card.folder / "device/device") == "0x74a0");
@@ -94,7 +94,8 @@ DeviceState state_of(const Card& card) {
   return state;
 }
 
-/// One sensor for a card: an Intel card's second counter lies inside its first.
+/// Opens only the first sensor that works, since an Intel card's second counter is included in its
+/// first.
 void open_card(const Card& card, Sensors& found) {
   constexpr std::array<CardSensor, 2> kAmd{
       {{"power1_average", "amdgpu's average power"}, {"power1_input", "amdgpu's instant power"}}};

@@ -7,7 +7,7 @@
 
 namespace layerwatt {
 
-/// What stands in for RAPL: AMD's `amd_energy` sockets, Grace's sockets or a Jetson's rails.
+/// Alternatives to RAPL: AMD's `amd_energy` sockets, Grace's sockets or a Jetson's rails.
 Sensors find_hwmon_processors(const std::filesystem::path& sysfs);
 
 /// Discrete AMD and Intel GPUs.

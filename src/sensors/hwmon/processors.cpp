@@ -44,7 +44,7 @@ void keep_if_readable(std::unique_ptr<Counter> counter, Sensors& found) {
   }
 }
 
-/// The cores' own counters lie inside their socket's.
+/// Per-core counters are skipped, since their socket's counter includes them.
 void add_amd_sockets(const fs::path& folder, Sensors& found) {
   constexpr std::string_view kSocket = "Esocket";
   for (const fs::path& path : list_folder(folder)) {
@@ -58,7 +58,7 @@ void add_amd_sockets(const fs::path& folder, Sensors& found) {
   }
 }
 
-/// A socket holds its CPU and SysIO rails, and a module holds a socket and a GPU.
+/// A socket's meter includes its CPU and SysIO rails. A module's includes a socket and a GPU.
 void add_grace_meter(const fs::path& folder, Sensors& sockets, Sensors& modules) {
   const std::string label = read_line(folder / "power1_oem_info").value_or("");
   const bool module = label.starts_with("Module Power Socket ");
@@ -75,7 +75,8 @@ void add_grace_meter(const fs::path& folder, Sensors& sockets, Sensors& modules)
 
 using Rails = std::map<std::string, std::pair<fs::path, int>>;
 
-/// Rails nest differently on each model, so only sets known to make up a module are used.
+/// Which rails include which differs between Jetson models, so only the sets that are known to add
+/// up to a whole module are used.
 Sensors open_jetson(const Rails& rails) {
   const std::vector<std::vector<std::string>> modules{
       {"VDD_IN"},                                     // Xavier NX, Orin NX and Orin Nano

@@ -46,7 +46,7 @@ std::string describe(const Api& api, Status status) {
   return text == nullptr ? fmt::format("error {}", status) : fmt::format("\"{}\"", text);
 }
 
-/// Each gives millijoules or milliwatts.
+/// A function that reads millijoules or milliwatts.
 using Reader = Status (*)(const Api&, Device, std::uint64_t&);
 
 Status read_energy(const Api& api, Device device, std::uint64_t& value) {
@@ -157,7 +157,8 @@ std::vector<std::size_t> choose_gpus(const std::vector<Gpu>& gpus, const NvmlOpt
   for (const Gpu& gpu : gpus) {
     all.push_back(all.size());
     names.push_back(gpu.uuids);
-    // CUDA puts slices first, then what it takes for the fastest, and breaks ties by the bus.
+    // CUDA numbers MIG slices first, then the GPUs that it considers fastest, and breaks ties by
+    // bus address. So its order is known only if the GPUs are alike, or bus order was asked for.
     order_known = order_known && gpu.sliced == gpus.front().sliced &&
                   (options.bus_order || gpu.model == gpus.front().model);
   }
@@ -168,7 +169,8 @@ std::vector<std::size_t> choose_gpus(const std::vector<Gpu>& gpus, const NvmlOpt
   return all;
 }
 
-/// Best first. Up to the A100 the plain power call is instant, and it never disturbs the counter.
+/// The ways to read a GPU, best first. Up to the A100, the plain power call gives instant power,
+/// and it never disturbs the energy counter.
 std::vector<Method> list_methods(const Api& api, Device device) {
   constexpr const char* kInstant = "NVML's instant power";
   constexpr const char* kPlainCall = "nvmlDeviceGetPowerUsage";
@@ -244,7 +246,7 @@ Sensors discover(const NvmlOptions& options) {
     return found;
   }
   if (const Status status = api->init(); status != kSuccess) {
-    // Images often carry the library to hosts with no GPU.
+    // Container images often include the library on hosts with no GPU, which is no error.
     const bool absent = status == kDriverNotLoaded || status == kNoGpu;
     (absent ? found.unused : found.problems).push_back({Code::nvml_failed, describe(*api, status)});
     return found;

@@ -6,7 +6,8 @@ namespace layerwatt {
 namespace {
 
 constexpr Nanos kCpuTimePoll = 8 * kMillisecond;
-// A busy process has no idle time to find, and each wake-up may hold up one of its threads.
+// Poll a busy process less often: it has no idle time to find, and each wake-up may delay one of
+// its threads.
 constexpr Nanos kBusyCpuTimePoll = 32 * kMillisecond;
 constexpr Nanos kProcessTreePoll = 50 * kMillisecond;
 constexpr Nanos kLagAllowance = 5 * kMillisecond;
@@ -50,7 +51,7 @@ Nanos Channel::wait(Nanos time) {
                        : schedule_.jitter(busy_polls_ >= 3 ? kBusyCpuTimePoll : kCpuTimePoll);
   }
   if (!is_sensor()) return schedule_.jitter(std::max(kProcessTreePoll, 100 * gentle_.cost()));
-  // The moment at which a long average moves hardly matters.
+  // A reading averaged over a second or more needs no precise update time, so poll it seldom.
   const Nanos window = counter_->info().window.value_or(0);
   if (window >= kSecond) return schedule_.jitter(std::max(window / 20, gentle_.step()));
   return gentle_.wait(schedule_, time);
@@ -67,7 +68,8 @@ Reading Channel::retire() {
 
 bool Channel::has_shown(Nanos time) const {
   if (!is_sensor() || retired() || last_poll_ - time > kLongestSettle) return true;
-  // Three changes give the analysis a period, by which it cuts the increments at the run's ends.
+  // Wait for three changes. The analysis needs them to find the period, with which it splits the
+  // increments that straddle the run's start and end.
   if (changed_after_ >= time + kLagAllowance && schedule_.changes() >= 3) return true;
   const Nanos patience = std::max(kSlowestPeriod, 2 * schedule_.period().value_or(0));
   return last_poll_ - schedule_.last_change() > patience;

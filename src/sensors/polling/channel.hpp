@@ -10,7 +10,7 @@
 
 namespace layerwatt {
 
-/// One counter as it is polled: when it is next due, and which readings are worth keeping.
+/// One counter as it is polled: when it is next due, and which readings need to be stored.
 class Channel {
  public:
   struct Poll {
@@ -24,11 +24,11 @@ class Channel {
   [[nodiscard]] Nanos due() const { return due_; }
   [[nodiscard]] bool retired() const { return due_ == INT64_MAX; }
 
-  /// With `keep`, the reading is news even if nothing changed.
+  /// With `keep`, the reading is marked to be stored even if nothing changed.
   Poll poll(bool keep);
-  /// Brings the next poll as close as a slow counter allows.
+  /// Moves the next poll to the earliest time that a slow counter allows.
   void hurry();
-  /// Ends its polls, and gives the reading that marks their end.
+  /// Stops polling it, and returns a reading without a value to mark the end.
   Reading retire();
   /// Whether the energy used up to `time` has appeared, or waiting longer would not help.
   [[nodiscard]] bool has_shown(Nanos time) const;
@@ -52,7 +52,7 @@ class Channel {
   bool failing_ = false;
 };
 
-inline constexpr Nanos kHeartbeat = 250 * kMillisecond;  // Tells a still counter from a lost one.
+inline constexpr Nanos kHeartbeat = 250 * kMillisecond;  // An unchanged value is stored this often.
 inline constexpr Nanos kLongestSettle = 400 * kMillisecond;
 
 }  // namespace layerwatt

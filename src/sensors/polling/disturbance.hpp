@@ -9,9 +9,9 @@ namespace layerwatt {
 
 /// Finds out whether reading a GPU's energy counter lowers it, as happens on some hosts.
 ///
-/// A counter that lags the GPU's power readings proves little, since those can miss most of the
-/// time. So it is put on trial: polled hard, a sound counter stays as it was, while one that loses
-/// energy at each read all but stops.
+/// A counter that shows less than the GPU's power readings proves little, since those can miss most
+/// of the time. So a suspect counter is tested by polling it rapidly. A good counter is unaffected,
+/// while one that loses energy at each read almost stops.
 class DisturbanceCheck {
  public:
   /// `window` is what the power readings average over.
@@ -19,9 +19,9 @@ class DisturbanceCheck {
 
   void saw_power(const Reading& reading);
   void saw_energy(const Reading& reading);
-  /// Whether the counter should be polled hard for now.
+  /// Whether the test is running, so that the counter should be polled rapidly.
   [[nodiscard]] bool on_trial() const { return rounds_left_ > 0; }
-  /// Once it is found disturbed, how much of the power readings' energy it showed, from 0 to 1.
+  /// Set once the counter is found to lose energy: its energy over that of the power readings.
   [[nodiscard]] std::optional<double> verdict() const { return verdict_; }
 
  private:

@@ -7,7 +7,7 @@ namespace {
 
 constexpr Nanos kShortestStep = 2 * kMillisecond;
 constexpr Nanos kStillWait = 20 * kMillisecond;     // For a reading that has stopped moving.
-constexpr Nanos kLongestSleep = 50 * kMillisecond;  // Shows up a period that was learnt too long.
+constexpr Nanos kLongestSleep = 50 * kMillisecond;  // Reveals an overestimated period.
 
 }  // namespace
 
@@ -28,7 +28,7 @@ Nanos GentleSchedule::wait(PollSchedule& learnt, Nanos time) const {
   const Nanos quiet = time - learnt.last_change();
   const auto period = learnt.period();
   if (!period) return learnt.jitter(std::max(step(), std::min(quiet / 40, kStillWait)));
-  // A sensor that moves at almost every poll has no update to aim at.
+  // If the sensor changes at almost every poll, there is no point in timing polls to its updates.
   if (*period < 3 * step()) {
     return learnt.jitter(std::max({step(), 4 * cost_, std::min(quiet / 4, kStillWait)}));
   }

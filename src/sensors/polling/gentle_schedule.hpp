@@ -1,4 +1,4 @@
-// When to poll a counter that polling may disturb.
+// When to poll a counter that is slow to read, or that polling may disturb.
 #pragma once
 
 #include "sensors/polling/poll_schedule.hpp"
@@ -8,11 +8,11 @@ namespace layerwatt {
 /// For a sensor that is costly to read: a few polls around each update, and hardly any between.
 class GentleSchedule {
  public:
-  /// A poll took this long.
+  /// Records how long a poll took.
   void took(Nanos duration);
-  /// An update was found that came within this long a bracket.
+  /// Records an update, which is known to have happened within the last `bracket` nanoseconds.
   void caught(Nanos bracket);
-  /// How long to wait after a poll at `time`, given what `learnt` knows of the updates.
+  /// How long to wait after a poll at `time`, given the update period that `learnt` has found.
   Nanos wait(PollSchedule& learnt, Nanos time) const;
   /// The wait between polls when an update is due.
   [[nodiscard]] Nanos step() const;

@@ -12,8 +12,9 @@ constexpr Nanos kAttention = kSecond;
 constexpr Nanos kSlot = 100 * kMillisecond;
 constexpr std::uint64_t kSlotsPerRound = 4;
 
-/// One slot in each round, at a place that keeps step with no job. It goes by the clock alone, so
-/// that all counters have the same ones and share their wake-ups.
+/// Whether `time` is in a slot for dense polling. A hash picks one slot in each round, so that the
+/// slots cannot fall in step with the job. It depends only on the clock, so all counters share
+/// their wake-ups.
 bool is_close_slot(Nanos time) {
   const auto slot = static_cast<std::uint64_t>(time / kSlot);
   std::uint64_t hash = (slot / kSlotsPerRound) * 0x9E3779B97F4A7C15U;
@@ -24,7 +25,7 @@ bool is_close_slot(Nanos time) {
 }  // namespace
 
 void PollSchedule::changed(Nanos time) {
-  // The first change ends an interval that began before the run.
+  // The first change is not timed, since its interval began before the run.
   if (untimed_ > 0) {
     --untimed_;
   } else if (changes_ > 0) {

@@ -1,4 +1,4 @@
-// When to poll a counter, so that its updates are placed closely.
+// When to poll a counter, so that the times of its updates are known precisely.
 #pragma once
 
 #include <array>
@@ -10,16 +10,16 @@
 
 namespace layerwatt {
 
-/// Learns how often a counter moves, and polls it densely only when an update is due.
+/// Learns a counter's update period, and polls it densely only when an update is due.
 ///
-/// A fast counter's always is, and it gives far more updates than the fit needs. So it is followed
-/// closely for a quarter of the time, and merely kept in sight for the rest.
+/// For a fast counter an update is always due, and it gives far more updates than the fit needs. So
+/// it is polled densely for a quarter of the time, and only occasionally for the rest.
 class PollSchedule {
  public:
   explicit PollSchedule(Nanos start) : last_change_{start} { attend(start); }
 
   void changed(Nanos time);
-  /// Follows the counter closely for a while, as around the ends of a run.
+  /// Polls densely for the next second, as is needed around the start and end of a run.
   void attend(Nanos time);
   [[nodiscard]] std::optional<Nanos> period() const { return period_; }
   [[nodiscard]] Nanos last_change() const { return last_change_; }

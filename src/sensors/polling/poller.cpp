@@ -36,7 +36,7 @@ void Poller::check(Channel& channel, const Reading& reading, News& news) {
   const auto share = disturbance_->verdict();
   if (!share) return;
   disturbance_.reset();
-  // Whatever else disturbs it stops too, unless it is the last sensor left.
+  // Stop polling every channel that disturbs the counter, but always keep the last channel.
   for (Channel& other : channels_) {
     if (other.counter().cost() == ReadCost::disturbing && &other != &channels_.back()) {
       news.readings.push_back(other.retire());

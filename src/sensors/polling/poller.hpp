@@ -8,7 +8,7 @@
 
 namespace layerwatt {
 
-/// The channels that one thread polls: all the quick ones, or one device's.
+/// The channels that one thread polls: all the fast counters, or one device's slow ones.
 class Poller {
  public:
   struct News {
@@ -26,7 +26,7 @@ class Poller {
   void check(Channel& channel, const Reading& reading, News& news);
 
   std::vector<Channel> channels_;
-  // Set where polls may disturb the first channel, and the second gives power to hold it against.
+  // Set if polling may disturb the first channel, and the second gives power to check it against.
   std::optional<DisturbanceCheck> disturbance_;
 };
 

@@ -12,7 +12,7 @@
 
 namespace layerwatt {
 
-/// What the threads share with the sampler, which a stuck one outlives.
+/// State shared with the threads. They co-own it, since one stuck in a read outlives the sampler.
 struct Sampler::Shared {
   struct Progress {
     Nanos settled = 0;
@@ -102,7 +102,7 @@ void Sampler::stop() {
   shared_->wake.notify_all();
   shared_->await(lock, [](const Shared::Progress& thread) { return thread.finished; });
   for (std::size_t index = 0; index < threads_.size(); ++index) {
-    // One that has finished takes the lock no more.
+    // A finished thread never takes the lock again, so joining it under the lock is safe.
     if (shared_->threads[index].finished) {
       threads_[index].join();
     } else {
@@ -127,7 +127,8 @@ std::vector<Reading> Sampler::take() {
   const std::scoped_lock lock{shared_->mutex};
   std::vector<Reading> readings = std::exchange(shared_->news.readings, {});
   if (threads_.size() < 2) return readings;
-  // A reading that is handed in after another thread's later one has its bracket widened.
+  // Times must not go back between calls. A reading that arrives after a later one was taken gets
+  // that later time, which only widens its interval.
   std::ranges::stable_sort(readings, {}, &Reading::time);
   for (Reading& reading : readings) {
     reading.time = shared_->taken_until = std::max(reading.time, shared_->taken_until);

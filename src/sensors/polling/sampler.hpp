@@ -9,9 +9,9 @@
 
 namespace layerwatt {
 
-/// Polls counters and keeps the readings that say something new. The quick counters share a thread
-/// and each slow device has its own, so that no driver can hold up another sensor, or the job.
-/// Not to be used or destroyed in a forked child.
+/// Polls counters and keeps the readings that show a change. The fast counters share a thread and
+/// each slow device has its own, so that no driver can delay another sensor, or the job. It must
+/// not be used or destroyed in a forked child.
 class Sampler {
  public:
   /// Returns once every counter has its baseline.
@@ -25,9 +25,9 @@ class Sampler {
   void settle();
   /// The readings since the last call. They are in time order, and follow that call's.
   std::vector<Reading> take();
-  /// What the sensors have had to say since the last call.
+  /// The warnings raised since the last call.
   Diagnostics take_warnings();
-  /// What its threads have used.
+  /// The CPU time that the sampler's threads have used.
   Nanos cpu_time();
 
  private:

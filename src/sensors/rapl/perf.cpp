@@ -26,7 +26,7 @@ class PerfCounter final : public Counter {
   std::optional<std::uint64_t> read() noexcept override {
     std::uint64_t count = 0;
     if (::read(event_.descriptor(), &count, sizeof count) != sizeof count) return std::nullopt;
-    // In steps of 2^-32 J the count wraps within months, which a difference survives.
+    // In units of 2^-32 J the count wraps within months. Unsigned subtraction handles the wrap.
     microjoules_ += static_cast<long double>(count - std::exchange(count_, count)) * scale_;
     return static_cast<std::uint64_t>(microjoules_);
   }
