@@ -4,20 +4,23 @@
 #include "bench/isolate.hpp"
 #include "bindings/bind.hpp"
 #include "record/device_clock.hpp"
-#include "report/replay_report.hpp"
+#include "report/bench_report.hpp"
 #include "results/results.hpp"
 #include "session/session.hpp"
 
 namespace layerwatt::python {
 namespace {
 
-void bind_gauge(nb::module_& module) {
-  nb::class_<Stretch>(module, "Stretch").def(nb::init<std::vector<Nanos>, std::uint64_t>());
-  nb::class_<Gauge>(module, "Gauge")
+void bind_steady_state(nb::module_& module) {
+  nb::class_<TimedLoop>(module, "Stretch").def(nb::init<std::vector<Nanos>, std::uint64_t>());
+  nb::class_<SteadyStateMeter>(module, "Gauge")
       .def(
-          "__init__", [](Gauge* self, Session& session) { new (self) Gauge{*session.snapshot()}; },
+          "__init__",
+          [](SteadyStateMeter* self, Session& session) {
+            new (self) SteadyStateMeter{*session.snapshot()};
+          },
           WithoutGil{})
-      .def("next_seconds", &Gauge::next_seconds, "so_far"_a, "limit"_a.none());
+      .def("next_seconds", &SteadyStateMeter::next_seconds, "so_far"_a, "limit"_a.none());
   module.def("declare_cuda_devices", [](Session& session, const std::vector<int>& ordinals) {
     for (const int ordinal : ordinals) {
       session.devices().add({cuda_uuid(ordinal), "cuda:" + std::to_string(ordinal)}, nullptr);
@@ -28,7 +31,7 @@ void bind_gauge(nb::module_& module) {
 
 void bind_isolation(nb::module_& module) {
   nb::class_<Replay>(module, "Replay")
-      .def(nb::init<Stretch, std::optional<Stretch>>(), "stretch"_a, "baseline"_a.none());
+      .def(nb::init<TimedLoop, std::optional<TimedLoop>>(), "stretch"_a, "baseline"_a.none());
   nb::class_<ReplayedCall>(module, "ReplayedCall")
       .def(nb::init<LayerId, std::optional<std::size_t>, std::array<bool, 2>,
                     std::array<std::optional<std::size_t>, 2>>(),
@@ -63,7 +66,7 @@ void bind_benchmark(nb::module_& module) {
 }  // namespace
 
 void bind_bench(nb::module_& module) {
-  bind_gauge(module);
+  bind_steady_state(module);
   bind_isolation(module);
   bind_benchmark(module);
 }

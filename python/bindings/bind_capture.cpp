@@ -6,7 +6,7 @@
 #include "bindings/module_call.hpp"
 #include "bindings/node_hooks.hpp"
 #include "capture/self_test.hpp"
-#include "count/holdings.hpp"
+#include "count/tensor_sizes.hpp"
 
 namespace layerwatt::python {
 namespace {
@@ -22,7 +22,7 @@ std::vector<std::uint64_t> weigh(PythonCapture& self, const nb::list& weights,
                                  const std::vector<LayerId>& layers, bool stores,
                                  bool has_optimizer) {
   using Weight = std::tuple<LayerId, std::uint64_t, std::array<std::uint64_t, 4>>;
-  std::array<std::vector<count::Held>, 4> held;
+  std::array<std::vector<count::LayerTensor>, 4> held;
   for (const nb::handle one : weights) {
     const auto [layer, tensor, sizes] = nb::cast<Weight>(one);
     for (std::size_t kind = 0; kind < held.size(); ++kind) {
@@ -31,7 +31,7 @@ std::vector<std::uint64_t> weigh(PythonCapture& self, const nb::list& weights,
   }
   std::array<std::vector<std::uint64_t>, 4> sums;
   for (std::size_t kind = 0; kind < held.size(); ++kind) {
-    sums[kind] = count::sum_held(std::move(held[kind]), self.core()->parents());
+    sums[kind] = count::sum_tensor_sizes(std::move(held[kind]), self.core()->parents());
   }
   std::vector<std::uint64_t> parameters;
   for (const LayerId layer : layers) {
@@ -80,7 +80,7 @@ void bind_capture(nb::module_& module) {
         static_cast<Engine*>(&UnobservedEngine::with(std::move(next_node))));
   });
   module.def("adopt_engine", [](std::uintptr_t address, const nb::callable& work) {
-    const Amount amount = capture::count_alone(engine_at(address), [&] { work(); });
+    const WorkCount amount = capture::count_alone(engine_at(address), [&] { work(); });
     engine_at(address).listen(capture::Capture::listener());
     return std::pair{amount.macs, amount.elementwise};
   });

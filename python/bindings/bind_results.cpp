@@ -90,7 +90,7 @@ void bind_results(nb::module_& module) {
                   std::to_string(done + 1) + "/" + std::to_string(total) + " " + text_of(label));
   });
   module.def("wipe_progress", &wipe_progress);
-  module.def("inert_text", &inert_text);
+  module.def("inert_text", &escape_formula);
 }
 
 }  // namespace layerwatt::python

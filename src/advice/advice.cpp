@@ -12,15 +12,15 @@ namespace layerwatt {
 namespace {
 
 // Shares of a step.
-constexpr double kLeastStall = 0.1;
-constexpr double kLeastHostAlone = 0.4;
-constexpr double kLeastDeviceCompute = 0.4;
-constexpr double kLeastOther = 0.4;
+constexpr double kMinStall = 0.1;
+constexpr double kMinHostAlone = 0.4;
+constexpr double kMinDeviceCompute = 0.4;
+constexpr double kMinOther = 0.4;
 // Shares of operators' time, and of device compute.
-constexpr double kLeastEager = 0.25;
-constexpr double kMostHalf = 0.1;
+constexpr double kMinEager = 0.25;
+constexpr double kMaxHalf = 0.1;
 // Less than this may be the loop itself, around a tiny model.
-constexpr double kLeastOtherSeconds = 0.01;
+constexpr double kMinOtherSeconds = 0.01;
 
 /// Applies the rules about steps. The profile must have a breakdown.
 class StepAdviser {
@@ -46,7 +46,7 @@ class StepAdviser {
 
  private:
   void input() {
-    if (parts_.input < kLeastStall * step_) return;
+    if (parts_.input < kMinStall * step_) return;
     add({"input", "Input-bound", "Waiting for input takes " + of_step(parts_.input) + ".",
          for_framework("Give the DataLoader more num_workers, with persistent_workers=True, and "
                        "pin_memory=True for a GPU; decode and resize the data ahead of time.",
@@ -59,7 +59,7 @@ class StepAdviser {
   void launch() {
     const double busy = parts_.device_compute.value_or(0);
     const double host = parts_.host_compute + parts_.kernel_launch.value_or(0);
-    if (busy <= 0 || host < kLeastHostAlone * step_) return;
+    if (busy <= 0 || host < kMinHostAlone * step_) return;
     add({"launch", "Launch-bound",
          fmt::format("The device waits while the host prepares and launches work for {}, and "
                      "computes for only {:.1f}%.",
@@ -75,7 +75,7 @@ class StepAdviser {
   void eager() {
     const double share = operations_->eager_share.value_or(0);
     // Eager is how PyTorch is meant to run; where that hurts, the run is launch-bound.
-    if (operations_->framework != "tensorflow" || share < kLeastEager) return;
+    if (operations_->framework != "tensorflow" || share < kMinEager) return;
     add({"eager", "Operators run eagerly",
          fmt::format("{:.1f}% of the operators' time is spent outside any tf.function.",
                      100 * share),
@@ -86,7 +86,7 @@ class StepAdviser {
   void precision() {
     const double compute = parts_.device_compute.value_or(0);
     const auto& half = operations_->half_share;
-    if (!half || *half >= kMostHalf || compute < kLeastDeviceCompute * step_) return;
+    if (!half || *half >= kMaxHalf || compute < kMinDeviceCompute * step_) return;
     add({"precision", "No mixed precision",
          fmt::format("The device computes for {}, and {:.1f}% of that is in more than 16 bits. "
                      "The stake assumes that 16 bits would be twice as fast.",
@@ -100,7 +100,7 @@ class StepAdviser {
 
   void collectives() {
     const double exposed = parts_.collectives.value_or(0);
-    if (exposed < kLeastStall * step_) return;
+    if (exposed < kMinStall * step_) return;
     add({"collectives", "Exposed collectives",
          "Communication that no computation hides takes " + of_step(exposed) + ".",
          "Look for a slow rank that the others wait for. Then exchange less: accumulate gradients "
@@ -112,7 +112,7 @@ class StepAdviser {
 
   void copies() {
     const double exposed = parts_.device_copy.value_or(0);
-    if (exposed < kLeastStall * step_) return;
+    if (exposed < kMinStall * step_) return;
     add({"copy", "Exposed copies",
          "Copies that no computation hides take " + of_step(exposed) + ".",
          "Keep tensors on the device, and send the next batch from pinned memory while this one "
@@ -121,7 +121,7 @@ class StepAdviser {
   }
 
   void compile() {
-    if (parts_.compile < kLeastStall * step_) return;
+    if (parts_.compile < kMinStall * step_) return;
     add({"compile", "Compiling again and again",
          "After warm-up, compiling still takes " + of_step(parts_.compile) + ".",
          "Keep the inputs' shapes and types fixed, by padding if need be. " +
@@ -133,7 +133,7 @@ class StepAdviser {
 
   void other() {
     const bool saw_work = parts_.host_compute + parts_.device_compute.value_or(0) > 0;
-    if (!saw_work || parts_.other < std::max(kLeastOther * step_, kLeastOtherSeconds)) return;
+    if (!saw_work || parts_.other < std::max(kMinOther * step_, kMinOtherSeconds)) return;
     add({"other", "Time outside the model",
          "Code that is neither the model, its training nor a known data loader takes " +
              of_step(parts_.other) + ".",

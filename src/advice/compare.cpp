@@ -96,10 +96,10 @@ class ComparedSide {
   std::uint64_t settled_steps_;
 };
 
-std::string covered_parts(const Profile& profile) {
+std::string covered_components(const Profile& profile) {
   std::set<Component> parts;
   for (const Domain& domain : profile.domains) {
-    if (domain.joules) parts.insert(domain.part);
+    if (domain.joules) parts.insert(domain.component);
   }
   std::string names;
   for (const Component part : parts)
@@ -116,8 +116,9 @@ std::optional<Diagnostic> energy_mismatch(const Profile& before, const Profile& 
     return Diagnostic{Code::compared_sources_differ, kind(before), kind(after)};
   }
   if (!before.energy) return std::nullopt;
-  if (covered_parts(before) != covered_parts(after)) {
-    return Diagnostic{Code::compared_coverage_differs, covered_parts(before), covered_parts(after)};
+  if (covered_components(before) != covered_components(after)) {
+    return Diagnostic{Code::compared_coverage_differs, covered_components(before),
+                      covered_components(after)};
   }
   if (before.source != Source::measured && before.method != after.method) {
     return Diagnostic{Code::compared_models_differ};

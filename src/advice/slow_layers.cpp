@@ -9,8 +9,8 @@
 namespace layerwatt {
 namespace {
 
-constexpr double kLeastShareOfLayers = 0.2;
-constexpr double kLeastSlowdown = 10;
+constexpr double kMinShareOfLayers = 0.2;
+constexpr double kMinSlowdown = 10;
 // Allowances for memory-bound work and for the overhead of a call, so that neither makes a layer
 // look slow.
 constexpr double kMacsPerElement = 50;
@@ -88,7 +88,7 @@ std::vector<Advice> slow_layers(const Profile& profile) {
                                (kSecondsPerCall * static_cast<double>(cost->calls));
       // Subtract the margin, so that a few slow calls, such as the first, do not flag the layer.
       const auto margin = seconds_margin(*cost);
-      if (!margin || cost->self_seconds - *margin < kLeastSlowdown * explained) continue;
+      if (!margin || cost->self_seconds - *margin < kMinSlowdown * explained) continue;
       Excess& excess = excesses[static_cast<std::size_t>(layer - profile.layers.data())];
       excess.seconds += cost->self_seconds;
       excess.explained += explained;
@@ -103,7 +103,7 @@ std::vector<Advice> slow_layers(const Profile& profile) {
     const auto& [seconds, explained, margin, joules, phases] = excesses[i];
     const double unexplained = seconds - explained;
     const Layer& layer = profile.layers[i];
-    const double least = kLeastShareOfLayers * all_seconds / layer.scale;
+    const double least = kMinShareOfLayers * all_seconds / layer.scale;
     if (seconds <= 0 || unexplained - margin < least) continue;
     const double at_stake = unexplained * layer.scale;
     advice.push_back(

@@ -10,10 +10,10 @@ double samples_in(const Setting& setting) {
   return static_cast<double>(setting.batch_size.value_or(1));
 }
 
-Timing time_calls(const Stretch& stretch, double samples) {
+Timing time_calls(const TimedLoop& loop, double samples) {
   std::vector<double> seconds;
-  for (std::size_t i = 1; i < stretch.marks.size(); ++i) {
-    seconds.push_back(to_seconds(stretch.marks[i] - stretch.marks[i - 1]));
+  for (std::size_t i = 1; i < loop.marks.size(); ++i) {
+    seconds.push_back(to_seconds(loop.marks[i] - loop.marks[i - 1]));
   }
   std::ranges::sort(seconds);
   const auto quantile = [&](double part) {
@@ -59,21 +59,21 @@ void warn_of_ranking(Benchmark& benchmark, const Trial& cheapest) {
 
 }  // namespace
 
-Trial summarize_trial(Setting setting, const Gauge& gauge, const Stretch& stretch,
+Trial summarize_trial(Setting setting, const SteadyStateMeter& meter, const TimedLoop& loop,
                       bool on_accelerator) {
-  const Steady steady = gauge.judge(stretch);
-  const SensorChoice& choice = gauge.choice();
-  Trial trial{.setting = std::move(setting), .warnings = gauge.warnings()};
-  trial.timing = time_calls(stretch, samples_in(trial.setting));
+  const SteadyCost steady = meter.measure(loop);
+  const SensorChoice& choice = meter.choice();
+  Trial trial{.setting = std::move(setting), .warnings = meter.warnings()};
+  trial.timing = time_calls(loop, samples_in(trial.setting));
   const auto covers = [](const SensorSummary& sensor) {
-    return sensor.part == Component::gpu || sensor.part == Component::board;
+    return sensor.component == Component::gpu || sensor.component == Component::board;
   };
   if (on_accelerator && std::ranges::none_of(choice.live, covers)) {
     trial.warnings.push_back({Code::setting_without_sensor, trial.setting.device});
   } else if (steady.joules) {
     trial.source = choice.source;
     trial.method = choice.method;
-    trial.energy = gauge.energy(*steady.joules, steady.margin);
+    trial.energy = meter.energy(*steady.joules, steady.margin);
     trial.joules_per_sample = *steady.joules / samples_in(trial.setting);
     trial.settled = steady.settled && choice.source == Source::measured;
   } else if (choice.source != Source::none) {

@@ -32,7 +32,7 @@ struct PassCost {
   }
 };
 
-PassCost cost_of(const Steady& steady) {
+PassCost cost_of(const SteadyCost& steady) {
   return {steady.seconds, steady.joules, steady.margin, steady.settled};
 }
 
@@ -56,8 +56,8 @@ void check_calls(const std::vector<ReplayedCall>& calls, std::size_t layers, std
 }
 
 /// A call's self cost is the cost of its replay minus that of the calls inside it.
-void book_calls(const std::vector<ReplayedCall>& calls, const std::vector<PassCost>& replays,
-                std::size_t phase, CallsByLayer& by_layer) {
+void add_self_costs(const std::vector<ReplayedCall>& calls, const std::vector<PassCost>& replays,
+                    std::size_t phase, CallsByLayer& by_layer) {
   std::vector<PassCost> inside(calls.size());
   for (std::size_t index = calls.size(); index-- > 0;) {
     const ReplayedCall& call = calls[index];
@@ -66,10 +66,10 @@ void book_calls(const std::vector<ReplayedCall>& calls, const std::vector<PassCo
       PassCost self;
       if (const auto replay = call.replays[phase]) self = replays[*replay].less(whole);
       whole.add(self);
-      LayerCalls& booked = by_layer[call.layer][phase];
-      ++booked.calls;
-      booked.self.add(self);
-      booked.replays.push_back(call.replays[phase]);
+      LayerCalls& layer_calls = by_layer[call.layer][phase];
+      ++layer_calls.calls;
+      layer_calls.self.add(self);
+      layer_calls.replays.push_back(call.replays[phase]);
     }
     if (call.caller) inside[*call.caller].add(whole);
   }
@@ -90,34 +90,34 @@ std::uint64_t passes_covered(const std::vector<ReplayedCall>& calls,
   return passes < 1 || passes == HUGE_VAL ? 1 : static_cast<std::uint64_t>(passes);
 }
 
-SelfCost self_cost(const Gauge& gauge, const PassCost& each, double passes) {
+SelfCost self_cost(const SteadyStateMeter& meter, const PassCost& each, double passes) {
   SelfCost cost{.seconds = each.seconds * passes, .energy = {.incomplete = true}};
   if (!each.joules) return cost;
   // The interval is not cut off at 0 here, so that those of a parent and its children add up.
   const double joules = *each.joules * passes;
   const double margin = each.margin * passes;
-  const double range = gauge.choice().range_factor;
+  const double range = meter.choice().range_factor;
   cost.energy = EnergySum::of({joules, (joules - margin) / range, (joules + margin) * range});
   return cost;
 }
 
-CostTable fill_table(const RunInfo& info, const RunSummary& summary, const Gauge& gauge,
+CostTable fill_table(const RunInfo& info, const RunSummary& summary, const SteadyStateMeter& meter,
                      const CallsByLayer& by_layer, std::uint64_t passes) {
   CostTable table{info.layers};
   PassCost rest{summary.seconds,
                 summary.energy ? std::optional{summary.energy->joules} : std::nullopt};
   for (const LayerId id : table.tree.order) {
     for (std::size_t phase = 0; phase < 2; ++phase) {
-      const LayerCalls& booked = by_layer[id][phase];
-      if (booked.calls == 0) continue;
+      const LayerCalls& layer_calls = by_layer[id][phase];
+      if (layer_calls.calls == 0) continue;
       SelfCost& cost = table.at({id, kPhases[phase]}) =
-          self_cost(gauge, booked.self, static_cast<double>(passes));
+          self_cost(meter, layer_calls.self, static_cast<double>(passes));
       cost.ran = true;
-      cost.calls = booked.calls * passes;
+      cost.calls = layer_calls.calls * passes;
       rest = rest.less({cost.seconds, cost.energy.joules.value_or(0)});
     }
   }
-  table.at(Activity::profiler) = self_cost(gauge, rest, 1);
+  table.at(Activity::profiler) = self_cost(meter, rest, 1);
   return table;
 }
 
@@ -134,12 +134,12 @@ std::vector<IsolatedLayer> list_calls(const CostTable& table, const CallsByLayer
   for (const LayerId id : table.tree.order) {
     const LayerTree::Node& node = table.tree.nodes[id];
     for (std::size_t phase = 0; phase < 2; ++phase) {
-      const LayerCalls& booked = by_layer[id][phase];
-      if (booked.calls == 0) continue;
+      const LayerCalls& layer_calls = by_layer[id][phase];
+      if (layer_calls.calls == 0) continue;
       IsolatedLayer row{node.name, table.layers[id].type, node.depth, kPhases[phase],
                         {},        settled[id][phase]};
-      const auto [first, is_new] = first_users.try_emplace(booked.replays, node.name);
-      if (!is_new && booked.replays.front()) row.same_as = first->second;
+      const auto [first, is_new] = first_users.try_emplace(layer_calls.replays, node.name);
+      if (!is_new && layer_calls.replays.front()) row.same_as = first->second;
       rows.push_back(std::move(row));
     }
   }
@@ -169,7 +169,7 @@ class CallCosts {
   std::map<std::string_view, const Layer*> layers_;
 };
 
-void set_beside(Isolation& isolation, const Profile& run) {
+void set_costs_in_run(Isolation& isolation, const Profile& run) {
   isolation.in_run_source = run.source;
   const CallCosts costs{run};
   std::size_t found = 0;
@@ -220,33 +220,33 @@ void warn_of_replays(const std::vector<PassCost>& replays, Isolation& isolation)
 Isolated isolate(const Run& run, const RunSummary& whole, const std::vector<ReplayedCall>& calls,
                  const std::vector<Replay>& replays, const Profile* in_run) {
   check_calls(calls, run.info().layers.size(), replays.size());
-  const Gauge gauge{run};
+  const SteadyStateMeter meter{run};
   RunSummary summary = whole;
   std::vector<PassCost> costs;
   std::vector<double> replayed_calls;
   for (const Replay& replay : replays) {
-    const Steady steady = gauge.judge(replay.stretch);
+    const SteadyCost steady = meter.measure(replay.loop);
     PassCost each = cost_of(steady);
     if (replay.baseline) {
-      const PassCost loop = cost_of(gauge.judge(*replay.baseline));
-      each = each.less(loop);
-      each.add({.margin = loop.margin, .settled = loop.settled});
+      const PassCost baseline = cost_of(meter.measure(*replay.baseline));
+      each = each.less(baseline);
+      each.add({.margin = baseline.margin, .settled = baseline.settled});
     }
     costs.push_back(each);
     replayed_calls.push_back(steady.calls);
   }
 
   CallsByLayer by_layer(run.info().layers.size());
-  for (std::size_t phase = 0; phase < 2; ++phase) book_calls(calls, costs, phase, by_layer);
+  for (std::size_t phase = 0; phase < 2; ++phase) add_self_costs(calls, costs, phase, by_layer);
   const std::uint64_t passes = passes_covered(calls, replayed_calls);
-  CostTable table = fill_table(run.info(), summary, gauge, by_layer, passes);
+  CostTable table = fill_table(run.info(), summary, meter, by_layer, passes);
   Isolation isolation{.source = summary.source,
                       .method = summary.method,
                       .passes = passes,
                       .layers = list_calls(table, by_layer),
-                      .warnings = gauge.warnings()};
+                      .warnings = meter.warnings()};
   warn_of_replays(costs, isolation);
-  if (in_run != nullptr) set_beside(isolation, *in_run);
+  if (in_run != nullptr) set_costs_in_run(isolation, *in_run);
 
   summary.method.push_back({Code::method_isolated, passes});
   summary.steps = {};

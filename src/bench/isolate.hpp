@@ -9,16 +9,16 @@
 #include <optional>
 #include <vector>
 
-#include "bench/steady.hpp"
+#include "bench/steady_state.hpp"
 #include "profile/cost_table.hpp"
-#include "schema/replays.hpp"
+#include "schema/bench_results.hpp"
 
 namespace layerwatt {
 
 struct Replay {
-  Stretch stretch;
+  TimedLoop loop;
   /// The same loop without the layer, where each call needs fresh inputs.
-  std::optional<Stretch> baseline;
+  std::optional<TimedLoop> baseline;
 };
 
 /// One layer call in one pass of the model. In a list of these, a caller comes before its callees.

@@ -283,11 +283,11 @@ void Capture::plan_node(ThreadState& thread, const Node& node, std::uint64_t key
   const Context& context = thread.spans.context();
   if (!context.charged.is_layer()) return;
   if (node.makes_graph || !pass.repeats_work) key = 0;
-  const Amount* const known = key == 0 || pass.saved ? nullptr : thread.known.find(key);
+  const WorkCount* const known = key == 0 || pass.saved ? nullptr : thread.known.find(key);
   if (known == nullptr) {
     visit.counted = true;
     visit.key = key;
-  } else if (*known != Amount{}) {
+  } else if (*known != WorkCount{}) {
     session_->work().add(context.charged,
                          {context.backward_replaced ? 0 : known->macs, known->elementwise});
   }

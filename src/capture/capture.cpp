@@ -171,7 +171,7 @@ Entered Capture::enter_module(const ModuleCall& call) {
         mode.signature != 0) {
       is_plain = true;
       frame.key = mix(call.key, mode.signature) | 1U;
-      const Amount* const known = thread.known.find(frame.key);
+      const WorkCount* const known = thread.known.find(frame.key);
       frame.known = known != nullptr;
       if (frame.known) frame.work = *known;
       // A hook that unpacks a saved tensor may run anything, as a checkpoint's does.

@@ -51,7 +51,7 @@ void Capture::end_operator(ThreadState& thread, const Call& call) {
   std::optional<CountedOperator> counted = thread.counter.end(call);
   if (was_muted) update_watch(*engine_);
   if (!counted || !is_open()) return;
-  const bool is_free = counted->amount == Amount{} && counted->call.results.empty();
+  const bool is_free = counted->amount == WorkCount{} && counted->call.results.empty();
   if (is_free) return;
   const std::scoped_lock lock{thread.lock};
   if (!thread.spans.frames().empty()) credit(thread, *counted, call.makes_graph());
@@ -104,10 +104,10 @@ void Capture::credit(ThreadState& thread, CountedOperator& counted, bool makes_g
     has_rule_calls_ = true;
     return;
   }
-  Amount amount = *counted.amount;
+  WorkCount amount = *counted.amount;
   if (key != 0) count::add_to(visit != nullptr ? visit->work : frame.work, amount);
   if (is_replaced) amount = {0, amount.elementwise};
-  if (amount != Amount{}) session_->work().add(site, amount);
+  if (amount != WorkCount{}) session_->work().add(site, amount);
 }
 
 void Capture::finish_call(ThreadState& thread, const Frame& frame, bool returned) {

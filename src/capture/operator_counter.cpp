@@ -123,9 +123,9 @@ std::optional<CountedOperator> OperatorCounter::end(const Call& call) {
     counted.call.results = std::move(reader.values);
     if (!overload.has_user_rule) counted.amount = count::apply(overload.rule, counted.call);
   } else if (overload.rule.kind == RuleKind::elementwise) {
-    counted.amount = Amount{0, std::max(closed.largest, call.largest_result())};
+    counted.amount = WorkCount{0, std::max(closed.largest, call.largest_result())};
   } else if (overload.rule.kind == RuleKind::free) {
-    counted.amount = Amount{};
+    counted.amount = WorkCount{};
   }
   return counted;
 }

@@ -34,7 +34,7 @@ struct Overload {
 /// An operator that has run, and that counts.
 struct CountedOperator {
   const Overload* overload;
-  std::optional<Amount> amount;  ///< Empty if no rule fits, or if the user has one.
+  std::optional<WorkCount> amount;  ///< Empty if no rule fits, or if the user has one.
   /// Its values are there if they were asked for, if it allocates, or if the user has a rule.
   count::OperatorCall call;
 };

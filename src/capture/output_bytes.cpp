@@ -49,14 +49,14 @@ std::uint64_t OutputBytes::finish(LayerId top, std::span<const LayerId> parents,
 }
 
 void OutputBytes::fold(LayerId top, std::span<const LayerId> parents) {
-  const std::vector<std::uint64_t> more = count::sum_held(held_, parents, top);
+  const std::vector<std::uint64_t> more = count::sum_tensor_sizes(held_, parents, top);
   sums_.resize(std::max(sums_.size(), more.size()));
   for (std::size_t layer = 0; layer < more.size(); ++layer) sums_[layer] += more[layer];
   release();
 }
 
 void OutputBytes::release() {
-  for (const count::Held& one : held_) {
+  for (const count::LayerTensor& one : held_) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): it was an address.
     if (is_address(one.tensor)) engine_->release(reinterpret_cast<const void*>(one.tensor));
   }

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "count/holdings.hpp"
+#include "count/tensor_sizes.hpp"
 #include "record/work_log.hpp"
 
 namespace layerwatt::capture {
@@ -29,7 +29,7 @@ class OutputBytes {
   void release();
 
   v1::detail::Engine* engine_;
-  std::vector<count::Held> held_;
+  std::vector<count::LayerTensor> held_;
   std::vector<std::uint64_t> sums_;
   std::uint64_t total_ = 0;
   // Summing by layer is slow, so it is done only for a call that sets a record.

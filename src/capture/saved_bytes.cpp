@@ -29,7 +29,7 @@ std::vector<LayerId> SavedBytes::finish(std::span<const LayerId> parents, WorkLo
   for (auto& [call, top] : calls_) {
     layers.push_back(top.layer);
     if (given_up_) continue;
-    const auto sums = count::sum_held(std::move(top.held), parents, top.layer);
+    const auto sums = count::sum_tensor_sizes(std::move(top.held), parents, top.layer);
     for (LayerId layer = 0; layer < sums.size(); ++layer) {
       if (sums[layer] > 0 || layer == top.layer) log.add_bytes(layer, {.saved = sums[layer]});
     }

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "capture/span_stack.hpp"
-#include "count/holdings.hpp"
 #include "count/operator_call.hpp"
+#include "count/tensor_sizes.hpp"
 #include "record/work_log.hpp"
 
 namespace layerwatt::capture {
@@ -34,7 +34,7 @@ class SavedBytes {
  private:
   struct TopLevelCall {
     LayerId layer = kNoLayer;
-    std::vector<count::Held> held;
+    std::vector<count::LayerTensor> held;
   };
 
   std::mutex mutex_;

@@ -8,7 +8,7 @@ namespace {
 
 struct Trial {
   OperatorCounter counter;
-  Amount sum;
+  WorkCount sum;
 };
 thread_local Trial* trial = nullptr;
 
@@ -21,14 +21,14 @@ void begin_trial_operator(const Call& call) noexcept try {
 void end_trial_operator(const Call& call) noexcept try {
   if (!trial->counter.is_innermost(call)) return;
   const auto counted = trial->counter.end(call);
-  if (counted) count::add_to(trial->sum, counted->amount.value_or(Amount{}));
+  if (counted) count::add_to(trial->sum, counted->amount.value_or(WorkCount{}));
 } catch (const std::exception&) {
   trial->sum.macs = UINT64_MAX;
 }
 
 }  // namespace
 
-Amount count_alone(v1::detail::Engine& engine, const std::function<void()>& work) {
+WorkCount count_alone(v1::detail::Engine& engine, const std::function<void()>& work) {
   struct Watching {
     v1::detail::Engine* engine;
     Trial state;

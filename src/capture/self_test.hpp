@@ -10,6 +10,6 @@ namespace layerwatt::capture {
 
 /// What the engine reports of `work`, on this thread. It takes the engine's listener, so no
 /// capture may be using the engine.
-Amount count_alone(v1::detail::Engine& engine, const std::function<void()>& work);
+WorkCount count_alone(v1::detail::Engine& engine, const std::function<void()>& work);
 
 }  // namespace layerwatt::capture

@@ -66,7 +66,7 @@ struct Frame {
   bool known = false;      ///< `work` is what it will do, so its operators are not watched.
   /// If not 0, every call with this key does the same work. Unless that is known, `work` sums it.
   std::uint64_t key = 0;
-  Amount work;
+  WorkCount work;
   std::size_t functions = 0;  ///< The autograd functions that were running when it began.
   CallRef origin;
   Origins::CallId call = Origins::kNoCall;

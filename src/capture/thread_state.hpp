@@ -64,7 +64,7 @@ struct Visit {
   bool recomputed = false;  ///< What it reads from here on was made again, not saved.
   bool counted = false;     ///< Its operators are watched, and go to its owner.
   std::uint64_t key = 0;    ///< If not 0, `work` is remembered under it.
-  Amount work;
+  WorkCount work;
 };
 
 /// One of the calls around a node.
@@ -77,13 +77,13 @@ struct Step {
 /// The work of calls and nodes that cannot differ from one time to the next, by their keys.
 class KnownWork {
  public:
-  [[nodiscard]] const Amount* find(std::uint64_t key) const {
+  [[nodiscard]] const WorkCount* find(std::uint64_t key) const {
     if (slots_.empty()) return nullptr;
     const Slot& slot = slots_[place_of(key)];
     return slot.key == key ? &slot.amount : nullptr;
   }
   /// When it is half full it starts again, so that changing shapes cannot make it grow.
-  void remember(std::uint64_t key, const Amount& amount) {
+  void remember(std::uint64_t key, const WorkCount& amount) {
     if (slots_.empty() || ++taken_ > kSlots / 2) {
       slots_.assign(kSlots, {});
       taken_ = 1;
@@ -94,7 +94,7 @@ class KnownWork {
  private:
   struct Slot {
     std::uint64_t key = 0;
-    Amount amount;
+    WorkCount amount;
   };
   static constexpr std::size_t kSlots = 2048;
 

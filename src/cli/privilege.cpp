@@ -14,7 +14,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "sensors/discovery.hpp"
-#include "sensors/handed_down.hpp"
+#include "sensors/inherited_files.hpp"
 #include "sensors/platform.hpp"
 
 namespace layerwatt::cli {
@@ -90,7 +90,7 @@ bool leave_sudo() {
     variables.erase("SHELL");
   }
   for (const auto& [name, value] : variables) ::setenv(name.c_str(), value.c_str(), 1);
-  hand_down(sensors);
+  pass_to_descendants(sensors);
   return true;
 }
 

@@ -22,7 +22,7 @@ inline std::uint64_t times(std::uint64_t a, std::uint64_t b) {
   return a;
 }
 
-inline void add_to(Amount& sum, const Amount& part) {
+inline void add_to(WorkCount& sum, const WorkCount& part) {
   sum = {plus(sum.macs, part.macs), plus(sum.elementwise, part.elementwise),
          sum.estimated || part.estimated};
 }

@@ -11,20 +11,20 @@ namespace {
 using Kind = Value::Kind;
 
 const Value& item(std::span<const Value> values, std::size_t index) {
-  if (index >= values.size()) throw Unfit{};
+  if (index >= values.size()) throw UnsupportedArguments{};
   return values[index];
 }
 
 const Value& dense(std::span<const Value> values, std::size_t index) {
   const Value& value = item(values, index);
-  if (value.kind != Kind::dense) throw Unfit{};
+  if (value.kind != Kind::dense) throw UnsupportedArguments{};
   return value;
 }
 
 /// A negative axis counts from the end.
 std::uint64_t extent(const Value& tensor, std::int64_t axis) {
   if (axis < 0) axis += std::ssize(tensor.shape);
-  if (axis < 0 || axis >= std::ssize(tensor.shape)) throw Unfit{};
+  if (axis < 0 || axis >= std::ssize(tensor.shape)) throw UnsupportedArguments{};
   return tensor.shape[static_cast<std::size_t>(axis)];
 }
 
@@ -57,7 +57,7 @@ std::uint64_t wanted(const Value& mask) {
 
 /// The MACs of a convolution. Every weight is used once at each position of the image, whatever the
 /// groups and the weight's layout.
-Amount slide(const Value& image, const Value& weight, std::int64_t channels = 1) {
+WorkCount slide(const Value& image, const Value& weight, std::int64_t channels = 1) {
   return {times(apart_from(image, channels), elements(weight))};
 }
 
@@ -69,7 +69,7 @@ struct Pairs {
 
 std::uint64_t length_at(const Value& offsets, std::size_t sequence) {
   const std::int64_t length = offsets.items[sequence + 1].number - offsets.items[sequence].number;
-  if (length < 0) throw Unfit{};
+  if (length < 0) throw UnsupportedArguments{};
   return static_cast<std::uint64_t>(length);
 }
 
@@ -79,7 +79,8 @@ Pairs packed_pairs(const OperatorCall& call, std::size_t place, std::uint64_t qu
                    std::uint64_t keys) {
   const Value& query_offsets = dense(call.arguments, place);
   const Value& key_offsets = dense(call.arguments, place + 1);
-  if (elements(query_offsets) < 2 || query_offsets.shape != key_offsets.shape) throw Unfit{};
+  if (elements(query_offsets) < 2 || query_offsets.shape != key_offsets.shape)
+    throw UnsupportedArguments{};
   const std::uint64_t sequences = elements(query_offsets) - 1;
   Pairs pairs;
   if (query_offsets.items.size() == sequences + 1 && key_offsets.items.size() == sequences + 1) {
@@ -128,7 +129,7 @@ Scores scores_of(const OperatorCall& call, const AttentionSchema& schema) {
           pairs.estimated};
 }
 
-Amount projected_attention(const Value& query, const Value& key, const Value& heads) {
+WorkCount projected_attention(const Value& query, const Value& key, const Value& heads) {
   const std::uint64_t width = extent(query, -1);
   const std::uint64_t pairs = times(apart_from(query, -1), extent(key, -2));
   const std::uint64_t projected = plus(elements(query), elements(key));
@@ -144,18 +145,18 @@ void find_matrices(const Value& value, std::vector<const Value*>& found) {
 std::vector<const Value*> matrices(const OperatorCall& call, std::size_t first, std::size_t last) {
   std::vector<const Value*> found;
   for (; first <= last; ++first) find_matrices(item(call.arguments, first), found);
-  if (found.empty()) throw Unfit{};
+  if (found.empty()) throw UnsupportedArguments{};
   return found;
 }
 
 /// The MACs of the backward pass of a stack of recurrent layers, counted as if it were unfused.
 /// `weights` has the same matrices for each layer and direction: the input's, then the state's.
-Amount unrolled_backward(const Value& input, const Value& state, std::size_t directions,
-                         std::size_t cells, const std::vector<const Value*>& weights) {
-  if (cells == 0 || weights.size() < 2 * cells) throw Unfit{};
+WorkCount unrolled_backward(const Value& input, const Value& state, std::size_t directions,
+                            std::size_t cells, const std::vector<const Value*>& weights) {
+  if (cells == 0 || weights.size() < 2 * cells) throw UnsupportedArguments{};
   const std::size_t each = weights.size() / cells;
   const std::uint64_t rows = apart_from(input, -1);
-  Amount sum;
+  WorkCount sum;
   for (std::size_t index = 0; index < weights.size(); ++index) {
     const Value& weight = *weights[index];
     std::uint64_t passed_on = rows;
@@ -173,7 +174,7 @@ std::uint64_t largest_tensor(const OperatorCall& call) {
   return std::max(largest_among(call.arguments), largest_among(call.results));
 }
 
-Amount for_each_member(const Formula& formula, const OperatorCall& call) {
+WorkCount for_each_member(const Formula& formula, const OperatorCall& call) {
   const auto ragged = std::ranges::find(call.arguments, Kind::ragged, &Value::kind);
   if (ragged == call.arguments.end()) return formula(call);
   const auto members = [](const std::vector<Value>& values, std::size_t index) {
@@ -184,7 +185,7 @@ Amount for_each_member(const Formula& formula, const OperatorCall& call) {
     }
     return chosen;
   };
-  Amount sum;
+  WorkCount sum;
   for (std::size_t index = 0; index < ragged->items.size(); ++index) {
     add_to(sum, formula({call.name, members(call.arguments, index), members(call.results, index)}));
   }
@@ -192,7 +193,7 @@ Amount for_each_member(const Formula& formula, const OperatorCall& call) {
 }
 
 Formula product(std::size_t left) {
-  return [left](const OperatorCall& call) -> Amount {
+  return [left](const OperatorCall& call) -> WorkCount {
     const Value& result = dense(call.results, 0);
     const Value& first = item(call.arguments, left);
     const Value& second = item(call.arguments, left + 1);
@@ -204,24 +205,24 @@ Formula product(std::size_t left) {
   };
 }
 
-Amount sampled_product(const OperatorCall& call) {
+WorkCount sampled_product(const OperatorCall& call) {
   const Value& pattern = item(call.arguments, 0);
-  if (pattern.kind != Kind::sparse) throw Unfit{};
+  if (pattern.kind != Kind::sparse) throw UnsupportedArguments{};
   return {times(elements(pattern), extent(dense(call.arguments, 1), -1))};
 }
 
-Amount summed_batch_product(const OperatorCall& call) {
+WorkCount summed_batch_product(const OperatorCall& call) {
   return {times(elements(dense(call.arguments, 1)), extent(dense(call.arguments, 2), -1))};
 }
 
-Amount outer_product(const OperatorCall& call) { return {elements(dense(call.results, 0))}; }
+WorkCount outer_product(const OperatorCall& call) { return {elements(dense(call.results, 0))}; }
 
-Amount trilinear(const OperatorCall& call) {
+WorkCount trilinear(const OperatorCall& call) {
   Value volume{.kind = Kind::dense};
   for (std::size_t operand = 0; operand < 3; ++operand) {
     Shape shape = dense(call.arguments, operand).shape;
     for (const Value& axis : item(call.arguments, operand + 3).items) {
-      if (axis.number < 0 || axis.number > std::ssize(shape)) throw Unfit{};
+      if (axis.number < 0 || axis.number > std::ssize(shape)) throw UnsupportedArguments{};
       shape.insert(shape.begin() + axis.number, 1);
     }
     volume.shape.resize(shape.size(), 1);
@@ -233,7 +234,7 @@ Amount trilinear(const OperatorCall& call) {
 }
 
 Formula grouped_product(std::size_t left) {
-  return [left](const OperatorCall& call) -> Amount {
+  return [left](const OperatorCall& call) -> WorkCount {
     const Value& first = dense(call.arguments, left);
     const Value& second = dense(call.arguments, left + 1);
     // A 2-D operand's groups only partition one of its axes, so the number of groups multiplies the
@@ -244,12 +245,12 @@ Formula grouped_product(std::size_t left) {
   };
 }
 
-Amount linear_backward(const OperatorCall& call) {
+WorkCount linear_backward(const OperatorCall& call) {
   return {times(slide(dense(call.arguments, 0), dense(call.arguments, 2), -1).macs,
                 wanted(item(call.arguments, 3)))};
 }
 
-Amount matmul_backward(const OperatorCall& call) {
+WorkCount matmul_backward(const OperatorCall& call) {
   const std::uint64_t once =
       times(elements(dense(call.arguments, 0)), extent(dense(call.arguments, 1), -1));
   return {times(once, wanted(item(call.arguments, 3)))};
@@ -267,23 +268,23 @@ Formula transposed_convolution(std::size_t weight) {
   };
 }
 
-Amount either_convolution(const OperatorCall& call) {
+WorkCount either_convolution(const OperatorCall& call) {
   return (item(call.arguments, 6).number != 0 ? transposed_convolution(1) : convolution(1))(call);
 }
 
-Amount time_first_convolution(const OperatorCall& call) {
+WorkCount time_first_convolution(const OperatorCall& call) {
   return slide(dense(call.results, 0), dense(call.arguments, 1), -1);
 }
 
 Formula convolution_backward(std::size_t transposed, std::size_t mask) {
-  return [=](const OperatorCall& call) -> Amount {
+  return [=](const OperatorCall& call) -> WorkCount {
     const Value& image =
         dense(call.arguments, item(call.arguments, transposed).number != 0 ? 1 : 0);
     return {times(slide(image, dense(call.arguments, 2)).macs, wanted(item(call.arguments, mask)))};
   };
 }
 
-Amount deformable_convolution_backward(const OperatorCall& call) {
+WorkCount deformable_convolution_backward(const OperatorCall& call) {
   const auto needs = [&](std::size_t index) { return item(call.arguments, index).needs_gradient; };
   // The input, the offsets and the mask all get their gradients from that of the sampled columns.
   const unsigned products = (needs(1) || needs(3) || needs(4) ? 1U : 0U) + (needs(2) ? 1U : 0U);
@@ -291,14 +292,14 @@ Amount deformable_convolution_backward(const OperatorCall& call) {
 }
 
 Formula attention(const AttentionSchema& schema) {
-  return [=](const OperatorCall& call) -> Amount {
+  return [=](const OperatorCall& call) -> WorkCount {
     const Scores scores = scores_of(call, schema);
     return {plus(scores.key_macs, scores.value_macs), scores.count, scores.estimated};
   };
 }
 
 Formula attention_backward(const AttentionSchema& schema) {
-  return [=](const OperatorCall& call) -> Amount {
+  return [=](const OperatorCall& call) -> WorkCount {
     const Scores scores = scores_of(call, schema);
     const auto needs = [&](std::size_t operand) {
       return call.arguments[schema.query + operand].needs_gradient ? 1U : 0U;
@@ -313,14 +314,14 @@ Formula attention_backward(const AttentionSchema& schema) {
   };
 }
 
-Amount multi_head_attention(const OperatorCall& call) {
+WorkCount multi_head_attention(const OperatorCall& call) {
   return projected_attention(dense(call.arguments, 0), dense(call.arguments, 1),
                              item(call.arguments, 4));
 }
 
-Amount encoder_layer(const OperatorCall& call) {
+WorkCount encoder_layer(const OperatorCall& call) {
   const Value& tokens = dense(call.arguments, 0);
-  Amount sum = projected_attention(tokens, tokens, item(call.arguments, 2));
+  WorkCount sum = projected_attention(tokens, tokens, item(call.arguments, 2));
   const Value& widening = dense(call.arguments, 14);
   add_to(sum, slide(tokens, widening, -1));
   add_to(sum, slide(tokens, dense(call.arguments, 16), -1));
@@ -333,7 +334,7 @@ Amount encoder_layer(const OperatorCall& call) {
 Formula recurrent(std::size_t first, std::size_t last) {
   return [=](const OperatorCall& call) {
     const std::uint64_t rows = apart_from(dense(call.arguments, 0), -1);
-    Amount sum;
+    WorkCount sum;
     for (const Value* weight : matrices(call, first, last)) {
       add_to(sum, {times(rows, elements(*weight)), times(rows, extent(*weight, 0))});
     }
@@ -341,13 +342,13 @@ Formula recurrent(std::size_t first, std::size_t last) {
   };
 }
 
-Amount quantized_recurrent(const OperatorCall& call) {
+WorkCount quantized_recurrent(const OperatorCall& call) {
   // The overload for packed sequences has one more argument before the weights.
   const std::size_t weights = item(call.arguments, 3).kind == Kind::list ? 3 : 2;
   return recurrent(weights, weights)(call);
 }
 
-Amount onednn_recurrent_backward(const OperatorCall& call) {
+WorkCount onednn_recurrent_backward(const OperatorCall& call) {
   return unrolled_backward(dense(call.arguments, 0), dense(call.arguments, 5), 1, 1,
                            matrices(call, 1, 2));
 }

@@ -26,13 +26,13 @@ struct Forecast {
 
 struct LayerForecast {
   std::array<Forecast, kPhases.size()> phases;
-  std::array<std::uint64_t, kHoldings> held{};
+  std::array<std::uint64_t, kSizeKinds> held{};
   bool hidden = false;  ///< In a region whose calls the recording cannot see.
 };
 
-class WorkSheet {
+class LegacyWorkFiller {
  public:
-  explicit WorkSheet(ProcessCosts& costs)
+  explicit LegacyWorkFiller(ProcessCosts& costs)
       : table_{&costs.table},
         tree_{&costs.table.tree},
         warnings_{&costs.summary.warnings},
@@ -40,12 +40,12 @@ class WorkSheet {
 
   void fill(const StoredCounts& counts) {
     std::map<std::uint64_t, std::multimap<std::uint64_t, const StoredCalls*>> counted;
-    for (const StoredCalls& one : counts.cases) {
+    for (const StoredCalls& one : counts.signatures) {
       if (one.outcome == Outcome::skipped) continue;
       if (one.outcome != Outcome::weights) counted[one.group].emplace(one.size, &one);
       take(one, static_cast<double>(one.calls));
     }
-    for (const StoredCalls& one : counts.cases) {
+    for (const StoredCalls& one : counts.signatures) {
       if (one.outcome == Outcome::skipped) interpolate(one, counted[one.group]);
     }
     for (const LayerId id : tree_->order) match_calls(id);
@@ -61,18 +61,18 @@ class WorkSheet {
         layers_[one.entry].phases[phase].known = false;
       }
     }
-    for (const auto& [id, tally] : one.layers) {
+    for (const auto& [id, counts] : one.layers) {
       LayerForecast& layer = layers_[id];
-      for (std::size_t kind = 0; kind < kHoldings; ++kind) {
-        layer.held[kind] = std::max(layer.held[kind], tally.held[kind]);
+      for (std::size_t kind = 0; kind < kSizeKinds; ++kind) {
+        layer.held[kind] = std::max(layer.held[kind], counts.held[kind]);
       }
       for (std::size_t phase = 0; phase < kPhases.size(); ++phase) {
         Forecast& sum = layer.phases[phase];
-        const auto each = static_cast<double>(tally.calls[phase]);
-        const auto macs = static_cast<double>(tally.self[phase].macs);
+        const auto each = static_cast<double>(counts.calls[phase]);
+        const auto macs = static_cast<double>(counts.self[phase].macs);
         sum.calls += calls * each;
         sum.macs += calls * macs;
-        sum.elementwise += calls * static_cast<double>(tally.self[phase].elementwise);
+        sum.elementwise += calls * static_cast<double>(counts.self[phase].elementwise);
         if (each == 0) continue;
         sum.estimated = sum.estimated || (is_blend && macs > 0);
         sum.varies = sum.varies || sum.macs_per_call.value_or(macs / each) != macs / each;
@@ -165,16 +165,16 @@ class WorkSheet {
     std::vector<bool> known(layers_.size());
     for (const LayerId id : tree_->order) {
       const LayerForecast& layer = layers_[id];
-      const auto held = [&](Holding kind, bool is_known) {
+      const auto held = [&](SizeKind kind, bool is_known) {
         return is_known ? std::optional{layer.held[static_cast<std::size_t>(kind)]} : std::nullopt;
       };
-      const bool weighed = held(Holding::elements, true) == table_->layers[id].params;
+      const bool weighed = held(SizeKind::elements, true) == table_->layers[id].params;
       const bool called = recorded_calls(id, kForward) > 0 || layer.hidden;
       Memory& memory = table_->memory[id];
-      memory = {held(Holding::parameters, weighed), held(Holding::gradients, weighed),
-                held(Holding::optimizer, weighed && saw_optimizer),
-                held(Holding::outputs, called || held(Holding::outputs, true) > 0U),
-                held(Holding::saved, called || held(Holding::saved, true) > 0U)};
+      memory = {held(SizeKind::parameters, weighed), held(SizeKind::gradients, weighed),
+                held(SizeKind::optimizer, weighed && saw_optimizer),
+                held(SizeKind::outputs, called || held(SizeKind::outputs, true) > 0U),
+                held(SizeKind::saved, called || held(SizeKind::saved, true) > 0U)};
       if (!has_row[Site{id, Phase::backward}.index()]) memory.gradients = 0;
       known[id] = table_->at({id, Phase::forward}).work.has_value();
     }
@@ -217,10 +217,10 @@ void add_legacy_work(const Run& run, ProcessCosts& costs) {
   const std::vector<std::string> stored = run.attachments(kAttachment);
   if (stored.empty() || std::ranges::none_of(costs.table.sites, &SelfCost::ran)) return;
   const auto counts = decode(stored.back(), run.info().layers.size());
-  if (counts && counts->cases.empty()) {
+  if (counts && counts->signatures.empty()) {
     costs.summary.warnings.push_back({Code::counts_pending});
   } else if (counts) {
-    WorkSheet{costs}.fill(*counts);
+    LegacyWorkFiller{costs}.fill(*counts);
   } else {
     costs.summary.warnings.push_back({Code::counts_damaged});
   }

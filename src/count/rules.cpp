@@ -195,18 +195,18 @@ Rule find_rule(std::string_view name, Hint hint) {
 
 bool has_formula(std::string_view name) { return mac_rules().find(name) != nullptr; }
 
-std::optional<Amount> apply(const Rule& rule, const OperatorCall& call) {
+std::optional<WorkCount> apply(const Rule& rule, const OperatorCall& call) {
   if (rule.kind == Rule::Kind::none) return std::nullopt;
-  if (rule.kind == Rule::Kind::free) return Amount{};
-  if (rule.kind == Rule::Kind::elementwise) return Amount{0, largest_tensor(call)};
+  if (rule.kind == Rule::Kind::free) return WorkCount{};
+  if (rule.kind == Rule::Kind::elementwise) return WorkCount{0, largest_tensor(call)};
   try {
     return for_each_member(*rule.formula, call);
-  } catch (const Unfit&) {
+  } catch (const UnsupportedArguments&) {
     return std::nullopt;
   }
 }
 
-std::optional<Amount> count_operator(const OperatorCall& call) {
+std::optional<WorkCount> count_operator(const OperatorCall& call) {
   return apply(find_rule(call.name, call.hint), call);
 }
 

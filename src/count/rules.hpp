@@ -22,9 +22,9 @@ struct Rule {
 
 Rule find_rule(std::string_view name, Hint hint);
 /// Empty if there is no rule, or none for such arguments.
-std::optional<Amount> apply(const Rule& rule, const OperatorCall& call);
+std::optional<WorkCount> apply(const Rule& rule, const OperatorCall& call);
 /// Finds the operator's rule, and applies it.
-std::optional<Amount> count_operator(const OperatorCall& call);
+std::optional<WorkCount> count_operator(const OperatorCall& call);
 
 /// Whether the operator's MACs are counted as a whole, also where torch could break it up.
 bool has_formula(std::string_view name);

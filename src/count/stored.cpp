@@ -42,14 +42,14 @@ std::optional<StoredCounts> decode(std::string_view text, std::size_t layers) {
   if (reader.next() != kStoredVersion || layers == 0) return std::nullopt;
   const auto layer = [&] { return static_cast<LayerId>(reader.next(layers - 1)); };
   StoredCounts counts{.saw_optimizer = reader.next(1) == 1};
-  for (std::uint64_t cases = reader.next(); cases > 0 && reader.sound(); --cases) {
+  for (std::uint64_t signatures = reader.next(); signatures > 0 && reader.sound(); --signatures) {
     StoredCalls one{
         layer(), reader.next(), reader.next(), reader.next(),
         static_cast<Outcome>(reader.next(static_cast<std::uint64_t>(Outcome::weights)))};
     for (std::uint64_t rows = reader.next(layers); rows > 0 && reader.sound(); --rows) {
       each_figure(one.layers[layer()], [&](std::uint64_t& figure) { figure = reader.next(); });
     }
-    counts.cases.push_back(std::move(one));
+    counts.signatures.push_back(std::move(one));
   }
   return reader.sound() ? std::optional{std::move(counts)} : std::nullopt;
 }

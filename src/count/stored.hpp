@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "count/tally.hpp"
+#include "count/model_counter.hpp"
 
 namespace layerwatt::count {
 
@@ -23,16 +23,16 @@ enum class Outcome : std::uint8_t {
 /// The top-level calls of one layer that had the same signature.
 struct StoredCalls {
   LayerId entry = 0;
-  std::uint64_t group = 0;  ///< Equal for cases that differ only in their arguments.
+  std::uint64_t group = 0;  ///< Equal for calls that differ only in their arguments.
   std::uint64_t size = 0;   ///< The elements of the arguments.
   std::uint64_t calls = 0;
   Outcome outcome = Outcome::skipped;
-  LayerTallies layers;
+  CountsByLayer layers;
 };
 
 struct StoredCounts {
   bool saw_optimizer = false;
-  std::vector<StoredCalls> cases;
+  std::vector<StoredCalls> signatures;
 };
 
 /// Empty if the text is damaged, is newer, or names a layer past `layers`.

@@ -8,7 +8,7 @@ namespace layerwatt::count {
 namespace {
 
 // Stop tracking new buffers past this many: there is enough evidence of an unseen kernel already.
-constexpr std::size_t kMostBuffers = 256;
+constexpr std::size_t kMaxBuffers = 256;
 constexpr std::string_view kFromArray = "aten::lift_fresh";
 
 bool is_unfilled(std::string_view name) {
@@ -47,7 +47,7 @@ void UnseenWork::note(const OperatorCall& call, Owner owner, bool in_function) {
     if (uses(call.results, buffer.storage)) buffer.storage = 0;  // Freed unfilled, then reused.
     return false;
   });
-  if (call.results.empty() || buffers_.size() >= kMostBuffers) return;
+  if (call.results.empty() || buffers_.size() >= kMaxBuffers) return;
   const Value& made = call.results.front();
   if (made.storage == 0 || uses(call.arguments, made.storage) != (call.name == kFromArray)) return;
   // Integers are sizes and indices, and a buffer of one element or none is a placeholder.

@@ -90,16 +90,16 @@ bool WindowStream::next(Window& window) {
   if (!is_whole(joined)) {
     // This increment straddles the start or end of the run. For an energy counter, the fitted watts
     // say how much of it was inside. For a power sensor, the share of the time does.
-    const double part = to_seconds(window.range.length()) /
-                        to_seconds(std::max(joined.range.length(), window.range.length()));
-    const double inside = model_->response.sampled ? joules * part : std::min(joules, predicted);
+    const double share = to_seconds(window.range.length()) /
+                         to_seconds(std::max(joined.range.length(), window.range.length()));
+    const double inside = model_->response.sampled ? joules * share : std::min(joules, predicted);
     window.stddev = 0.25 * std::min(inside, std::max(joules - inside, 0.1 * inside));
     joules = inside;
   }
   if (model_->sharers) {
-    const double part = model_->sharers->part(window.range);
-    joules *= part;
-    window.stddev *= part;
+    const double share = model_->sharers->share(window.range);
+    joules *= share;
+    window.stddev *= share;
   }
   window.joules = joules;
   window.gain = joules / predicted;

@@ -15,9 +15,10 @@ namespace layerwatt {
 /// What is needed to turn any stretch of a run into joules, for one counter.
 struct PowerModel {
   SensorSummary sensor;
-  Response response;
-  std::vector<double> watts;               ///< By cost key.
-  std::shared_ptr<const Sharers> sharers;  ///< Set if only part of the counter is this process's.
+  SensorResponse response;
+  std::vector<double> watts;  ///< By cost key.
+  std::shared_ptr<const CounterSharers>
+      sharers;  ///< Set if only part of the counter is this process's.
 };
 
 struct Window {

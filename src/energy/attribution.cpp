@@ -17,8 +17,8 @@ bool is_cpu_time(const Run& run, const SensorSummary& sensor) {
   return run.info().counters[sensor.meter.counter].quantity == Quantity::cpu_nanoseconds;
 }
 
-std::vector<Block> gather_equations(const Run& run, const TimeUses& uses, const PowerModel& model,
-                                    double& edge_seconds) {
+std::vector<Block> gather_equations(const Run& run, const TimeStatsByKey& uses,
+                                    const PowerModel& model, double& edge_seconds) {
   EquationBuilder builder{SegmentCursor{run}, run.info().range, uses, model.response};
   const bool stale = is_cpu_time(run, model.sensor);
   std::vector<double> spreads;
@@ -38,15 +38,15 @@ std::vector<Block> gather_equations(const Run& run, const TimeUses& uses, const 
 
 }  // namespace
 
-Attribution attribute(const Run& run, const TimeUses& uses, const SensorSummary& sensor,
-                      std::shared_ptr<const Sharers> sharers) {
+Attribution attribute(const Run& run, const TimeStatsByKey& uses, const SensorSummary& sensor,
+                      std::shared_ptr<const CounterSharers> sharers) {
   const std::size_t keys = uses.size();
   const bool stale = is_cpu_time(run, sensor);
   const auto response = stale ? std::nullopt : fit_response(run, uses, sensor);
   Attribution result{.model = {sensor, response.value_or(assumed_response(sensor)),
                                std::vector<double>(keys), std::move(sharers)},
                      .response_known = response.has_value(),
-                     .parts = std::vector<EnergySum>(keys)};
+                     .by_key = std::vector<EnergySum>(keys)};
 
   ErrorSources sources;
   const std::vector<Block> blocks = gather_equations(run, uses, result.model, sources.edge_seconds);
@@ -70,7 +70,7 @@ Attribution attribute(const Run& run, const TimeUses& uses, const SensorSummary&
     for (const auto& [key, seconds] : window.times) {
       const double part = *window.gain * seconds * result.model.watts[key];
       result.joules += part;
-      result.parts[key].joules = joules[key] += part;
+      result.by_key[key].joules = joules[key] += part;
     }
   }
   // A plain difference of readings is off by up to one update at either end.
@@ -84,8 +84,8 @@ Attribution attribute(const Run& run, const TimeUses& uses, const SensorSummary&
   sources.total = result.joules > 0 ? result.stddev / result.joules : 0;
   const std::vector<Draws> errors = draw_joule_errors(sources, uses, joules);
   for (std::size_t key = 0; key < keys; ++key) {
-    if (result.parts[key].joules)
-      result.parts[key].draws.assign(errors[key].begin(), errors[key].end());
+    if (result.by_key[key].joules)
+      result.by_key[key].draws.assign(errors[key].begin(), errors[key].end());
   }
   return result;
 }

@@ -14,14 +14,14 @@ namespace layerwatt {
 struct Attribution {
   PowerModel model;
   bool response_known = false;
-  std::vector<EnergySum> parts;  ///< By cost key.
+  std::vector<EnergySum> by_key;  ///< By cost key.
   double joules = 0;
   double stddev = 0;  ///< Standard deviation of `joules`, from the run's ends.
   std::size_t equations = 0;
   std::size_t unknowns = 0;
 };
 
-Attribution attribute(const Run& run, const TimeUses& uses, const SensorSummary& sensor,
-                      std::shared_ptr<const Sharers> sharers = nullptr);
+Attribution attribute(const Run& run, const TimeStatsByKey& uses, const SensorSummary& sensor,
+                      std::shared_ptr<const CounterSharers> sharers = nullptr);
 
 }  // namespace layerwatt

@@ -13,19 +13,19 @@ constexpr Nanos kNoEnd = INT64_MAX;
 
 void Budget::take(const RunInfo& info, std::span<const Reading> readings) {
   const std::scoped_lock lock{mutex_};
-  if (surveys_.empty()) {
+  if (summarizers_.empty()) {
     info_ = info;
     last_reading_ = info.range.begin;
     origins_.resize(info.counters.size());
     for (std::uint32_t counter = 0; counter < info.counters.size(); ++counter) {
-      surveys_.emplace_back(info_, counter, info.watts_per_core);
+      summarizers_.emplace_back(info_, counter, info.watts_per_core);
     }
   }
   info_.range.end = kNoEnd;
   info_.devices = info.devices;
   info_.devices_known = info.devices_known;
   for (const Reading& reading : readings) {
-    surveys_[reading.counter].take(reading);
+    summarizers_[reading.counter].take(reading);
     last_reading_ = std::max(last_reading_, reading.time);
   }
   info_.range.end = last_reading_;
@@ -34,7 +34,7 @@ void Budget::take(const RunInfo& info, std::span<const Reading> readings) {
 std::pair<std::optional<double>, Source> Budget::total() const {
   const SensorChoice choice =
       choose_sensors(info_, info_.watts_per_core,
-                     [&](std::uint32_t counter) { return surveys_[counter].summary(); });
+                     [&](std::uint32_t counter) { return summarizers_[counter].summary(); });
   // If no counter has moved yet but CPU time is available, report an estimate of 0 and not unknown.
   if (choice.live.empty() && cpu_time_counter_of(info_)) return {0, Source::estimated};
   std::optional<double> joules;
@@ -62,8 +62,8 @@ void Budget::add_loss(const Loss& loss) {
 
 void Budget::reset() {
   const std::scoped_lock lock{mutex_};
-  for (std::size_t counter = 0; counter < surveys_.size(); ++counter) {
-    origins_[counter] = surveys_[counter].summary().joules;
+  for (std::size_t counter = 0; counter < summarizers_.size(); ++counter) {
+    origins_[counter] = summarizers_[counter].summary().joules;
   }
   block_origin_ = 0;
   open_ = {};
@@ -87,7 +87,7 @@ bool Budget::exceeded(const Limits& limits) {
   if (open_.steps >= limits.window && *sum > block_origin_) {
     open_.mean_loss /= static_cast<double>(open_.steps);
     open_.joules = *sum - std::exchange(block_origin_, *sum);
-    if (last_) judge_progress(open_, *last_);
+    if (last_) set_loss_progress(open_, *last_);
     last_ = std::exchange(open_, {});
   }
   if (!last_ || !last_->progress) return false;

@@ -37,8 +37,8 @@ class Budget {
   std::mutex mutex_;
   RunInfo info_;
   Nanos last_reading_ = 0;
-  std::vector<SensorSurvey> surveys_;  // By counter.
-  std::vector<double> origins_;        // Their joules at the last reset.
+  std::vector<SensorSummarizer> summarizers_;  // By counter.
+  std::vector<double> origins_;                // Their joules at the last reset.
   double block_origin_ = 0;
   bool has_given_losses_ = false;
   LossBlock open_;

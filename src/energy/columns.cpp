@@ -7,7 +7,7 @@
 
 namespace layerwatt {
 
-Columns choose_columns(const RunInfo& info, std::span<const TimeUse> sites, std::size_t most,
+Columns choose_columns(const RunInfo& info, std::span<const TimeStats> sites, std::size_t most,
                        double briefest) {
   std::vector<CostKey> ran;
   for (CostKey key = 0; key < sites.size(); ++key) {
@@ -32,7 +32,7 @@ Columns choose_columns(const RunInfo& info, std::span<const TimeUse> sites, std:
       fresh = {site.phase(), site.layer(), types.emplace(type, types.size()).first->second};
     }
     fresh.pooled = fresh.phase && columns.list.size() >= most;
-    if (const TimeUse& use = sites[key]; use.squared_seconds < briefest * use.seconds) {
+    if (const TimeStats& use = sites[key]; use.squared_seconds < briefest * use.seconds) {
       fresh.type = SIZE_MAX;
       fresh.pooled = true;
       column = brief.emplace(brief.value_or(column));

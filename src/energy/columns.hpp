@@ -17,7 +17,7 @@ struct Column {
   std::optional<Phase> phase;
   std::size_t layer = 0;  ///< Each kernel has a number of its own, past the layers'.
   std::size_t type = 0;
-  bool pooled = false;  ///< It stands for the minor sites of a type and phase.
+  bool pooled = false;  ///< It pools the minor sites of one type and phase.
   double seconds = 0;
 };
 
@@ -29,7 +29,7 @@ struct Columns {
 /// Gives the `most` longest-running layer sites and kernels a column each, and pools the rest by
 /// type and phase, so that the cost of the fit does not grow with the model. Sites that spend their
 /// time in visits shorter than `briefest` seconds all share one column.
-Columns choose_columns(const RunInfo& info, std::span<const TimeUse> sites, std::size_t most,
+Columns choose_columns(const RunInfo& info, std::span<const TimeStats> sites, std::size_t most,
                        double briefest = 0);
 
 }  // namespace layerwatt

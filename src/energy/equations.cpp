@@ -39,9 +39,9 @@ double expected_before(TimeRange range, TimeRange blur) {
 }  // namespace
 
 EquationBuilder::EquationBuilder(SegmentCursor segments, TimeRange range,
-                                 std::span<const TimeUse> sites, Response response)
+                                 std::span<const TimeStats> sites, SensorResponse response)
     : segments_{std::move(segments)}, range_{range}, response_{response}, times_{sites.size()} {
-  for (const TimeUse& use : sites) {
+  for (const TimeStats& use : sites) {
     usual_log_lengths_.push_back(use.log_lengths / std::max(1.0, static_cast<double>(use.visits)));
   }
 }

@@ -14,7 +14,7 @@ namespace layerwatt {
 
 /// A sensor's lag and smoothing: it reports power averaged over `window`, whose middle is `delay`
 /// before the reading.
-struct Response {
+struct SensorResponse {
   Nanos delay = 0;
   Nanos window = 0;
   /// True if the sensor reports that average power, and so misses the time between windows. False
@@ -52,8 +52,8 @@ struct Block {
 class EquationBuilder {
  public:
   /// Only increments that lie wholly in `range` are used.
-  EquationBuilder(SegmentCursor segments, TimeRange range, std::span<const TimeUse> sites,
-                  Response response);
+  EquationBuilder(SegmentCursor segments, TimeRange range, std::span<const TimeStats> sites,
+                  SensorResponse response);
 
   void add(const Tick& tick);
   std::vector<Block> finish();
@@ -68,7 +68,7 @@ class EquationBuilder {
 
   SegmentCursor segments_;
   TimeRange range_;
-  Response response_;
+  SensorResponse response_;
   KeyTimes times_;
   std::vector<double> usual_log_lengths_;  // By cost key.
   std::optional<Tick> last_;

@@ -30,7 +30,7 @@ class Regression {
     adopt_prior();
   }
 
-  void solve(int rounds, int lessons) {
+  void solve(int rounds, int prior_updates) {
     double fitted = 0;
     for (int round = 0; round < rounds; ++round) {
       data_.reweigh(power(), fitted);
@@ -39,7 +39,7 @@ class Regression {
       Matrix covariance = inverse(posterior_);
       // Update the prior only after the first round, whose weights assume equal watts and so say
       // nothing about the spread.
-      for (int lesson = 0; round > 0 && lesson < lessons; ++lesson) {
+      for (int update = 0; round > 0 && update < prior_updates; ++update) {
         const Matrix left = precision_ * covariance;
         prior_.learn(precision_ * log_power_, precision_ - (left * precision_));
         adopt_prior();

@@ -26,8 +26,8 @@ class FittedRun {
   [[nodiscard]] std::vector<Pass> passes(std::string_view layer, std::string_view phase) const;
   /// The forward and backward passes of each of these layers.
   [[nodiscard]] std::vector<Series> series(std::span<const LayerId> layers) const;
-  void play_spans(SpanSink& sink) const;
-  void play_power(SpanSink& sink) const;
+  void emit_spans(SpanSink& sink) const;
+  void emit_power(SpanSink& sink) const;
 
  private:
   std::shared_ptr<const Run> run_;

@@ -14,27 +14,27 @@ constexpr std::string_view kFrozen = "was frozen";
 
 std::optional<Increment> IncrementStream::next() {
   while (true) {
-    auto increment = incrementer_.pop();
-    if (increment || incrementer_.finished()) return increment;
+    auto increment = decoder_.pop();
+    if (increment || decoder_.finished()) return increment;
     if (const auto reading = readings_.next()) {
-      incrementer_.take(*reading);
+      decoder_.take(*reading);
     } else {
-      incrementer_.finish();
+      decoder_.finish();
     }
   }
 }
 
-Incrementer::Incrementer(const RunInfo& info, Meter meter)
+IncrementDecoder::IncrementDecoder(const RunInfo& info, Meter meter)
     : info_{&info}, meter_{meter}, last_change_{info.range.begin}, last_seen_{last_change_} {}
 
-std::optional<Increment> Incrementer::pop() {
+std::optional<Increment> IncrementDecoder::pop() {
   if (ready_.empty()) return std::nullopt;
   const Increment increment = ready_.front();
   ready_.pop_front();
   return increment;
 }
 
-void Incrementer::take(const Reading& reading) {
+void IncrementDecoder::take(const Reading& reading) {
   if (info_->counters[meter_.counter].quantity == Quantity::microwatts) {
     take_power(reading);
     return;
@@ -67,8 +67,8 @@ void Incrementer::take(const Reading& reading) {
   }
 }
 
-void Incrementer::changed(TimeRange bracket, std::uint64_t before, std::uint64_t after,
-                          bool was_failing) {
+void IncrementDecoder::changed(TimeRange bracket, std::uint64_t before, std::uint64_t after,
+                               bool was_failing) {
   const auto lose = [&](std::string_view cause) {
     note_gap(bracket.end, cause, true);
     ready_.push_back({{bracket.end, bracket.end}, std::nullopt});
@@ -90,11 +90,11 @@ void Incrementer::changed(TimeRange bracket, std::uint64_t before, std::uint64_t
     lose("was reset");
     return;
   }
-  if (was_failing || (has_rhythm() && is_stalled(bracket.end))) {
+  if (was_failing || (has_regular_period() && is_stalled(bracket.end))) {
     // If the counter kept counting during the gap, it returns with several updates' worth of
     // energy. If it does not, that energy is lost.
     const bool lost =
-        has_rhythm() && is_stalled(bracket.end) && joules < 3 * update_joules_ / updates_;
+        has_regular_period() && is_stalled(bracket.end) && joules < 3 * update_joules_ / updates_;
     const Nanos resumed = bracket.end - (lost ? to_nanos(update_seconds_ / updates_) : 0);
     note_gap(resumed, was_failing ? kUnreadable : kFrozen, lost);
     if (lost) ready_.push_back({{resumed, resumed}, std::nullopt});
@@ -107,7 +107,7 @@ void Incrementer::changed(TimeRange bracket, std::uint64_t before, std::uint64_t
   ready_.push_back({bracket, joules});
 }
 
-void Incrementer::finish() {
+void IncrementDecoder::finish() {
   finished_ = true;
   if (info_->counters[meter_.counter].quantity == Quantity::microwatts) {
     finish_power();
@@ -120,24 +120,24 @@ void Incrementer::finish() {
   ready_.push_back({{end, end}, std::nullopt});
 }
 
-void Incrementer::note_gap(Nanos end, std::string_view cause, bool lost) {
+void IncrementDecoder::note_gap(Nanos end, std::string_view cause, bool lost) {
   const TimeRange run = info_->range;
   if (last_change_ >= run.end) return;
   gaps_.push_back({to_seconds(last_change_ - run.begin),
                    to_seconds(std::min(end, run.end) - run.begin), std::string{cause}, lost});
 }
 
-bool Incrementer::is_plausible(double joules, double seconds) const {
-  constexpr double kMostWatts = 2000;
-  if (joules > kMostWatts * std::max(seconds, 0.5)) return false;
+bool IncrementDecoder::is_plausible(double joules, double seconds) const {
+  constexpr double kMaxWatts = 2000;
+  if (joules > kMaxWatts * std::max(seconds, 0.5)) return false;
   if (updates_ < 3 || update_seconds_ <= 0) return true;
   return joules <= 50 * update_joules_ * std::max(seconds / update_seconds_, 1 / updates_);
 }
 
-bool Incrementer::has_rhythm() const { return updates_ >= 8 && update_seconds_ > 0; }
+bool IncrementDecoder::has_regular_period() const { return updates_ >= 8 && update_seconds_ > 0; }
 
-bool Incrementer::is_stalled(Nanos time) const {
-  const double limit = has_rhythm() ? std::max(0.2, 10 * update_seconds_ / updates_) : 1.5;
+bool IncrementDecoder::is_stalled(Nanos time) const {
+  const double limit = has_regular_period() ? std::max(0.2, 10 * update_seconds_ / updates_) : 1.5;
   return to_seconds(time - last_change_) > limit;
 }
 

@@ -27,9 +27,9 @@ struct Increment {
 };
 
 /// Converts one counter's readings, given one at a time, into increments.
-class Incrementer {
+class IncrementDecoder {
  public:
-  Incrementer(const RunInfo& info, Meter meter);
+  IncrementDecoder(const RunInfo& info, Meter meter);
 
   void take(const Reading& reading);
   /// There are no more readings.
@@ -48,7 +48,7 @@ class Incrementer {
   [[nodiscard]] Nanos longest_silence() const;
   void note_gap(Nanos end, std::string_view cause, bool lost);
   [[nodiscard]] bool is_plausible(double joules, double seconds) const;
-  [[nodiscard]] bool has_rhythm() const;
+  [[nodiscard]] bool has_regular_period() const;
   [[nodiscard]] bool is_stalled(Nanos time) const;
 
   const RunInfo* info_;
@@ -74,13 +74,13 @@ class Incrementer {
 class IncrementStream {
  public:
   IncrementStream(const Run& run, Meter meter)
-      : readings_{run, meter.counter}, incrementer_{run.info(), meter} {}
+      : readings_{run, meter.counter}, decoder_{run.info(), meter} {}
 
   std::optional<Increment> next();
 
  private:
   ReadingStream readings_;
-  Incrementer incrementer_;
+  IncrementDecoder decoder_;
 };
 
 }  // namespace layerwatt

@@ -41,7 +41,7 @@ void add_energy(const Run& run, const PowerModel& model, std::span<const Nanos> 
 
 }  // namespace
 
-void judge_progress(LossBlock& block, const LossBlock& before) {
+void set_loss_progress(LossBlock& block, const LossBlock& before) {
   const double gain = before.mean_loss - block.mean_loss;
   if (std::isfinite(gain)) block.loss_gained = gain;
   block.progress = std::isfinite(gain) && gain > 0;
@@ -102,7 +102,7 @@ std::vector<LossBlock> loss_curve(const Run& run, std::span<const PowerModel> mo
   for (const PowerModel& model : models) {
     add_energy(timelines.of(model.sensor.device), model, ends, blocks);
   }
-  for (std::size_t i = 1; i < blocks.size(); ++i) judge_progress(blocks[i], blocks[i - 1]);
+  for (std::size_t i = 1; i < blocks.size(); ++i) set_loss_progress(blocks[i], blocks[i - 1]);
   return blocks;
 }
 

@@ -11,7 +11,7 @@ namespace layerwatt {
 
 /// Fills in how far a block's mean loss fell from the previous block's, and the joules for each
 /// unit.
-void judge_progress(LossBlock& block, const LossBlock& before);
+void set_loss_progress(LossBlock& block, const LossBlock& before);
 
 /// The point after which the share of the energy most exceeds the share of the improvement.
 std::optional<DiminishingReturns> find_diminishing_returns(std::span<const LossBlock> blocks);

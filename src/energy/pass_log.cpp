@@ -23,7 +23,7 @@ void PassLog::update(const std::shared_ptr<const Run>& run) {
   if (fitted_ && skip_if_quiet(*run)) return;
   const bool outgrown = 2 * range.length() > 3 * (fitted_until_ - start_);
   if (!fitted_ || outgrown || !extend(*run)) {
-    EnergySplit split = split_energy(*run, survey_activity(*run));
+    EnergySplit split = split_energy(*run, measure_activity(*run));
     fitted_ = true;
     models_ = std::move(split.models);
     source_ = split.source;
@@ -39,14 +39,15 @@ void PassLog::update(const std::shared_ptr<const Run>& run) {
 /// successive getters agree.
 bool PassLog::skip_if_quiet(const Run& run) {
   const Slice slice{run, unfinished_from_};
-  const Collected collected = collect(slice, {}, read_until_);
+  const CollectedPasses collected = collect(slice, {}, read_until_);
   if (!std::ranges::all_of(collected.passes, &std::vector<Pass>::empty)) return false;
   unfinished_from_ = collected.unfinished_from;
   read_until_ = run.info().range.end;
   return true;
 }
 
-Collected PassLog::collect(const Run& part, std::span<const PowerModel> models, Nanos after) const {
+CollectedPasses PassLog::collect(const Run& part, std::span<const PowerModel> models,
+                                 Nanos after) const {
   return collect_passes(
       part, LayerTree{part.info().layers}, models,
       {.sites = sites_, .origin = start_, .begun_from = since_, .ended_after = after});
@@ -68,7 +69,7 @@ bool PassLog::extend(const Run& run) {
 }
 
 void PassLog::take(const Run& part, std::span<const PowerModel> models, Nanos after) {
-  const Collected collected = collect(part, models, after);
+  const CollectedPasses collected = collect(part, models, after);
   unfinished_from_ = collected.unfinished_from;
   for (std::size_t i = 0; i < series_.size(); ++i) {
     series_[i].append(collected.passes[2 * i], collected.passes[(2 * i) + 1]);
@@ -103,7 +104,7 @@ std::vector<LossBlock> PassLog::loss_blocks(std::size_t series, std::size_t size
     if (!counts) continue;
     block.mean_loss += loss.value / static_cast<double>(size);
     if (++block.steps < size) continue;
-    if (!blocks.empty()) judge_progress(block, blocks.back());
+    if (!blocks.empty()) set_loss_progress(block, blocks.back());
     blocks.push_back(block);
     block = {.first_step = blocks.size() * size, .joules = 0};
   }

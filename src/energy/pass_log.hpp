@@ -33,8 +33,8 @@ class PassLog {
 
  private:
   bool skip_if_quiet(const Run& run);
-  [[nodiscard]] Collected collect(const Run& part, std::span<const PowerModel> models,
-                                  Nanos after) const;
+  [[nodiscard]] CollectedPasses collect(const Run& part, std::span<const PowerModel> models,
+                                        Nanos after) const;
   bool extend(const Run& run);
   void take(const Run& part, std::span<const PowerModel> models, Nanos after);
 

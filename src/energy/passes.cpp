@@ -44,10 +44,10 @@ class TimelineEnergy {
 };
 
 /// Finds the calls of the query's sites on one timeline.
-class Collector final : public TimelineObserver {
+class PassCollector final : public TimelineObserver {
  public:
-  Collector(const Run& timeline, const LayerTree& tree, std::span<const PowerModel> models,
-            const PassQuery& query)
+  PassCollector(const Run& timeline, const LayerTree& tree, std::span<const PowerModel> models,
+                const PassQuery& query)
       : collected{std::vector<std::vector<Pass>>(query.sites.size()), timeline.info().range.end},
         ranges(timeline.info().kernels.empty() ? 0 : query.sites.size()),
         tree_{&tree},
@@ -92,7 +92,7 @@ class Collector final : public TimelineObserver {
     }
   }
 
-  Collected collected;
+  CollectedPasses collected;
   std::vector<std::vector<TimeRange>> ranges;  ///< Of each pass, if the run has kernels.
 
  private:
@@ -126,7 +126,7 @@ class Collector final : public TimelineObserver {
 class KernelCollector final : public TimelineObserver {
  public:
   KernelCollector(const Run& run, const Run& device, const LayerTree& tree,
-                  std::span<const PowerModel> models, const PassQuery& query, Collector& host)
+                  std::span<const PowerModel> models, const PassQuery& query, PassCollector& host)
       : run_{&run},
         sites_{query.sites},
         energy_{device, models},
@@ -175,7 +175,7 @@ class KernelCollector final : public TimelineObserver {
   const Run* run_;
   std::span<const Site> sites_;
   TimelineEnergy energy_;
-  Collector* host_;
+  PassCollector* host_;
   std::vector<std::vector<std::size_t>> owners_;  // For each site, the query's that contain it.
   std::vector<std::optional<double>> joules_ =
       decltype(joules_)(kMaxLanes, 0.0);  // Of the running kernel, by lane.
@@ -199,10 +199,10 @@ void join_device_passes(std::vector<Pass>& passes, std::vector<Pass> on_devices,
 
 }  // namespace
 
-Collected collect_passes(const Run& run, const LayerTree& tree, std::span<const PowerModel> models,
-                         const PassQuery& query) {
-  Collector host{run, tree, models, query};
-  Collected& collected = host.collected;
+CollectedPasses collect_passes(const Run& run, const LayerTree& tree,
+                               std::span<const PowerModel> models, const PassQuery& query) {
+  PassCollector host{run, tree, models, query};
+  CollectedPasses& collected = host.collected;
   const Timelines timelines{run};
   if (timelines.devices().empty()) return std::move(collected);
   if (!run.info().kernels.empty()) {
@@ -214,7 +214,7 @@ Collected collect_passes(const Run& run, const LayerTree& tree, std::span<const 
 
   std::vector<std::vector<Pass>> on_devices(query.sites.size());
   for (const auto& [device, view] : timelines.devices()) {
-    const Collected more = Collector{view, tree, models, query}.collected;
+    const CollectedPasses more = PassCollector{view, tree, models, query}.collected;
     for (std::size_t i = 0; i < on_devices.size(); ++i) {
       on_devices[i].insert(on_devices[i].end(), more.passes[i].begin(), more.passes[i].end());
     }

@@ -16,14 +16,14 @@ struct PassQuery {
   Nanos ended_after = 0;
 };
 
-struct Collected {
+struct CollectedPasses {
   std::vector<std::vector<Pass>> passes;  ///< For each site, in the order in which they ended.
   Nanos unfinished_from = 0;              ///< The start of the oldest call still open, or the end.
 };
 
 /// Finds every call of the query's sites. A call's joules are its segments' seconds x watts,
 /// rescaled to match what the counters measured in the windows around them.
-Collected collect_passes(const Run& run, const LayerTree& tree, std::span<const PowerModel> models,
-                         const PassQuery& query);
+CollectedPasses collect_passes(const Run& run, const LayerTree& tree,
+                               std::span<const PowerModel> models, const PassQuery& query);
 
 }  // namespace layerwatt

@@ -18,18 +18,18 @@ constexpr std::string_view kNoReadings = "gave no readings";
 
 /// The longest time without a reading that is no gap. It scales with the polling interval, since a
 /// log may have been polled seldom.
-Nanos Incrementer::longest_silence() const {
+Nanos IncrementDecoder::longest_silence() const {
   return poll_spacing_ == 0 ? 60 * kSecond : std::max(kSecond, 4 * poll_spacing_);
 }
 
-void Incrementer::hold_power(Nanos until) {
+void IncrementDecoder::hold_power(Nanos until) {
   if (until <= last_change_) return;
   const double watts = static_cast<double>(value_.value_or(0)) * meter_.joules_per_unit;
   ready_.push_back({{until, until}, watts * to_seconds(until - last_change_)});
   last_change_ = until;
 }
 
-void Incrementer::take_power(const Reading& reading) {
+void IncrementDecoder::take_power(const Reading& reading) {
   if (!reading.value) return;
   const Nanos time = value_ ? std::max(reading.time, last_seen_) : reading.time;
   if (!value_ || time - last_seen_ > longest_silence()) {
@@ -74,7 +74,7 @@ void Incrementer::take_power(const Reading& reading) {
   last_change_ = moment;
 }
 
-void Incrementer::finish_power() {
+void IncrementDecoder::finish_power() {
   if (!value_) return;
   const Nanos end = info_->range.end;
   if (end - last_seen_ <= std::max(kLongestHold, poll_spacing_)) {

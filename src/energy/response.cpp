@@ -9,9 +9,9 @@
 namespace layerwatt {
 namespace {
 
-constexpr std::size_t kMostTicks = 2000;
-constexpr std::size_t kFewestTicks = 60;
-constexpr std::size_t kMostSegments = 250'000;
+constexpr std::size_t kMaxTicks = 2000;
+constexpr std::size_t kMinTicks = 60;
+constexpr std::size_t kMaxSegments = 250'000;
 constexpr std::size_t kSampleColumns = 64;
 constexpr Nanos kLongAverage = kSecond;  // NVIDIA's plain power reading, on cards since Ampere.
 
@@ -19,26 +19,26 @@ constexpr Nanos kLongAverage = kSecond;  // NVIDIA's plain power reading, on car
 struct FitSample {
   std::vector<Segment> segments;
   std::vector<Tick> ticks;
-  std::span<const TimeUse> sites;
+  std::span<const TimeStats> sites;
   Columns columns;
   double mean_watts = 0;
   Nanos reach = 0;
 
-  [[nodiscard]] std::vector<Block> equations(Response response) const {
+  [[nodiscard]] std::vector<Block> equations(SensorResponse response) const {
     const TimeRange range{segments.front().range.begin, segments.back().range.end};
     EquationBuilder builder{SegmentCursor{segments}, range, sites, response};
     for (const Tick& tick : ticks) builder.add(tick);
     return builder.finish();
   }
-  [[nodiscard]] double misfit_of(Response response) const {
+  [[nodiscard]] double misfit_of(SensorResponse response) const {
     return misfit(equations(response), columns, mean_watts);
   }
 };
 
-FitSample cut_sample(const Run& run, const TimeUses& uses, const SensorSummary& sensor,
+FitSample cut_sample(const Run& run, const TimeStatsByKey& uses, const SensorSummary& sensor,
                      Nanos period, Nanos reach) {
   const TimeRange whole = run.info().range;
-  const Nanos length = std::min(period, whole.length() / 1000) * static_cast<Nanos>(kMostTicks);
+  const Nanos length = std::min(period, whole.length() / 1000) * static_cast<Nanos>(kMaxTicks);
   // Start past the warm-up where the run is long enough to spare it.
   const Nanos begin = whole.begin + (std::max<Nanos>(0, whole.length() - length) / 2);
   FitSample sample{.sites = uses,
@@ -46,8 +46,7 @@ FitSample cut_sample(const Run& run, const TimeUses& uses, const SensorSummary& 
                    .mean_watts = sensor.mean_watts,
                    .reach = reach};
   Timeline timeline{run};
-  for (std::vector<Segment> batch;
-       sample.segments.size() < kMostSegments && timeline.next(batch);) {
+  for (std::vector<Segment> batch; sample.segments.size() < kMaxSegments && timeline.next(batch);) {
     for (const Segment& segment : batch) {
       if (segment.range.end > begin) sample.segments.push_back(segment);
     }
@@ -61,15 +60,14 @@ FitSample cut_sample(const Run& run, const TimeUses& uses, const SensorSummary& 
   TickStream ticks{run, sensor.meter};
   for (const Tick* tick = ticks.peek(); tick != nullptr && tick->time < usable.end;
        tick = ticks.peek()) {
-    if (tick->time > usable.begin && sample.ticks.size() < kMostTicks)
-      sample.ticks.push_back(*tick);
+    if (tick->time > usable.begin && sample.ticks.size() < kMaxTicks) sample.ticks.push_back(*tick);
     ticks.pop();
   }
   return sample;
 }
 
 struct Candidate {
-  Response response;
+  SensorResponse response;
   double misfit = HUGE_VAL;
 
   bool operator<(const Candidate& other) const { return misfit < other.misfit; }
@@ -93,7 +91,7 @@ struct Search {
     return std::max(std::clamp(period / 3, 100 * kMicrosecond, 2 * kMillisecond), delay / 7);
   }
 
-  [[nodiscard]] Candidate judge(Response response) const {
+  [[nodiscard]] Candidate score(SensorResponse response) const {
     // The delay may be slightly negative, since poll times are inexact. The window cannot reach
     // past the reading, so it is at most twice the delay.
     if (response.delay > reach || response.delay < -period / 2) return {response};
@@ -102,16 +100,16 @@ struct Search {
   }
 
   /// `blur` is the window as a multiple of the delay; a wide one allows longer strides.
-  void scan(double blur, std::vector<Candidate>& dips) const {
+  void scan(double blur, std::vector<Candidate>& minima) const {
     std::vector<Candidate> grid{{}};
     for (Nanos delay = 0; delay <= reach;) {
       const auto window = static_cast<Nanos>(blur * static_cast<double>(delay));
-      grid.push_back(judge({delay, window}));
+      grid.push_back(score({delay, window}));
       delay += std::max(stride(delay), window / 5);
     }
     grid.emplace_back();
     for (std::size_t i = 1; i + 1 < grid.size(); ++i) {
-      if (grid[i] < grid[i - 1] && grid[i] < grid[i + 1]) dips.push_back(grid[i]);
+      if (grid[i] < grid[i - 1] && grid[i] < grid[i + 1]) minima.push_back(grid[i]);
     }
   }
 
@@ -120,11 +118,11 @@ struct Search {
     for (int round = 0; round < 12 && step > stride(0) / 12; ++round) {
       const auto [centre, before] = best;
       for (const Nanos move : {-step, step}) {
-        best = std::min(best, judge({centre.delay + move, centre.window}));
+        best = std::min(best, score({centre.delay + move, centre.window}));
       }
       for (const Nanos move : {-step, step}) {
         if (best.response.delay > 0) {
-          best = std::min(best, judge({best.response.delay, centre.window + (6 * move)}));
+          best = std::min(best, score({best.response.delay, centre.window + (6 * move)}));
         }
       }
       if (best.misfit > before - 2) step /= 2;
@@ -135,7 +133,7 @@ struct Search {
 
 /// Whether the readings are flat, and each window holds the same mix of work. A fit would then
 /// depend on one or two readings at the edges, and report far too narrow intervals.
-bool sees_one_mix(const FitSample& sample, Nanos window) {
+bool has_constant_work_mix(const FitSample& sample, Nanos window) {
   std::vector<double> watts;
   for (const Tick& tick : sample.ticks) {
     if (tick.watts) watts.push_back(*tick.watts);
@@ -164,16 +162,16 @@ bool sees_one_mix(const FitSample& sample, Nanos window) {
 
 /// Searches for a power sensor's lag and, unless `known`, its window among those that real GPUs
 /// use.
-Response search_sampled(const FitSample& sample, Nanos period, const Response& assumed,
-                        bool known) {
-  const auto judge = [&](Nanos window, Nanos lag) {
-    const Response response{(window / 2) + lag, window, true};
+SensorResponse search_sampled(const FitSample& sample, Nanos period, const SensorResponse& assumed,
+                              bool known) {
+  const auto score = [&](Nanos window, Nanos lag) {
+    const SensorResponse response{(window / 2) + lag, window, true};
     return Candidate{response, sample.misfit_of(response)};
   };
   std::vector<Nanos> windows{assumed.window};
   if (!known) windows.insert(windows.end(), {period / 4, period / 2});
   if (!known && sample.reach >= kLongAverage) windows.push_back(kLongAverage);
-  const Candidate plain = judge(assumed.window, 0);
+  const Candidate plain = score(assumed.window, 0);
   Candidate best = plain;
   for (const Nanos window : windows) {
     if (window <= 0) continue;
@@ -182,12 +180,12 @@ Response search_sampled(const FitSample& sample, Nanos period, const Response& a
     // Try only short lags: a long one would fit a periodic load equally well, with busy and idle
     // swapped.
     for (Nanos lag = -step; lag <= std::max(period / 3, window / 5); lag += step) {
-      found = std::min(found, judge(window, lag));
+      found = std::min(found, score(window, lag));
     }
     for (int round = 0; round < 2; ++round) {
       step /= 2;
       const Nanos lag = found.response.delay - (window / 2);
-      found = std::min({found, judge(window, lag - step), judge(window, lag + step)});
+      found = std::min({found, score(window, lag - step), score(window, lag + step)});
     }
     best = std::min(best, found);
   }
@@ -196,48 +194,48 @@ Response search_sampled(const FitSample& sample, Nanos period, const Response& a
 
 }  // namespace
 
-Response assumed_response(const SensorSummary& sensor) {
+SensorResponse assumed_response(const SensorSummary& sensor) {
   if (!sensor.sampled) return {};
   const Nanos window = sensor.window.value_or(sensor.period.value_or(100 * kMillisecond));
   return {window / 2, window, true};
 }
 
-std::optional<Response> fit_response(const Run& run, const TimeUses& uses,
-                                     const SensorSummary& sensor) {
+std::optional<SensorResponse> fit_response(const Run& run, const TimeStatsByKey& uses,
+                                           const SensorSummary& sensor) {
   if (!sensor.period) return std::nullopt;
   const Nanos period = *sensor.period;
   if (sensor.sampled) {
-    const Response assumed = assumed_response(sensor);
+    const SensorResponse assumed = assumed_response(sensor);
     const bool may_be_long = !sensor.window && run.info().range.length() > 6 * kLongAverage;
     const FitSample sample =
         cut_sample(run, uses, sensor, period,
                    std::max({assumed.window, period, may_be_long ? kLongAverage : 0}));
-    if (!sample.ticks.empty() && sees_one_mix(sample, std::max(period, assumed.window))) {
-      return Response{assumed.delay, assumed.window, true, true};
+    if (!sample.ticks.empty() && has_constant_work_mix(sample, std::max(period, assumed.window))) {
+      return SensorResponse{assumed.delay, assumed.window, true, true};
     }
-    if (sample.ticks.size() < kFewestTicks / 2) return std::nullopt;
+    if (sample.ticks.size() < kMinTicks / 2) return std::nullopt;
     return search_sampled(sample, period, assumed, sensor.window.has_value());
   }
   const Nanos reach = std::max(20 * kMillisecond, 3 * period / 2);
   const FitSample sample = cut_sample(run, uses, sensor, period, reach);
-  if (sample.ticks.size() < kFewestTicks) return std::nullopt;
+  if (sample.ticks.size() < kMinTicks) return std::nullopt;
 
   const Search search{&sample, period, reach};
-  const Candidate none = search.judge({});
+  const Candidate none = search.score({});
   Candidate best = none;
-  std::vector<Candidate> dips;
-  for (const double blur : {0.15, 1.0, 2.0}) search.scan(blur, dips);
-  std::ranges::sort(dips, {}, &Candidate::misfit);
+  std::vector<Candidate> minima;
+  for (const double blur : {0.15, 1.0, 2.0}) search.scan(blur, minima);
+  std::ranges::sort(minima, {}, &Candidate::misfit);
   const auto twins =
-      std::ranges::unique(dips, {}, &Candidate::misfit);  // Each scan starts at zero.
-  dips.erase(twins.begin(), twins.end());
-  dips.resize(std::min<std::size_t>(dips.size(), 3));
-  for (const Candidate& dip : dips) {
+      std::ranges::unique(minima, {}, &Candidate::misfit);  // Each scan starts at zero.
+  minima.erase(twins.begin(), twins.end());
+  minima.resize(std::min<std::size_t>(minima.size(), 3));
+  for (const Candidate& minimum : minima) {
     // If the deepest minimum is at zero delay, the others are aliases of it and need no refining.
-    best = std::min(best, search.refine(dip));
-    if (dips.front().response.delay == 0) break;
+    best = std::min(best, search.refine(minimum));
+    if (minima.front().response.delay == 0) break;
   }
-  return is_convincing(none, best, sample) ? best.response : Response{};
+  return is_convincing(none, best, sample) ? best.response : SensorResponse{};
 }
 
 }  // namespace layerwatt

@@ -11,11 +11,11 @@ namespace layerwatt {
 
 /// The default: no delay or averaging for an energy counter. A power sensor averages over its
 /// stated window, or else its period.
-Response assumed_response(const SensorSummary& sensor);
+SensorResponse assumed_response(const SensorSummary& sensor);
 
 /// The sensor's delay and averaging window, searched on a stretch of the run. They stay as assumed
 /// unless the evidence is strong. Nothing if the run has too few updates to tell.
-std::optional<Response> fit_response(const Run& run, const TimeUses& uses,
-                                     const SensorSummary& sensor);
+std::optional<SensorResponse> fit_response(const Run& run, const TimeStatsByKey& uses,
+                                           const SensorSummary& sensor);
 
 }  // namespace layerwatt

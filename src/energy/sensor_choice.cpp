@@ -44,8 +44,8 @@ Diagnostic describe_gaps(const SensorSummary& sensor, const CounterInfo& counter
 bool has_moved(const SensorSummary& sensor) { return sensor.updates > 0 || sensor.outlasts_run; }
 
 /// The most reliable of a device's sensors: the first, unless a later one shows it to be wrong.
-SensorSummary soundest(const RunInfo& info, std::uint32_t first, const SummaryOf& summary_of,
-                       Diagnostics& warnings) {
+SensorSummary most_reliable_sensor(const RunInfo& info, std::uint32_t first,
+                                   const SummaryOf& summary_of, Diagnostics& warnings) {
   const double seconds = to_seconds(info.range.length());
   const std::string& device = info.counters[first].device;
   SensorSummary best = summary_of(first);
@@ -55,11 +55,11 @@ SensorSummary soundest(const RunInfo& info, std::uint32_t first, const SummaryOf
   }
   // Keep the first sensor if any working sensor confirms it. Another may disagree only because
   // instant power readings can alias with the step.
-  const bool borne_out = std::ranges::any_of(others, [&](const SensorSummary& other) {
+  const bool confirmed = std::ranges::any_of(others, [&](const SensorSummary& other) {
     return has_moved(other) && lost_seconds(other) < 0.5 &&
            std::abs((best.mean_watts / other.mean_watts) - 1) < 0.05;
   });
-  if (borne_out && has_moved(best) && lost_seconds(best) < 0.5) return best;
+  if (confirmed && has_moved(best) && lost_seconds(best) < 0.5) return best;
   for (SensorSummary& other : others) {
     const std::uint32_t index = other.meter.counter;
     if (!has_moved(other)) continue;
@@ -89,14 +89,14 @@ SensorSummary soundest(const RunInfo& info, std::uint32_t first, const SummaryOf
 
 std::optional<std::size_t> find_device(const RunInfo& info, const CounterInfo& counter) {
   const auto found = std::ranges::find(info.devices, counter.device, &DeviceInfo::id);
-  if (counter.part != Component::gpu || found == info.devices.end()) return std::nullopt;
+  if (counter.component != Component::gpu || found == info.devices.end()) return std::nullopt;
   return static_cast<std::size_t>(found - info.devices.begin());
 }
 
 void warn_of_unmeasured(const RunInfo& info, SensorChoice& choice) {
   for (const DeviceInfo& device : info.devices) {
     const auto covers = [&](const SensorSummary& sensor) {
-      return sensor.part == Component::board ||
+      return sensor.component == Component::board ||
              info.counters[sensor.meter.counter].device == device.id;
     };
     if (!info.counters.empty() && std::ranges::none_of(choice.live, covers)) {
@@ -118,7 +118,7 @@ Diagnostic describe_method(const RunInfo& info, const std::vector<SensorSummary>
       names += (names.empty() ? "" : ", ") + one->name;
     clauses.push_back({Code::clause_by_sensor, shared.first, shared.second, names});
   }
-  const auto gpus = std::ranges::count(live, Component::gpu, &SensorSummary::part);
+  const auto gpus = std::ranges::count(live, Component::gpu, &SensorSummary::component);
   const int coverage = (gpus > 0 ? 1 : 0) + (gpus == std::ssize(live) ? 1 : 0);
   return {Code::method_measured, clauses, coverage};
 }
@@ -148,7 +148,7 @@ Meter meter_for(const RunInfo& info, std::uint32_t counter, std::optional<double
 
 /// Whether two counters are one counter listed twice: their values agree, to within the updates
 /// that can come between their reads.
-bool is_mirror(const RunInfo& info, const SensorSummary& a, const SensorSummary& b) {
+bool is_duplicate_counter(const RunInfo& info, const SensorSummary& a, const SensorSummary& b) {
   const std::string& group = info.counters[a.meter.counter].twin_group;
   if (group.empty() || group != info.counters[b.meter.counter].twin_group) return false;
   const double slack = a.updates < 16 ? 0 : 4 * a.joules / static_cast<double>(a.updates);
@@ -159,28 +159,28 @@ bool is_mirror(const RunInfo& info, const SensorSummary& a, const SensorSummary&
 }
 
 /// False for a GPU that the job is known not to have used.
-bool is_jobs(const RunInfo& info, const CounterInfo& counter) {
-  return counter.part != Component::gpu || (!info.devices_known && info.devices.empty()) ||
+bool is_used_by_job(const RunInfo& info, const CounterInfo& counter) {
+  return counter.component != Component::gpu || (!info.devices_known && info.devices.empty()) ||
          find_device(info, counter);
 }
 
 }  // namespace
 
-SensorSurvey::SensorSurvey(const RunInfo& info, std::uint32_t counter,
-                           std::optional<double> watts_per_core)
-    : info_{&info}, incrementer_{info, meter_for(info, counter, watts_per_core)} {
+SensorSummarizer::SensorSummarizer(const RunInfo& info, std::uint32_t counter,
+                                   std::optional<double> watts_per_core)
+    : info_{&info}, decoder_{info, meter_for(info, counter, watts_per_core)} {
   const CounterInfo& about = info.counters[counter];
   sums_.sensor = {.meter = meter_for(info, counter, watts_per_core),
                   .name = about.name,
-                  .part = about.part,
+                  .component = about.component,
                   .sampled = about.quantity == Quantity::microwatts,
                   .window = about.window};
 }
 
-void SensorSurvey::take(const Reading& reading) {
-  if (incrementer_.finished()) return;
-  incrementer_.take(reading);
-  while (const auto increment = incrementer_.pop()) {
+void SensorSummarizer::take(const Reading& reading) {
+  if (decoder_.finished()) return;
+  decoder_.take(reading);
+  while (const auto increment = decoder_.pop()) {
     add(*increment, sums_);
     if (first_.size() == kFirstIncrements) continue;
     first_.push_back(*increment);
@@ -188,10 +188,10 @@ void SensorSurvey::take(const Reading& reading) {
   }
 }
 
-void SensorSurvey::add(const Increment& increment, Sums& sums) const {
+void SensorSummarizer::add(const Increment& increment, Sums& sums) const {
   SensorSummary& sensor = sums.sensor;
   const TimeRange run = info_->range;
-  sums.swing.add(increment);
+  sums.power_range.add(increment);
   if (!increment.joules || (sensor.sampled && increment.bracket.end <= run.begin)) return;
   const bool continuous =
       info_->counters[sensor.meter.counter].quantity == Quantity::cpu_nanoseconds;
@@ -203,13 +203,13 @@ void SensorSurvey::add(const Increment& increment, Sums& sums) const {
   }
 }
 
-SensorSummary SensorSurvey::summary() const {
+SensorSummary SensorSummarizer::summary() const {
   Sums sums = sums_;
-  Incrementer incrementer = incrementer_;
+  IncrementDecoder decoder = decoder_;
   const bool is_full = first_.size() == kFirstIncrements;
   std::vector<Increment> last_few = is_full ? std::vector<Increment>{} : first_;
-  if (!incrementer.finished()) incrementer.finish();
-  while (const auto increment = incrementer.pop()) {
+  if (!decoder.finished()) decoder.finish();
+  while (const auto increment = decoder.pop()) {
     add(*increment, sums);
     last_few.push_back(*increment);
   }
@@ -221,9 +221,9 @@ SensorSummary SensorSurvey::summary() const {
   }
   sensor.outlasts_run = sensor.sampled ? sensor.updates > 0 || sensor.outlasts_run
                                        : sensor.outlasts_run && sensor.period;
-  sensor.steady = sums.swing.is_idle();
-  sensor.gaps = incrementer.gaps();
-  sensor.last_value = incrementer.last_value();
+  sensor.steady = sums.power_range.is_idle();
+  sensor.gaps = decoder.gaps();
+  sensor.last_value = decoder.last_value();
 
   const double seconds = to_seconds(info_->range.length()) - lost_seconds(sensor);
   sensor.mean_watts = sensor.joules / std::max(seconds, 1e-6);
@@ -248,16 +248,17 @@ SensorChoice choose_sensors(const RunInfo& info, std::optional<double> watts_per
   std::set<std::string> devices_seen;
   for (std::uint32_t index = 0; index < info.counters.size(); ++index) {
     const CounterInfo& counter = info.counters[index];
-    if (counter.quantity == Quantity::cpu_nanoseconds || !is_jobs(info, counter)) continue;
+    if (counter.quantity == Quantity::cpu_nanoseconds || !is_used_by_job(info, counter)) continue;
     if (!counter.device.empty() && !devices_seen.insert(counter.device).second) continue;
-    SensorSummary sensor = soundest(info, index, summary_of, choice.warnings);
-    if (counter.part == Component::gpu && info.member.launcher && info.devices.empty() &&
+    SensorSummary sensor = most_reliable_sensor(info, index, summary_of, choice.warnings);
+    if (counter.component == Component::gpu && info.member.launcher && info.devices.empty() &&
         sensor.steady) {
       choice.warnings.push_back({Code::gpu_unused, sensor.name, sensor.mean_watts});
       continue;
     }
-    const auto twin = std::ranges::find_if(
-        choice.live, [&](const SensorSummary& other) { return is_mirror(info, other, sensor); });
+    const auto twin = std::ranges::find_if(choice.live, [&](const SensorSummary& other) {
+      return is_duplicate_counter(info, other, sensor);
+    });
     if (twin != choice.live.end()) {
       twin->name = counter.twin_group;
       continue;
@@ -272,7 +273,7 @@ SensorChoice choose_sensors(const RunInfo& info, std::optional<double> watts_per
   // If the processor's counter is dead, a memory counter alone would misrepresent the job, so drop
   // it.
   const auto is_memory = [](const SensorSummary& sensor) {
-    return sensor.part == Component::memory || sensor.name.ends_with("dram");
+    return sensor.component == Component::memory || sensor.name.ends_with("dram");
   };
   if (std::ranges::all_of(choice.live, is_memory) && !std::ranges::all_of(choice.dead, is_memory)) {
     choice.live.clear();
@@ -290,10 +291,10 @@ SensorChoice choose_sensors(const RunInfo& info, std::optional<double> watts_per
 SensorChoice choose_sensors(const Run& run, std::optional<double> watts_per_core) {
   const RunInfo& info = run.info();
   SensorChoice choice = choose_sensors(info, watts_per_core, [&](std::uint32_t counter) {
-    SensorSurvey survey{info, counter, watts_per_core};
+    SensorSummarizer summarizer{info, counter, watts_per_core};
     for (ReadingStream readings{run, counter}; const auto reading = readings.next();)
-      survey.take(*reading);
-    return survey.summary();
+      summarizer.take(*reading);
+    return summarizer.summary();
   });
   for (SensorSummary& sensor : choice.live) {
     const auto device = find_device(info, info.counters[sensor.meter.counter]);

@@ -25,7 +25,7 @@ struct SensorSummary {
   double mean_watts = 0;
   std::optional<std::uint64_t> last_value;
   std::vector<Gap> gaps;
-  Component part = Component::processor;
+  Component component = Component::processor;
   bool sampled = false;               ///< It shows power, not a running total.
   std::optional<Nanos> window;        ///< As stated for the sensor.
   std::optional<std::size_t> device;  ///< Whose timeline it follows, if not the host's.
@@ -42,7 +42,7 @@ struct SensorChoice {
 };
 
 /// Tracks the lowest and highest power over stretches of 150 ms or more, to recognise an idle GPU.
-class PowerSwing {
+class PowerRange {
  public:
   void add(const Increment& increment) {
     const Nanos time = increment.bracket.end;
@@ -57,11 +57,11 @@ class PowerSwing {
     joules_ = 0;
   }
   [[nodiscard]] bool is_idle() const {
-    return stretches_ >= 2 && high_ <= 1.25 * low_ && high_ <= kMostIdleWatts;
+    return stretches_ >= 2 && high_ <= 1.25 * low_ && high_ <= kMaxIdleWatts;
   }
 
  private:
-  static constexpr double kMostIdleWatts = 150;
+  static constexpr double kMaxIdleWatts = 150;
 
   int stretches_ = 0;
   std::optional<Nanos> start_;
@@ -71,10 +71,11 @@ class PowerSwing {
 };
 
 /// Builds a SensorSummary from one counter's readings as they come, in constant memory.
-class SensorSurvey {
+class SensorSummarizer {
  public:
   /// `info` must outlive it.
-  SensorSurvey(const RunInfo& info, std::uint32_t counter, std::optional<double> watts_per_core);
+  SensorSummarizer(const RunInfo& info, std::uint32_t counter,
+                   std::optional<double> watts_per_core);
 
   void take(const Reading& reading);
   /// As if the run ended with the readings so far, at the end of `info`'s range.
@@ -83,13 +84,13 @@ class SensorSurvey {
  private:
   struct Sums {
     SensorSummary sensor;
-    PowerSwing swing;
+    PowerRange power_range;
   };
 
   void add(const Increment& increment, Sums& sums) const;
 
   const RunInfo* info_;
-  Incrementer incrementer_;
+  IncrementDecoder decoder_;
   Sums sums_;
   std::vector<Increment> first_;  // They give the period.
   std::optional<double> period_;  // Known once `first_` is full.

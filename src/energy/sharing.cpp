@@ -4,7 +4,7 @@
 
 namespace layerwatt {
 
-Sharers::Sharers(std::span<const TimeRange> ranges) {
+CounterSharers::CounterSharers(std::span<const TimeRange> ranges) {
   std::map<Nanos, int> arrivals;
   for (const TimeRange& range : ranges) {
     ++arrivals[range.begin];
@@ -17,14 +17,14 @@ Sharers::Sharers(std::span<const TimeRange> ranges) {
   }
 }
 
-double Sharers::integral(Nanos time) const {
+double CounterSharers::integral(Nanos time) const {
   const auto next = std::ranges::upper_bound(changes_, time, {}, &Change::time);
   if (next == changes_.begin()) return to_seconds(time - next->time);
   const Change& last = *std::prev(next);
-  return last.seconds + (last.part * to_seconds(time - last.time));
+  return last.seconds + (last.share * to_seconds(time - last.time));
 }
 
-double Sharers::part(TimeRange range) const {
+double CounterSharers::share(TimeRange range) const {
   if (changes_.empty() || range.length() <= 0) return 1;
   return std::clamp((integral(range.end) - integral(range.begin)) / to_seconds(range.length()), 0.0,
                     1.0);

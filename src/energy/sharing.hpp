@@ -12,18 +12,18 @@
 
 namespace layerwatt {
 
-class Sharers {
+class CounterSharers {
  public:
   /// When each process was recording, on the clock that they share.
-  explicit Sharers(std::span<const TimeRange> ranges);
+  explicit CounterSharers(std::span<const TimeRange> ranges);
 
   /// The mean share, from 0 to 1, of a process that is recording throughout `range`.
-  [[nodiscard]] double part(TimeRange range) const;
+  [[nodiscard]] double share(TimeRange range) const;
 
  private:
   struct Change {
     Nanos time;
-    double part;     ///< From then on.
+    double share;    ///< From then on.
     double seconds;  ///< The integral of the part until then.
   };
 
@@ -33,7 +33,7 @@ class Sharers {
 };
 
 /// By `counter_key`.
-using Sharing = std::map<std::string, std::shared_ptr<const Sharers>>;
+using Sharing = std::map<std::string, std::shared_ptr<const CounterSharers>>;
 
 /// A key that is equal for all processes on one host since its last boot.
 std::string host_key(const RunInfo& info);

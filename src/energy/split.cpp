@@ -11,12 +11,13 @@
 namespace layerwatt {
 namespace {
 
-constexpr double kVague = 0.18;  // Relative standard deviation: a 95% interval of about 35%.
+constexpr double kUncertainSplit =
+    0.18;  // Relative standard deviation: a 95% interval of about 35%.
 
 Domain describe(const Attribution& attribution, Source source) {
   const auto& [sensor, response, watts, sharers] = attribution.model;
   Domain domain{.name = sensor.name,
-                .part = sensor.name.ends_with("dram") ? Component::memory : sensor.part,
+                .component = sensor.name.ends_with("dram") ? Component::memory : sensor.component,
                 .source = source,
                 .joules = attribution.joules,
                 .gaps = sensor.gaps};
@@ -31,16 +32,16 @@ Domain describe(const Attribution& attribution, Source source) {
 
 /// A warning with the cause, if the fit could not separate the layers, so that their joules mostly
 /// follow their time.
-std::optional<Diagnostic> vagueness_warning(const RunInfo& info, const Attribution& attribution,
-                                            Source source) {
+std::optional<Diagnostic> uncertain_split_warning(const RunInfo& info,
+                                                  const Attribution& attribution, Source source) {
   double joules = 0;
   double stddev = 0;
-  for (std::size_t key = 0; key < attribution.parts.size(); ++key) {
+  for (std::size_t key = 0; key < attribution.by_key.size(); ++key) {
     if (!is_computation(info, key)) continue;
-    joules += attribution.parts[key].joules.value_or(0);
-    stddev += attribution.parts[key].stddev();
+    joules += attribution.by_key[key].joules.value_or(0);
+    stddev += attribution.by_key[key].stddev();
   }
-  if (stddev <= kVague * joules) return std::nullopt;
+  if (stddev <= kUncertainSplit * joules) return std::nullopt;
   if (source == Source::estimated) return Diagnostic{Code::estimate_by_time};
   const bool too_short =
       attribution.equations < 4 * attribution.unknowns && !attribution.model.response.blind;
@@ -50,8 +51,8 @@ std::optional<Diagnostic> vagueness_warning(const RunInfo& info, const Attributi
                               : Diagnostic{Code::clause_same_proportions}};
 }
 
-std::shared_ptr<const Sharers> sharers_of(const RunInfo& info, const SensorSummary& sensor,
-                                          const Sharing* sharing) {
+std::shared_ptr<const CounterSharers> sharers_of(const RunInfo& info, const SensorSummary& sensor,
+                                                 const Sharing* sharing) {
   if (sharing == nullptr) return nullptr;
   const auto found = sharing->find(counter_key(info, sensor.meter.counter));
   return found == sharing->end() ? nullptr : found->second;
@@ -59,15 +60,15 @@ std::shared_ptr<const Sharers> sharers_of(const RunInfo& info, const SensorSumma
 
 /// Resolves the keys that some sensor gave no energy. `missed` marks those that ran only during a
 /// counter's gaps.
-void settle_unseen(const RunInfo& info, const TimeUses& host, const std::vector<bool>& missed,
-                   std::vector<EnergySum>& parts) {
-  for (std::size_t key = 0; key < parts.size(); ++key) {
+void resolve_unmeasured(const RunInfo& info, const TimeStatsByKey& host,
+                        const std::vector<bool>& missed, std::vector<EnergySum>& by_key) {
+  for (std::size_t key = 0; key < by_key.size(); ++key) {
     if (missed[key] && is_computation(info, key)) {
       // Move the other counters' joules for it to `other`, or they would be taken for its whole
       // energy.
-      parts[Site{Activity::other}.index()].add(std::exchange(parts[key], {}));
-    } else if (!missed[key] && !parts[key].joules && host[key].visits > 0) {
-      parts[key].joules = 0;  // It took no time on any device that is measured.
+      by_key[Site{Activity::other}.index()].add(std::exchange(by_key[key], {}));
+    } else if (!missed[key] && !by_key[key].joules && host[key].visits > 0) {
+      by_key[key].joules = 0;  // It took no time on any device that is measured.
     }
   }
 }
@@ -89,31 +90,32 @@ EnergySplit split_energy(const Run& run, const RunActivity& activity,
   EnergySplit split{.source = choice.source,
                     .method = choice.method,
                     .total = {.range_factor = choice.range_factor},
-                    .parts = std::vector<EnergySum>(activity.host.size()),
+                    .by_key = std::vector<EnergySum>(activity.host.size()),
                     .warnings = choice.warnings};
-  std::vector<bool> missed(split.parts.size());
-  std::optional<Diagnostic> vague;
+  std::vector<bool> missed(split.by_key.size());
+  std::optional<Diagnostic> uncertain;
   const Timelines timelines{run};
   for (const SensorSummary& sensor : choice.live) {
-    const TimeUses& uses = activity.on(sensor.device);
+    const TimeStatsByKey& uses = activity.on(sensor.device);
     Attribution attribution =
         attribute(timelines.of(sensor.device), uses, sensor, sharers_of(info, sensor, sharing));
     // Every counter's draws come from the same seed, so their errors add as if they moved together.
-    for (std::size_t key = 0; key < split.parts.size(); ++key) {
-      split.parts[key].add(attribution.parts[key]);
-      if (!attribution.parts[key].joules && uses[key].visits > 0) missed[key] = true;
+    for (std::size_t key = 0; key < split.by_key.size(); ++key) {
+      split.by_key[key].add(attribution.by_key[key]);
+      if (!attribution.by_key[key].joules && uses[key].visits > 0) missed[key] = true;
     }
     split.total.joules += attribution.joules;
     split.total.stddev += attribution.stddev;
     split.domains.push_back(describe(attribution, choice.source));
-    if (!vague) vague = vagueness_warning(info, attribution, choice.source);
+    if (!uncertain) uncertain = uncertain_split_warning(info, attribution, choice.source);
     split.models.push_back(std::move(attribution.model));
   }
-  if (!choice.live.empty()) settle_unseen(info, activity.host, missed, split.parts);
+  if (!choice.live.empty()) resolve_unmeasured(info, activity.host, missed, split.by_key);
   for (const SensorSummary& sensor : choice.dead) {
-    split.domains.push_back({.name = sensor.name, .part = sensor.part, .gaps = sensor.gaps});
+    split.domains.push_back(
+        {.name = sensor.name, .component = sensor.component, .gaps = sensor.gaps});
   }
-  if (vague) split.warnings.push_back(*vague);
+  if (uncertain) split.warnings.push_back(*uncertain);
   return split;
 }
 

@@ -17,7 +17,7 @@ struct EnergySplit {
   std::vector<Domain> domains;  ///< One for each of `models`, and then the dead counters.
   std::vector<PowerModel> models;
   EnergyTotal total;
-  std::vector<EnergySum> parts;  ///< By cost key.
+  std::vector<EnergySum> by_key;  ///< By cost key.
   Diagnostics warnings;
 };
 

@@ -10,7 +10,7 @@ namespace layerwatt {
 namespace {
 
 constexpr std::size_t kBatch = 2048;
-constexpr std::size_t kFewestToSmooth = 16;
+constexpr std::size_t kMinToSmooth = 16;
 constexpr double kOutlierRate = 0.005;  // Share of updates that are late or irregular.
 
 double normal_density(double z) {
@@ -18,7 +18,7 @@ double normal_density(double z) {
 }
 double normal_below(double z) { return std::erfc(-z / std::numbers::sqrt2) / 2; }
 
-struct Belief {
+struct Gaussian {
   double mean = 0;
   double variance = 0;
 };
@@ -28,12 +28,12 @@ struct State {
   std::size_t index = 0;
   double low = 0;
   double high = 0;
-  double updates = 0;  ///< Since the state before; 0 where the rhythm was picked up afresh.
-  Belief predicted;
-  Belief belief;
+  double updates = 0;  ///< Since the previous state; 0 where the filter restarted.
+  Gaussian predicted;
+  Gaussian estimate;
   double step_variance = 0;
 
-  [[nodiscard]] Belief flat() const { return {(low + high) / 2, square(high - low) / 12}; }
+  [[nodiscard]] Gaussian flat() const { return {(low + high) / 2, square(high - low) / 12}; }
 };
 
 /// A Kalman filter for an update clock that drifts by `wander` seconds at each update. Each
@@ -46,12 +46,12 @@ double filter(std::vector<State>& states, double period, double wander) {
     State& state = states[i];
     if (i == 0 || misses >= 3) {
       state.updates = 0;
-      state.belief = state.flat();
+      state.estimate = state.flat();
       misses = 0;
       likelihood += std::log(kOutlierRate);
       continue;
     }
-    const Belief last = states[i - 1].belief;
+    const Gaussian last = states[i - 1].estimate;
     state.updates = std::max(1.0, std::round((state.flat().mean - last.mean) / period));
     state.predicted = {last.mean + (state.updates * period),
                        last.variance + (state.updates * square(wander))};
@@ -62,8 +62,8 @@ double filter(std::vector<State>& states, double period, double wander) {
     const double evidence = inside + (kOutlierRate * (state.high - state.low + 1e-9) / period);
     const double shift = (normal_density(a) - normal_density(b)) / evidence;
     const double shrink = ((a * normal_density(a)) - (b * normal_density(b))) / evidence;
-    state.belief = {state.predicted.mean + (sd * shift),
-                    state.predicted.variance * std::max(1e-6, 1 + shrink - square(shift))};
+    state.estimate = {state.predicted.mean + (sd * shift),
+                      state.predicted.variance * std::max(1e-6, 1 + shrink - square(shift))};
     misses = inside < evidence / 2 ? misses + 1 : 0;
     likelihood += std::log(evidence);
   }
@@ -74,11 +74,11 @@ double filter(std::vector<State>& states, double period, double wander) {
 void smooth(std::vector<State>& states) {
   for (std::size_t i = states.size() - 1; i > 0; --i) {
     State& next = states[i];
-    Belief& belief = states[i - 1].belief;
-    const double gain = next.updates > 0 ? belief.variance / next.predicted.variance : 0;
-    belief.mean += gain * (next.belief.mean - next.predicted.mean);
-    belief.variance += square(gain) * (next.belief.variance - next.predicted.variance);
-    next.step_variance = belief.variance + (next.belief.variance * (1 - (2 * gain)));
+    Gaussian& estimate = states[i - 1].estimate;
+    const double gain = next.updates > 0 ? estimate.variance / next.predicted.variance : 0;
+    estimate.mean += gain * (next.estimate.mean - next.predicted.mean);
+    estimate.variance += square(gain) * (next.estimate.variance - next.predicted.variance);
+    next.step_variance = estimate.variance + (next.estimate.variance * (1 - (2 * gain)));
   }
 }
 
@@ -87,13 +87,13 @@ double refined_period(const std::vector<State>& states, double period) {
   double updates = 0;
   for (std::size_t i = 1; i < states.size(); ++i) {
     if (states[i].updates == 0 || states[i].updates > 4) continue;
-    seconds += states[i].belief.mean - states[i - 1].belief.mean;
+    seconds += states[i].estimate.mean - states[i - 1].estimate.mean;
     updates += states[i].updates;
   }
   return seconds > 0 ? seconds / updates : period;
 }
 
-void follow_rhythm(std::vector<State>& states, double period) {
+void fit_update_clock(std::vector<State>& states, double period) {
   // Start with a large drift, which tolerates a rough period, and choose the drift once the period
   // is refined.
   double wander = 0.1;
@@ -148,13 +148,13 @@ std::vector<Tick> locate_ticks(std::span<const Increment> increments) {
     const double spread = to_seconds(bracket.length()) / std::sqrt(12.0);
     ticks.push_back({middle(bracket), spread, -1, increment.joules, increment.watts});
   }
-  if (period && states.size() >= kFewestToSmooth) {
-    follow_rhythm(states, *period);
+  if (period && states.size() >= kMinToSmooth) {
+    fit_update_clock(states, *period);
     for (std::size_t i = 0; i < states.size(); ++i) {
       const State& state = states[i];
       Tick& tick = ticks[state.index];
-      tick.time = origin + to_nanos(std::min(state.belief.mean, state.high));
-      tick.spread = std::sqrt(std::max(0.0, state.belief.variance));
+      tick.time = origin + to_nanos(std::min(state.estimate.mean, state.high));
+      tick.spread = std::sqrt(std::max(0.0, state.estimate.variance));
       if (i > 0 && states[i - 1].index + 1 == state.index) {
         tick.step_spread = std::sqrt(std::max(0.0, state.step_variance));
       }

@@ -23,11 +23,11 @@ class Noise {
 };
 
 /// The relative error of each site's watts.
-std::vector<Draws> watt_errors(const ErrorSources& sources, std::span<const TimeUse> sites,
+std::vector<Draws> watt_errors(const ErrorSources& sources, std::span<const TimeStats> sites,
                                Noise& noise) {
   std::vector<Draws> errors(sites.size());
   for (std::size_t index = 0; index < sites.size(); ++index) {
-    const TimeUse& use = sites[index];
+    const TimeStats& use = sites[index];
     if (use.wall_seconds <= 0) continue;
     const std::size_t column = sources.columns->of_key[index];
     errors[index] = sources.fit->errors[column];
@@ -44,7 +44,7 @@ std::vector<Draws> watt_errors(const ErrorSources& sources, std::span<const Time
 
 /// The error common to all sites of a block, which cancels since the counter fixes the block's
 /// total. It is returned for each site, averaged over the blocks in which the site ran.
-std::vector<Draws> common_errors(const ErrorSources& sources, std::span<const TimeUse> sites,
+std::vector<Draws> common_errors(const ErrorSources& sources, std::span<const TimeStats> sites,
                                  const std::vector<Draws>& errors) {
   const auto mean_error = [&](std::span<const KeyTime> times) {
     const auto joules = [&](const KeyTime& time) {
@@ -88,7 +88,7 @@ std::vector<Draws> common_errors(const ErrorSources& sources, std::span<const Ti
 
 }  // namespace
 
-std::vector<Draws> draw_joule_errors(const ErrorSources& sources, std::span<const TimeUse> sites,
+std::vector<Draws> draw_joule_errors(const ErrorSources& sources, std::span<const TimeStats> sites,
                                      std::span<const double> joules) {
   Noise noise;
   std::vector<Draws> errors = watt_errors(sources, sites, noise);

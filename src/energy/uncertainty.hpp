@@ -18,7 +18,7 @@ struct ErrorSources {
 };
 
 /// Joint draws of the error in each site's joules. All three are by cost key.
-std::vector<Draws> draw_joule_errors(const ErrorSources& sources, std::span<const TimeUse> sites,
+std::vector<Draws> draw_joule_errors(const ErrorSources& sources, std::span<const TimeStats> sites,
                                      std::span<const double> joules);
 
 void add_to(Draws& sum, const Draws& draws, double factor = 1);

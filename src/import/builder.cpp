@@ -55,23 +55,23 @@ void number_ranks(Trace& trace) {
 
 TraceBuilder::TraceBuilder() { ids_.emplace(trace_.names.emplace_back(), 0); }
 
-void TraceBuilder::open(const Origin& origin) {
-  origin_ = &origin;
-  process_ = {.file = printable(origin.name.filename().string())};
+void TraceBuilder::open(const TraceSource& source) {
+  source_ = &source;
+  process_ = {.file = printable(source.name.filename().string())};
   recorded_.reset();
-  mended_names_ = records_ = 0;
+  repaired_names_ = records_ = 0;
 }
 
 NameId TraceBuilder::intern(std::string_view name) {
   if (const auto known = ids_.find(name); known != ids_.end()) return known->second;
   std::string valid = valid_utf8(name);
   if (valid != name) {
-    ++mended_names_;
+    ++repaired_names_;
     return intern(valid);
   }
   name_bytes_ += name.size();
-  if (name_bytes_ > kMostNameBytes || ids_.size() > kMostNames) {
-    throw origin_->refuse("it has more than the limit of 2 million names, or 256 MB of them",
+  if (name_bytes_ > kMaxNameBytes || ids_.size() > kMaxNames) {
+    throw source_->refuse("it has more than the limit of 2 million names, or 256 MB of them",
                           kRecordLess);
   }
   const auto id = static_cast<NameId>(trace_.names.size());
@@ -80,8 +80,8 @@ NameId TraceBuilder::intern(std::string_view name) {
 }
 
 std::uint32_t TraceBuilder::add_track(std::string_view name, std::optional<std::int64_t> device) {
-  if (++tracks_ > kMostTracks) {
-    throw origin_->refuse("it has more than the limit of 65,535 threads and streams",
+  if (++tracks_ > kMaxTracks) {
+    throw source_->refuse("it has more than the limit of 65,535 threads and streams",
                           "Give fewer ranks at once.");
   }
   TraceTrack& track = process_.tracks.emplace_back(TraceTrack{this->name(intern(name))});
@@ -95,12 +95,12 @@ std::uint32_t TraceBuilder::add_track(std::string_view name, std::optional<std::
 }
 
 void TraceBuilder::count_record() {
-  if (++records_ <= kMostNames) return;
-  throw origin_->refuse("it has more than the limit of 2 million names", kRecordLess);
+  if (++records_ <= kMaxNames) return;
+  throw source_->refuse("it has more than the limit of 2 million names", kRecordLess);
 }
 
 void TraceBuilder::refuse_events() const {
-  throw origin_->refuse("it has more than the limit of 50 million events", kRecordLess);
+  throw source_->refuse("it has more than the limit of 50 million events", kRecordLess);
 }
 
 void TraceBuilder::sort() {
@@ -137,12 +137,12 @@ void TraceBuilder::sort() {
 void TraceBuilder::close(std::string_view framework, std::optional<Nanos> base) {
   const auto has_events = [](const TraceTrack& track) { return track.events.size() > 0; };
   if (std::ranges::none_of(process_.tracks, has_events)) {
-    throw origin_->refuse("it holds no operator, kernel or annotation that can be read",
+    throw source_->refuse("it holds no operator, kernel or annotation that can be read",
                           "Check that the file is whole, and that the profiler was recording "
                           "while the model ran.");
   }
-  if (mended_names_ > 0) {
-    warn({Code::trace_invalid_utf8, file(), mended_names_});
+  if (repaired_names_ > 0) {
+    warn({Code::trace_invalid_utf8, file(), repaired_names_});
   }
   bases_.push_back(base.value_or(0));
   on_wall_clock_ = on_wall_clock_ && base;
@@ -151,7 +151,7 @@ void TraceBuilder::close(std::string_view framework, std::optional<Nanos> base) 
     const bool related = (framework == "pytorch") == (trace_.framework == "pytorch") &&
                          std::abs(process_.range.begin + bases_.back() - first) <= kLongestTrace;
     if (!related) {
-      throw origin_->refuse(fmt::format("it is from another framework or another week than {}",
+      throw source_->refuse(fmt::format("it is from another framework or another week than {}",
                                         trace_.processes.front().file),
                             "Give the traces of one job.");
     }

@@ -18,8 +18,8 @@ class TraceBuilder {
  public:
   TraceBuilder();
 
-  /// Starts a file. `origin` must last until it is closed.
-  void open(const Origin& origin);
+  /// Starts a file. `source` must last until it is closed.
+  void open(const TraceSource& source);
   [[nodiscard]] TraceProcess& process() { return process_; }
   NameId intern(std::string_view name);
   [[nodiscard]] const std::string& name(NameId id) const { return trace_.names[id]; }
@@ -31,7 +31,7 @@ class TraceBuilder {
   }
   /// Counts one event against the limit. Importers call it for events that they store themselves.
   void count_event() {
-    if (++events_ > kMostEvents) refuse_events();
+    if (++events_ > kMaxEvents) refuse_events();
   }
   /// The same for a description of a plane, a line or a name.
   void count_record();
@@ -53,7 +53,7 @@ class TraceBuilder {
 
   Trace trace_;
   TraceProcess process_;
-  const Origin* origin_ = nullptr;
+  const TraceSource* source_ = nullptr;
   std::unordered_map<std::string_view, NameId> ids_;
   std::vector<Nanos> bases_;
   std::optional<TimeRange> recorded_;
@@ -62,7 +62,7 @@ class TraceBuilder {
   std::size_t records_ = 0;
   std::size_t tracks_ = 0;
   std::size_t name_bytes_ = 0;
-  std::size_t mended_names_ = 0;
+  std::size_t repaired_names_ = 0;
 };
 
 }  // namespace layerwatt::import

@@ -6,9 +6,9 @@
 namespace layerwatt::import {
 
 /// Reads torch.profiler's Chrome JSON. False, having added nothing, for JSON that is no trace.
-bool read_kineto(const Origin& origin, TraceBuilder& builder);
+bool read_kineto(const TraceSource& source, TraceBuilder& builder);
 
 /// Reads the XSpace that TensorFlow and JAX write.
-void read_xspace(const Origin& origin, TraceBuilder& builder);
+void read_xspace(const TraceSource& source, TraceBuilder& builder);
 
 }  // namespace layerwatt::import

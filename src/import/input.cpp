@@ -27,10 +27,10 @@ struct Input::Inflater {
   ~Inflater() { inflateEnd(&stream); }
 };
 
-Input::Input(const Origin& origin, std::size_t capacity)
-    : origin_{&origin}, buffer_(capacity + kPadding) {
-  if (origin.file != nullptr && origin.file->size() > kLargestTrace) {
-    throw origin.refuse("it is larger than the limit of 16 GB", kRecordLess);
+Input::Input(const TraceSource& source, std::size_t capacity)
+    : source_{&source}, buffer_(capacity + kPadding) {
+  if (source.file != nullptr && source.file->size() > kLargestTrace) {
+    throw source.refuse("it is larger than the limit of 16 GB", kRecordLess);
   }
   std::array<char, 2> magic{};
   read_stored(magic.data(), magic.size());
@@ -43,7 +43,7 @@ Input::~Input() = default;
 bool Input::extend() {
   const std::size_t kept = end_ - begin_;
   if (kept > kLargestRecord) {
-    throw origin_->refuse("one of its records is larger than the limit of 16 MB", kRecordAgain);
+    throw source_->refuse("one of its records is larger than the limit of 16 MB", kRecordAgain);
   }
   std::memmove(buffer_.data(), &buffer_[begin_], kept);
   // Doubling keeps the cost linear for a reader that starts its record again each time.
@@ -58,10 +58,10 @@ bool Input::extend() {
   fetched_ += got;
   std::memset(&buffer_[end_], 0, kPadding);
   if (fetched_ > kLargestTrace) {
-    throw origin_->refuse("it unpacks to more than the limit of 16 GB", kRecordLess);
+    throw source_->refuse("it unpacks to more than the limit of 16 GB", kRecordLess);
   }
   if (inflater_ && fetched_ > std::max(kInflationAllowance, kGreatestInflation * stored_)) {
-    throw origin_->refuse("it unpacks to more than the limit of 500 times its size",
+    throw source_->refuse("it unpacks to more than the limit of 500 times its size",
                           "If you trust it, unpack it first with gunzip.");
   }
   return got > 0;
@@ -84,18 +84,18 @@ bool Input::skip(std::uint64_t count) {
 }
 
 std::size_t Input::read_stored(char* out, std::size_t count) {
-  if (origin_->file == nullptr) {
-    count = origin_->bytes.copy(out, count, stored_);
+  if (source_->file == nullptr) {
+    count = source_->bytes.copy(out, count, stored_);
   } else {
     ssize_t got = 0;
     do {
-      got = ::pread(origin_->file->descriptor(), out, count, static_cast<off_t>(stored_));
+      got = ::pread(source_->file->descriptor(), out, count, static_cast<off_t>(stored_));
     } while (got < 0 && errno == EINTR);
     if (const int code = errno; got < 0) {
-      throw file_error("read the trace", origin_->name, describe_errno(code), kRecordAgain, code);
+      throw file_error("read the trace", source_->name, describe_errno(code), kRecordAgain, code);
     }
     count = static_cast<std::size_t>(got);
-    note_progress("Reading the trace", stored_, origin_->file->size());
+    note_progress("Reading the trace", stored_, source_->file->size());
   }
   stored_ += count;
   return count;

@@ -16,7 +16,7 @@ inline constexpr std::string_view kRecordLess = "Record fewer steps.";
 inline constexpr std::string_view kRecordAgain = "Restore it from a copy, or record it again.";
 
 /// A file, or bytes that stand for one. Either may be gzipped.
-struct Origin {
+struct TraceSource {
   std::filesystem::path name;
   const File* file = nullptr;
   std::string_view bytes;
@@ -32,7 +32,7 @@ class Input {
  public:
   static constexpr std::size_t kPadding = 32;
 
-  explicit Input(const Origin& origin, std::size_t capacity = std::size_t{1} << 18U);
+  explicit Input(const TraceSource& source, std::size_t capacity = std::size_t{1} << 18U);
   Input(const Input&) = delete;
   Input& operator=(const Input&) = delete;
   ~Input();
@@ -54,7 +54,7 @@ class Input {
   std::size_t read_stored(char* out, std::size_t count);
   std::size_t read_inflated(char* out, std::size_t count);
 
-  const Origin* origin_;
+  const TraceSource* source_;
   std::unique_ptr<Inflater> inflater_;
   std::vector<char> buffer_;
   std::size_t begin_ = 0;

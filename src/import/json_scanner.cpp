@@ -28,7 +28,7 @@ void append_utf8(unsigned point, std::string& out) {
 
 }  // namespace
 
-void JsonScanner::skip_nest() {
+void JsonScanner::skip_nested() {
   std::size_t depth = 0;
   do {
     at_ = find<'[', ']', '{', '}', '"', 'N'>(at_);
@@ -41,7 +41,7 @@ void JsonScanner::skip_nest() {
       failed_ = true;
     } else {
       const char found = *at_++;
-      forgave_ = forgave_ || found == 'N';
+      saw_invalid_json_ = saw_invalid_json_ || found == 'N';
       if (found == '[' || found == '{') ++depth;
       if (found == ']' || found == '}') --depth;
       failed_ = too_deep_ = depth > kDeepestJson;

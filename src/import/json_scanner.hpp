@@ -28,7 +28,7 @@ class JsonScanner {
   [[nodiscard]] bool at_end() const { return at_ >= end_; }
   [[nodiscard]] std::size_t used() const { return static_cast<std::size_t>(at_ - begin_); }
   /// Whether it accepted a value that is not valid JSON, such as a bare N/A.
-  [[nodiscard]] bool forgave() const { return forgave_; }
+  [[nodiscard]] bool saw_invalid_json() const { return saw_invalid_json_; }
 
   char peek() {
     if (*at_ == ' ') ++at_;
@@ -83,13 +83,14 @@ class JsonScanner {
     if (first == '"') return string();
     const char* const start = at_;
     if (first == '[' || first == '{') {
-      skip_nest();
+      skip_nested();
       return {start, at_};
     }
     while (!is(*at_, kSpace | kStructure)) ++at_;
     const std::string_view word{start, at_};
     failed_ = failed_ || word.empty();
-    if (first > '9' && word != "true" && word != "false" && word != "null") forgave_ = true;
+    if (first > '9' && word != "true" && word != "false" && word != "null")
+      saw_invalid_json_ = true;
     return word;
   }
   void skip() { value(); }
@@ -153,14 +154,14 @@ class JsonScanner {
     return {start, stop};
   }
 
-  void skip_nest();
+  void skip_nested();
 
   const char* begin_;
   const char* at_;
   const char* end_;
   bool failed_ = false;
   bool too_deep_ = false;
-  bool forgave_ = false;
+  bool saw_invalid_json_ = false;
 };
 
 /// Resolves escapes. False if there was a bad one, which is kept as it stands, or a raw control.

@@ -13,11 +13,11 @@ namespace {
 
 class KinetoReader {
  public:
-  KinetoReader(const Origin& origin, TraceBuilder& builder)
-      : origin_{&origin}, builder_{&builder}, input_{origin}, events_{builder} {}
+  KinetoReader(const TraceSource& source, TraceBuilder& builder)
+      : source_{&source}, builder_{&builder}, input_{source}, events_{builder} {}
 
   bool read() {
-    builder_->open(*origin_);
+    builder_->open(*source_);
     if (input_.at_least(3).starts_with("\xef\xbb\xbf")) input_.consume(3);
     scan([&](JsonScanner& json) { bare_array_ = json.peek() == '['; });
     if (bare_array_) {
@@ -45,7 +45,7 @@ class KinetoReader {
       JsonScanner json{input_.window()};
       step(json);
       if (json.too_deep()) {
-        throw origin_->refuse("its JSON is nested deeper than the limit of 64 levels",
+        throw source_->refuse("its JSON is nested deeper than the limit of 64 levels",
                               kRecordAgain);
       }
       if (json.at_end() && !drained_) {
@@ -94,7 +94,7 @@ class KinetoReader {
           if (name == "id") id = parse_number<std::int64_t>(value);
           if (name == "name") unescape(value.substr(0, 200), model);
         });
-        if (id && models_.size() < kMostTracks) models_[*id] = printable(model);
+        if (id && models_.size() < kMaxTracks) models_[*id] = printable(model);
       });
     } else {
       json.skip();
@@ -111,7 +111,7 @@ class KinetoReader {
     for (bool closed = false; !closed;) {
       KinetoEvent event;
       bool begun = false;
-      bool forgiven = false;
+      bool invalid_json = false;
       const bool read = scan([&](JsonScanner& json) {
         json.take(',');
         closed = json.take(']');
@@ -119,12 +119,12 @@ class KinetoReader {
         begun = json.peek() != '\0';
         event = {};
         event.scan(json);
-        forgiven = json.forgave();
+        invalid_json = json.saw_invalid_json();
       });
       if (read && !closed) {
         has_events_ = has_events_ || !event.phase.empty();
         if (!has_events_) return;
-        events_.add(event, forgiven);
+        events_.add(event, invalid_json);
         ++read_;
       } else if (!read) {
         if (ended_ && !begun) return;
@@ -196,7 +196,7 @@ class KinetoReader {
     builder_->close("pytorch", base_);
   }
 
-  const Origin* origin_;
+  const TraceSource* source_;
   TraceBuilder* builder_;
   Input input_;
   KinetoEvents events_;
@@ -213,8 +213,8 @@ class KinetoReader {
 
 }  // namespace
 
-bool read_kineto(const Origin& origin, TraceBuilder& builder) {
-  return KinetoReader{origin, builder}.read();
+bool read_kineto(const TraceSource& source, TraceBuilder& builder) {
+  return KinetoReader{source, builder}.read();
 }
 
 }  // namespace layerwatt::import

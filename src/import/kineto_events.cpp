@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 #include "base/words.hpp"
-#include "import/vocabulary.hpp"
+#include "import/event_names.hpp"
 
 namespace layerwatt::import {
 namespace {
@@ -94,21 +94,22 @@ KinetoEvents::Category KinetoEvents::category_of(std::string_view name) {
   return category;
 }
 
-KinetoEvents::Meaning KinetoEvents::meaning_of(std::string_view name) {
+KinetoEvents::NameInfo KinetoEvents::name_info_of(std::string_view name) {
   const NameId written = builder_->intern(name);
-  if (written >= meanings_.size()) meanings_.resize(written + 1);
-  if (!meanings_[written]) {
+  if (written >= name_infos_.size()) name_infos_.resize(written + 1);
+  if (!name_infos_[written]) {
     std::string plain;
     const bool valid = unescape(builder_->name(written), plain);
-    meanings_[written] = {.name = builder_->intern(plain),
-                          .on_host = role_in_pytorch(plain),
-                          .collective = role_on_device(plain) == TraceRole::collective,
-                          .half = names_half(plain),
-                          .backward = starts_with_any(plain, {"autograd::engine::evaluate_function",
-                                                              "torch::autograd::AccumulateGrad"}),
-                          .mended = !valid};
+    name_infos_[written] = {
+        .name = builder_->intern(plain),
+        .on_host = role_in_pytorch(plain),
+        .collective = role_on_device(plain) == TraceRole::collective,
+        .half = names_half(plain),
+        .backward = starts_with_any(
+            plain, {"autograd::engine::evaluate_function", "torch::autograd::AccumulateGrad"}),
+        .repaired = !valid};
   }
-  return *meanings_[written];
+  return *name_infos_[written];
 }
 
 std::uint32_t KinetoEvents::track_of(const KinetoEvent& event, bool on_device) {
@@ -128,23 +129,23 @@ std::uint32_t KinetoEvents::track_of(const KinetoEvent& event, bool on_device) {
   return tracks_[key_] = builder_->add_track(name, device);
 }
 
-void KinetoEvents::add(const KinetoEvent& event, bool forgiven) {
+void KinetoEvents::add(const KinetoEvent& event, bool invalid_json) {
   if (event.phase == "X"sv) {
-    forgiven = !add_span(event) || forgiven;
+    invalid_json = !add_span(event) || invalid_json;
   } else if (event.phase == "s"sv || event.phase == "f"sv) {
     if (event.category == "fwdbwd"sv || event.category == "forward_backward"sv) add_flow(event);
   } else if (event.phase == "M"sv) {
-    if (event.name == "thread_name"sv && thread_names_.size() < kMostTracks) {
+    if (event.name == "thread_name"sv && thread_names_.size() < kMaxTracks) {
       key_.assign("h");
       append_thread(event, key_);
-      thread_names_[key_] = meaning_of(event.label.substr(0, 200)).name;
+      thread_names_[key_] = name_info_of(event.label.substr(0, 200)).name;
     }
   } else if (event.phase == "B"sv) {
     if (unknown_++ == 0) unknown_example_ = "B";
   } else if (event.phase.empty()) {
     ++lost_;
   }
-  mended_ += forgiven ? 1 : 0;
+  repaired_ += invalid_json ? 1 : 0;
 }
 
 /// False if its name had an invalid escape or a control character.
@@ -167,34 +168,34 @@ bool KinetoEvents::add_span(const KinetoEvent& event) {
   }
 
   const bool is_module = event.name.starts_with(kModulePrefix);
-  const Meaning meaning = meaning_of(event.name.substr(is_module ? kModulePrefix.size() : 0));
-  TraceEvent span{.begin = *begin, .length = *length, .name = meaning.name};
+  const NameInfo name_info = name_info_of(event.name.substr(is_module ? kModulePrefix.size() : 0));
+  TraceEvent span{.begin = *begin, .length = *length, .name = name_info.name};
   if (category == Category::runtime) {
     span.role = TraceRole::launch;
   } else if (category == Category::copy) {
     span.role = TraceRole::copy;
   } else if (category == Category::kernel || category == Category::collective) {
-    const bool collective = meaning.collective || category == Category::collective;
+    const bool collective = name_info.collective || category == Category::collective;
     span.role = collective ? TraceRole::collective : TraceRole::kernel;
-    span.half = meaning.half;
+    span.half = name_info.half;
   } else if (is_module) {
     span.role = TraceRole::module;
   } else {
-    span.role = meaning.on_host.value_or(category == Category::annotation ? TraceRole::annotation
-                                                                          : TraceRole::operation);
+    span.role = name_info.on_host.value_or(category == Category::annotation ? TraceRole::annotation
+                                                                            : TraceRole::operation);
   }
   if (span.role >= TraceRole::launch) span.link = link_from(event.correlation);
   if (span.role == TraceRole::operation) {
     span.link = link_from(event.sequence);
-    span.backward = meaning.backward || (span.link != 0 && !event.forward_thread.empty() &&
-                                         event.forward_thread != "0"sv);
+    span.backward = name_info.backward || (span.link != 0 && !event.forward_thread.empty() &&
+                                           event.forward_thread != "0"sv);
     // The first operand decides. Only the narrow floats, and complex numbers, are in c10.
     const std::string_view first = event.input_types.substr(0, event.input_types.find(','));
     span.half =
         first.size() > 10 && first.find("c10::") != std::string_view::npos && names_half(first);
   }
   builder_->add(track_of(event, span.role >= TraceRole::kernel), span);
-  return !meaning.mended;
+  return !name_info.repaired;
 }
 
 void KinetoEvents::add_flow(const KinetoEvent& event) {
@@ -248,8 +249,8 @@ void KinetoEvents::finish() {
   if (lost_ > 0) {
     builder_->warn({Code::trace_events_unreadable, builder_->file(), lost_});
   }
-  if (mended_ > 0) {
-    builder_->warn({Code::trace_invalid_json, builder_->file(), mended_});
+  if (repaired_ > 0) {
+    builder_->warn({Code::trace_invalid_json, builder_->file(), repaired_});
   }
   if (unknown_ > 0) {
     builder_->warn(

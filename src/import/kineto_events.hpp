@@ -27,7 +27,7 @@ class KinetoEvents {
   explicit KinetoEvents(TraceBuilder& builder) : builder_{&builder} {}
 
   /// `invalid_json` says that the event's JSON was not strictly valid, but could be read.
-  void add(const KinetoEvent& event, bool forgiven);
+  void add(const KinetoEvent& event, bool invalid_json);
   void lose() { ++lost_; }
   /// Sorts and links the events, and reports what was lost.
   void finish();
@@ -46,13 +46,13 @@ class KinetoEvents {
     unknown,
   };
   /// What an event's name implies, cached for each name.
-  struct Meaning {
+  struct NameInfo {
     NameId name = 0;
     std::optional<TraceRole> on_host;
     bool collective = false;
     bool half = false;
     bool backward = false;
-    bool mended = false;
+    bool repaired = false;
   };
   struct FlowEnd {
     Nanos time = 0;
@@ -68,7 +68,7 @@ class KinetoEvents {
 
   static Category category_named(std::string_view name);
   Category category_of(std::string_view name);
-  Meaning meaning_of(std::string_view name);
+  NameInfo name_info_of(std::string_view name);
   std::uint32_t track_of(const KinetoEvent& event, bool on_device);
   bool add_span(const KinetoEvent& event);
   void add_flow(const KinetoEvent& event);
@@ -76,14 +76,14 @@ class KinetoEvents {
 
   TraceBuilder* builder_;
   std::vector<std::pair<std::string, Category>> categories_;
-  std::vector<std::optional<Meaning>> meanings_;  // By the id of the name as it is written.
+  std::vector<std::optional<NameInfo>> name_infos_;  // By the id of the name as it is written.
   ByText<std::uint32_t> tracks_;
   ByText<NameId> thread_names_;
   std::vector<FlowEnd> flows_;
   std::string key_;
   std::string unknown_example_;
   std::size_t lost_ = 0;
-  std::size_t mended_ = 0;
+  std::size_t repaired_ = 0;
   std::size_t unknown_ = 0;
 };
 

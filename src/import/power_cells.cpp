@@ -9,7 +9,7 @@
 namespace layerwatt::power_cells {
 namespace {
 
-constexpr Nanos kMostSeconds = 4'000'000'000;  // Sums of two such times still fit.
+constexpr Nanos kMaxSeconds = 4'000'000'000;  // Sums of two such times still fit.
 
 std::string_view trim(std::string_view cell) {
   constexpr std::string_view kPadding = " \t\"'\xC2\xA0";
@@ -79,7 +79,7 @@ std::optional<double> watts(std::string_view cell) {
 std::optional<Nanos> seconds(std::string_view cell) {
   const std::string text = with_point(cell);
   const auto value = parse_number<double>(text);
-  if (!value || !(std::abs(*value) < kMostSeconds)) return std::nullopt;
+  if (!value || !(std::abs(*value) < kMaxSeconds)) return std::nullopt;
   const std::size_t point = text.find('.');
   if (*value < 1 || point == std::string::npos || text.find_first_of("eE") != std::string::npos) {
     return std::llround(*value * 1e9);

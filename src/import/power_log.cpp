@@ -271,7 +271,7 @@ class PowerLogReader {
     log_.counters.push_back({.name = device == nullptr ? "power log" : device->name,
                              .quantity = Quantity::microwatts,
                              .origin = printable(path_.string()),
-                             .part = device == nullptr ? Component::board : Component::gpu,
+                             .component = device == nullptr ? Component::board : Component::gpu,
                              .sensor = "a power log",
                              .device = device == nullptr ? "" : device->id,
                              .window = target_->window || !averaged_ ? target_->window : kSecond});

@@ -21,8 +21,8 @@ constexpr std::string_view kGiveATrace =
 
 enum class Format : std::uint8_t { foreign, json, xspace, broken_gzip };
 
-Format sniff(const Origin& origin) {
-  Input input{origin, 4096};
+Format sniff(const TraceSource& source) {
+  Input input{source, 4096};
   std::string_view start = input.at_least(64);
   // A plane begins with its id or its name. JSON may begin with the same byte, a newline.
   if (std::string_view rest = start; rest.starts_with('\n') && take_head(rest)) {
@@ -49,11 +49,11 @@ File open_regular(const fs::path& path) {
 }
 
 /// False, having added nothing, if it is no trace.
-bool read_one(const Origin& origin, TraceBuilder& builder) {
-  const Format format = sniff(origin);
-  if (format == Format::broken_gzip) throw origin.refuse("its gzip data is damaged", kRecordAgain);
-  if (format == Format::xspace) read_xspace(origin, builder);
-  return format == Format::xspace || (format == Format::json && read_kineto(origin, builder));
+bool read_one(const TraceSource& source, TraceBuilder& builder) {
+  const Format format = sniff(source);
+  if (format == Format::broken_gzip) throw source.refuse("its gzip data is damaged", kRecordAgain);
+  if (format == Format::xspace) read_xspace(source, builder);
+  return format == Format::xspace || (format == Format::json && read_kineto(source, builder));
 }
 
 Error not_a_trace(const fs::path& path) {
@@ -75,7 +75,7 @@ Listing list_folder(const fs::path& top) {
       std::error_code error;
       for (fs::directory_iterator entry{folder, error}; !error && entry != fs::directory_iterator{};
            entry.increment(error)) {
-        if (++entries > kMostFolderEntries) {
+        if (++entries > kMaxFolderEntries) {
           throw file_error("search", top, "it holds more than the limit of 100,000 entries",
                            "Name the folder that the traces are in.");
         }
@@ -168,8 +168,8 @@ Trace read_traces(std::span<const TraceFile> files) {
 
 Trace read_trace(std::string_view bytes, const fs::path& name) {
   TraceBuilder builder;
-  const Origin origin{.name = name, .bytes = bytes};
-  if (!read_one(origin, builder)) throw not_a_trace(name);
+  const TraceSource source{.name = name, .bytes = bytes};
+  if (!read_one(source, builder)) throw not_a_trace(name);
   return builder.finish();
 }
 

@@ -70,7 +70,7 @@ bool XPlane::survey(Input& input, std::uint64_t length, TraceBuilder& builder) {
   std::size_t held = 0;
   const auto hold = [&](XStats& owner, std::string_view stat) {
     held += stat.size() + sizeof(stats[0]);
-    if (held < kMostNameBytes / 4) stats.emplace_back(&owner, stat);
+    if (held < kMaxNameBytes / 4) stats.emplace_back(&owner, stat);
   };
   bool whole = true;
   const auto visit = [&](const Field& field) {

@@ -6,9 +6,9 @@
 
 #include "base/text.hpp"
 #include "base/words.hpp"
+#include "import/event_names.hpp"
 #include "import/formats.hpp"
 #include "import/protobuf.hpp"
-#include "import/vocabulary.hpp"
 #include "import/xplane.hpp"
 
 namespace layerwatt::import {
@@ -22,13 +22,13 @@ std::uint32_t fold_id(std::uint64_t id) { return static_cast<std::uint32_t>(id %
 
 class XSpaceReader {
  public:
-  XSpaceReader(const Origin& origin, TraceBuilder& builder)
-      : origin_{&origin}, builder_{&builder} {}
+  XSpaceReader(const TraceSource& source, TraceBuilder& builder)
+      : source_{&source}, builder_{&builder} {}
 
   void read() {
-    builder_->open(*origin_);
+    builder_->open(*source_);
     survey();
-    Input input{*origin_};
+    Input input{*source_};
     auto plane = planes_.begin();
     stream_fields(input, kWholeFile, [&](const Field& field) {
       if (field.number != 1 || !field.delimited || plane == planes_.end()) return;
@@ -40,7 +40,7 @@ class XSpaceReader {
 
  private:
   /// What an event's name implies, cached for each name.
-  struct Meaning {
+  struct NameInfo {
     TraceEvent on_host;
     TraceRole on_device = TraceRole::kernel;
     NameId node = 0;
@@ -52,11 +52,11 @@ class XSpaceReader {
   };
 
   void survey() {
-    Input input{*origin_};
+    Input input{*source_};
     const auto visit = [&](const Field& field) {
       if (field.number == 1 && field.delimited) {
-        if (planes_.size() == kMostTracks) {
-          throw origin_->refuse("it has more than the limit of 65,535 planes", kRecordAgain);
+        if (planes_.size() == kMaxTracks) {
+          throw source_->refuse("it has more than the limit of 65,535 planes", kRecordAgain);
         }
         whole_ = planes_.emplace_back().survey(input, field.value, *builder_) && whole_;
       } else if ((field.number == 2 || field.number == 3) && ++remarks_ <= 5) {
@@ -137,11 +137,11 @@ class XSpaceReader {
                       known->second.name};
   }
 
-  Meaning meaning_of(NameId id) {
-    if (id >= meanings_.size()) meanings_.resize(id + 1);
-    if (meanings_[id]) return *meanings_[id];
+  NameInfo name_info_of(NameId id) {
+    if (id >= name_infos_.size()) name_infos_.resize(id + 1);
+    if (name_infos_[id]) return *name_infos_[id];
     const std::string_view name = builder_->name(id);
-    Meaning meaning{
+    NameInfo name_info{
         .on_host = {.name = id, .role = TraceRole::host},
         .on_device = role_on_device(name),
         .node = id,
@@ -151,14 +151,15 @@ class XSpaceReader {
         .run = starts_with_any(name, {"FunctionRun", "SessionRun", "RunGraph", "ExecutorState::"}),
         .data_op =
             starts_with_any(name, {"Optional"}) || contains_any(name, {"Iterator", "Dataset"})};
-    TraceEvent& event = meaning.on_host;
+    TraceEvent& event = name_info.on_host;
     const auto op = parse_graph_op(name);
-    if (op) meaning.node = builder_->intern(op->node);
+    if (op) name_info.node = builder_->intern(op->node);
     if ((op ? op->type : name).starts_with("IteratorGetNext")) {
       event.role = TraceRole::input;
     } else if (op) {
-      event = {
-          .name = builder_->intern(op->type), .scope = meaning.node, .role = TraceRole::operation};
+      event = {.name = builder_->intern(op->type),
+               .scope = name_info.node,
+               .role = TraceRole::operation};
     } else if (name == "tf.function-graph_building" || name.starts_with("backend_compile")) {
       event.role = TraceRole::compile;
     } else if (name == "TraceContext") {
@@ -168,7 +169,7 @@ class XSpaceReader {
       event.role = TraceRole::shown;
     }
     is_jax_ = is_jax_ || starts_with_any(name, {"PjitFunction", "jit("});
-    return *(meanings_[id] = meaning);
+    return *(name_infos_[id] = name_info);
   }
 
   /// Each device has its own marker of a step. The longest stands for the step.
@@ -178,23 +179,23 @@ class XSpaceReader {
   }
 
   void add_device_event(std::uint32_t track, TraceEvent event, const XStats& stats) {
-    const Meaning meaning = meaning_of(event.name);
-    event.role = meaning.on_device;
-    event.half = stats.half.value_or(meaning.half);
+    const NameInfo name_info = name_info_of(event.name);
+    event.role = name_info.on_device;
+    event.half = stats.half.value_or(name_info.half);
     event.eager = stats.eager;
-    event.scope = meaning_of(stats.node).node;
+    event.scope = name_info_of(stats.node).node;
     if (stats.correlation) event.link = fold_id(*stats.correlation);
     builder_->add(track, event);
   }
 
   void add_host_event(std::uint32_t track, const TraceEvent& read, const XStats& stats,
                       bool pipeline) {
-    const Meaning meaning = meaning_of(read.name);
-    TraceEvent event = meaning.on_host;
+    const NameInfo name_info = name_info_of(read.name);
+    TraceEvent event = name_info.on_host;
     event.begin = read.begin;
     event.length = read.length;
     event.eager = stats.eager;
-    if ((stats.root > 0 || stats.step_name) && !meaning.run) {
+    if ((stats.root > 0 || stats.step_name) && !name_info.run) {
       event.role = TraceRole::step;
       event.link = static_cast<std::uint32_t>(std::clamp<std::uint64_t>(stats.root, 1, 1000));
       top_root_ = std::max(top_root_, event.link);
@@ -205,21 +206,21 @@ class XSpaceReader {
     } else if (stats.correlation) {
       event.role = TraceRole::launch;
       event.link = fold_id(*stats.correlation);
-    } else if (stats.eager_op != 0 && !stats.is_function && !meaning_of(stats.eager_op).data_op) {
+    } else if (stats.eager_op != 0 && !stats.is_function && !name_info_of(stats.eager_op).data_op) {
       event = {read.begin, read.length, stats.eager_op, 0, 0, TraceRole::operation};
       event.eager = true;
     } else if (stats.input_stage) {
       event.role = TraceRole::input;
     } else if (stats.from_xla) {
       event.role = TraceRole::operation;
-    } else if (meaning.executor && stats.id) {
+    } else if (name_info.executor && stats.id) {
       event.scope = fold_id(*stats.id);  // Until `mark_nested` has matched it.
       event.role = TraceRole::host;
-    } else if (meaning.pipeline_function && stats.id) {
+    } else if (name_info.pipeline_function && stats.id) {
       pipeline_runs_.insert(fold_id(*stats.id));
     }
     // Most events are notes of the allocator and the thread pool, which take no time.
-    if (event.role == TraceRole::host && event.length < kMicrosecond && !meaning.executor) return;
+    if (event.role == TraceRole::host && event.length < kMicrosecond && !name_info.executor) return;
     event.background = pipeline && event.role != TraceRole::input;
     builder_->add(track, event);
   }
@@ -260,10 +261,10 @@ class XSpaceReader {
     builder_->close(is_jax_ ? "jax" : "tensorflow", base_);
   }
 
-  const Origin* origin_;
+  const TraceSource* source_;
   TraceBuilder* builder_;
   std::deque<XPlane> planes_;
-  std::vector<std::optional<Meaning>> meanings_;
+  std::vector<std::optional<NameInfo>> name_infos_;
   std::map<NameId, TimeRange> device_steps_;
   std::unordered_set<std::uint32_t> pipeline_runs_;
   std::optional<Nanos> base_;
@@ -277,8 +278,8 @@ class XSpaceReader {
 
 }  // namespace
 
-void read_xspace(const Origin& origin, TraceBuilder& builder) {
-  XSpaceReader{origin, builder}.read();
+void read_xspace(const TraceSource& source, TraceBuilder& builder) {
+  XSpaceReader{source, builder}.read();
 }
 
 }  // namespace layerwatt::import

@@ -11,17 +11,17 @@
 namespace layerwatt {
 namespace {
 
-std::optional<double> call_stddev(const TimeUse& use) {
+std::optional<double> call_stddev(const TimeStats& use) {
   if (use.timed_calls < 2) return std::nullopt;
   const double squares = use.call_squares - (use.call_seconds * use.call_seconds / use.timed_calls);
   return std::sqrt(std::max(0.0, squares) / (use.timed_calls - 1));
 }
 
 /// `device` is summed over the devices, and empty if none was timed.
-SelfCost layer_time(const TimeUse& host, const std::optional<TimeUse>& device) {
+SelfCost layer_time(const TimeStats& host, const std::optional<TimeStats>& device) {
   // A call that was never timed, as before the first use of a device, has only the host's time.
   const bool on_device = device && (host.calls == 0 || device->calls > 0);
-  const TimeUse& use = on_device ? *device : host;
+  const TimeStats& use = on_device ? *device : host;
   const std::uint64_t calls = host.calls > 0 ? host.calls : use.calls;
   return {.ran = calls > 0 || host.visits + use.visits > 0,
           .seconds = use.seconds,
@@ -32,7 +32,7 @@ SelfCost layer_time(const TimeUse& host, const std::optional<TimeUse>& device) {
           .call_stddev_seconds = call_stddev(use)};
 }
 
-SelfCost activity_time(Site site, const TimeUse& host, const std::optional<TimeUse>& device) {
+SelfCost activity_time(Site site, const TimeStats& host, const std::optional<TimeStats>& device) {
   // Unsampled calls are calls of layers, so they get device time as layers do.
   const bool on_device = site == Activity::unsampled && device && device->calls > 0;
   return {.seconds = on_device ? device->seconds : host.wall_seconds};
@@ -41,7 +41,7 @@ SelfCost activity_time(Site site, const TimeUse& host, const std::optional<TimeU
 void fill_times(const RunActivity& activity, CostTable& table) {
   table.devices_timed = !activity.devices.empty();
   for (std::size_t index = 0; index < table.sites.size(); ++index) {
-    std::optional<TimeUse> device;
+    std::optional<TimeStats> device;
     if (table.devices_timed) device.emplace();
     for (const auto& [number, uses] : activity.devices) *device += uses[index];
     const Site site = Site::at(index);
@@ -87,7 +87,7 @@ AnalysedRun analyse_run(std::shared_ptr<const Run> run, const AnalysisOptions& o
   const RunInfo& info = run->info();
   const Grid grid = options.grid.over(info.grid);
   grid.check();
-  const RunActivity activity = survey_activity(*run);
+  const RunActivity activity = measure_activity(*run);
   EnergySplit split = split_energy(*run, activity, options.watts_per_core, options.sharing.get());
   RunSummary run_summary = summarise(*run, activity, split);
   AnalysedRun analysed{{std::move(run), std::move(split.models)},
@@ -98,12 +98,12 @@ AnalysedRun analyse_run(std::shared_ptr<const Run> run, const AnalysisOptions& o
   table.energy = split.total;
   table.peak_device_bytes = info.peak_device_bytes;
   table.launch_times = info.unseen.device;
-  for (std::size_t key = 0; key < split.parts.size(); ++key) {
+  for (std::size_t key = 0; key < split.by_key.size(); ++key) {
     if (const KernelInfo* kernel = kernel_of(info, key)) {
-      table.at(kernel->owner).energy.add(split.parts[key]);
-      analysed.kernel_joules.push_back(split.parts[key].joules);
+      table.at(kernel->owner).energy.add(split.by_key[key]);
+      analysed.kernel_joules.push_back(split.by_key[key].joules);
     } else {
-      table.sites[key].energy = std::move(split.parts[key]);
+      table.sites[key].energy = std::move(split.by_key[key]);
     }
   }
   summary.grid = grid;

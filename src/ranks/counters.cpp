@@ -9,7 +9,7 @@ namespace layerwatt::ranks {
 namespace {
 
 bool is_hosts_energy(const CounterInfo& counter) {
-  return counter.quantity != Quantity::cpu_nanoseconds && counter.part != Component::gpu;
+  return counter.quantity != Quantity::cpu_nanoseconds && counter.component != Component::gpu;
 }
 
 bool reads_host(const RunInfo& info) { return std::ranges::any_of(info.counters, is_hosts_energy); }
@@ -128,14 +128,14 @@ std::shared_ptr<const Sharing> sharing_among(std::span<const Process> processes,
   }
   auto sharing = std::make_shared<Sharing>();
   for (const auto& [key, ranges] : readers) {
-    if (ranges.size() > 1) sharing->emplace(key, std::make_shared<Sharers>(ranges));
+    if (ranges.size() > 1) sharing->emplace(key, std::make_shared<CounterSharers>(ranges));
   }
   return sharing;
 }
 
 }  // namespace
 
-Shared share_counters(std::span<Process> processes) {
+SharedCounters share_counters(std::span<Process> processes) {
   std::map<std::string, HostFacts> hosts;
   for (const Process& process : processes) {
     const RunInfo& info = process.info();

@@ -11,13 +11,13 @@ namespace layerwatt::ranks {
 
 /// Launchers (`layerwatt run`) divide a counter among themselves, and workers divide it separately.
 /// A launcher's energy therefore includes that of the workers under it.
-struct Shared {
+struct SharedCounters {
   std::shared_ptr<const Sharing> among_workers;
   std::shared_ptr<const Sharing> among_launchers;
 };
 
 /// Gives each process that could not read its host's counters the readings of one that could, and
 /// tells launchers which devices the job used. Returns how the counters are shared.
-Shared share_counters(std::span<Process> processes);
+SharedCounters share_counters(std::span<Process> processes);
 
 }  // namespace layerwatt::ranks

@@ -11,7 +11,7 @@ namespace layerwatt::ranks {
 namespace {
 
 /// The job's total for one physical counter, or for one host's CPU time.
-struct Account {
+struct DomainTotal {
   Domain domain;
   std::string host_name;
   Diagnostics method;
@@ -19,9 +19,9 @@ struct Account {
   std::optional<Energy> launchers;  ///< It includes the workers'.
 };
 
-class Ledger {
+class DomainTotals {
  public:
-  void take(const Analysed& one) {
+  void take(const ProcessSummary& one) {
     const RunSummary& summary = one.summary;
     const std::string host = host_key(one.process->info());
     if (summary.source == Source::measured && !one.process->member.launcher) measured_.insert(host);
@@ -32,40 +32,40 @@ class Ledger {
       const Domain& domain = summary.domains[i];
       const std::string key =
           i < one.counters.size() ? one.counters[i] : host + "\ndead " + domain.name;
-      const auto [place, fresh] = places_.try_emplace(key, accounts_.size());
-      if (fresh) accounts_.push_back({domain, one.process->info().host, summary.method});
-      Account& account = accounts_[place->second];
+      const auto [place, fresh] = places_.try_emplace(key, totals_.size());
+      if (fresh) totals_.push_back({domain, one.process->info().host, summary.method});
+      DomainTotal& total = totals_[place->second];
       if (!one.process->member.launcher) {
-        accumulate(account.workers, domain.joules);
+        accumulate(total.workers, domain.joules);
       } else if (summary.energy && domain.joules && *domain.joules > 0) {
         const auto [joules, low, high] = *summary.energy;
         const double part = *domain.joules / joules;
-        accumulate(account.launchers, Energy{*domain.joules, part * low, part * high});
-        account.method = summary.method;
+        accumulate(total.launchers, Energy{*domain.joules, part * low, part * high});
+        total.method = summary.method;
       }
     }
   }
 
-  [[nodiscard]] std::vector<Account>& accounts() { return accounts_; }
+  [[nodiscard]] std::vector<DomainTotal>& domain_totals() { return totals_; }
 
  private:
-  std::vector<Account> accounts_;
+  std::vector<DomainTotal> totals_;
   std::map<std::string, std::size_t> places_;
   std::set<std::string> measured_;
 };
 
 /// What the launchers saw beyond the workers: starting up, loading data, and other programs.
-std::optional<Energy> beyond_workers(const Account& account) {
-  if (!account.launchers) return std::nullopt;
-  const auto [joules, low, high] = *account.launchers;
-  const double part = std::max(0.0, 1 - (account.workers.value_or(0) / joules));
+std::optional<Energy> beyond_workers(const DomainTotal& total) {
+  if (!total.launchers) return std::nullopt;
+  const auto [joules, low, high] = *total.launchers;
+  const double part = std::max(0.0, 1 - (total.workers.value_or(0) / joules));
   return Energy{part * joules, part * low, part * high};
 }
 
 /// Summed over the hosts.
-double seconds_without_workers(std::span<const Analysed> all) {
+double seconds_without_workers(std::span<const ProcessSummary> all) {
   std::map<std::string, std::map<Nanos, std::pair<int, int>>> hosts;
-  for (const Analysed& one : all) {
+  for (const ProcessSummary& one : all) {
     const RunInfo& info = one.process->info();
     auto& changes = hosts[host_key(info)];
     for (const auto& [time, more] : {std::pair{info.range.begin, 1}, {info.range.end, -1}}) {
@@ -100,13 +100,13 @@ Diagnostics of_all_processes(Diagnostics method) {
   return method;
 }
 
-void describe_sources(std::span<const Account> accounts, RunSummary& job) {
+void describe_sources(std::span<const DomainTotal> domain_totals, RunSummary& job) {
   std::map<Source, double> joules;
   std::map<Source, Diagnostics> methods;
-  for (const Account& account : accounts) {
-    if (!account.domain.joules) continue;
-    joules[account.domain.source] += *account.domain.joules;
-    methods.try_emplace(account.domain.source, account.method);
+  for (const DomainTotal& total : domain_totals) {
+    if (!total.domain.joules) continue;
+    joules[total.domain.source] += *total.domain.joules;
+    methods.try_emplace(total.domain.source, total.method);
   }
   for (const auto& [source, method] : methods) {
     if (job.source == Source::none) {
@@ -122,17 +122,17 @@ void describe_sources(std::span<const Account> accounts, RunSummary& job) {
   }
 }
 
-void warn_of_miscounts(std::span<const Analysed> all, RunSummary& job) {
+void warn_of_miscounts(std::span<const ProcessSummary> all, RunSummary& job) {
   std::map<std::string, std::string> names;  // By boot.
   bool some_unknown = false;
   bool share_kernel = false;
-  for (const Analysed& one : all) {
+  for (const ProcessSummary& one : all) {
     const RunInfo& info = one.process->info();
     if (job.energy && !one.summary.energy && !one.process->member.launcher) {
       some_unknown = true;
     }
     const auto is_processor = [](const Domain& domain) {
-      return domain.part != Component::gpu && domain.source == Source::measured;
+      return domain.component != Component::gpu && domain.source == Source::measured;
     };
     if (info.member.boot_id.empty() || std::ranges::none_of(one.summary.domains, is_processor) ||
         names.try_emplace(info.member.boot_id, info.host).first->second == info.host) {
@@ -146,25 +146,25 @@ void warn_of_miscounts(std::span<const Analysed> all, RunSummary& job) {
 
 }  // namespace
 
-Cost sum_energy(std::span<const Analysed> all, RunSummary& job) {
-  Ledger ledger;
+Cost sum_energy(std::span<const ProcessSummary> all, RunSummary& job) {
+  DomainTotals totals;
   std::set<std::string> hosts;
-  for (const Analysed& one : all) {
-    ledger.take(one);
+  for (const ProcessSummary& one : all) {
+    totals.take(one);
     hosts.insert(one.process->info().host);
     if (!one.process->member.launcher) accumulate(job.energy, one.summary.energy);
   }
   Cost beyond{.seconds = seconds_without_workers(all)};
-  for (Account& account : ledger.accounts()) {
-    const std::optional<Energy> more = beyond_workers(account);
+  for (DomainTotal& total : totals.domain_totals()) {
+    const std::optional<Energy> more = beyond_workers(total);
     accumulate(beyond.energy, more);
-    account.domain.joules = account.workers;
-    if (more) account.domain.joules = account.workers.value_or(0) + more->joules;
-    if (hosts.size() > 1) account.domain.name = account.host_name + ": " + account.domain.name;
-    job.domains.push_back(account.domain);
+    total.domain.joules = total.workers;
+    if (more) total.domain.joules = total.workers.value_or(0) + more->joules;
+    if (hosts.size() > 1) total.domain.name = total.host_name + ": " + total.domain.name;
+    job.domains.push_back(total.domain);
   }
   accumulate(job.energy, beyond.energy);
-  describe_sources(ledger.accounts(), job);
+  describe_sources(totals.domain_totals(), job);
   if (job.method.empty()) job.method = all.front().summary.method;
   warn_of_miscounts(all, job);
   return beyond;

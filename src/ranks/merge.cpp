@@ -11,7 +11,7 @@ namespace {
 
 /// A key that is equal for warnings that differ only in their numbers, including digits in names
 /// such as "process-3.lwr".
-std::string shape_of(const Diagnostic& warning) {
+std::string similarity_key(const Diagnostic& warning) {
   std::string shape{name_of(warning.code())};
   for (const Diagnostic::Argument& argument : warning.arguments()) {
     shape += '\n';
@@ -19,7 +19,7 @@ std::string shape_of(const Diagnostic& warning) {
       std::ranges::copy_if(*text, std::back_inserter(shape),
                            [](unsigned char c) { return std::isdigit(c) == 0; });
     } else if (const auto* parts = std::get_if<Diagnostics>(&argument)) {
-      for (const Diagnostic& part : *parts) shape += shape_of(part);
+      for (const Diagnostic& part : *parts) shape += similarity_key(part);
     }
   }
   return shape;
@@ -27,29 +27,29 @@ std::string shape_of(const Diagnostic& warning) {
 
 /// Gives each group of similar warnings once. It names the processes, unless every worker gave the
 /// same sentence.
-void merge_warnings(std::span<const Analysed> all, std::size_t workers, RunSummary& job) {
-  struct Said {
+void merge_warnings(std::span<const ProcessSummary> all, std::size_t workers, RunSummary& job) {
+  struct WarningGroup {
     const Diagnostic* warning;
     const Process* first;
     std::size_t others = 0;
     bool varies = false;
   };
-  std::vector<Said> said;
+  std::vector<WarningGroup> groups;
   std::map<std::pair<std::string, std::size_t>, std::size_t> places;
-  for (const Analysed& one : all) {
+  for (const ProcessSummary& one : all) {
     std::map<std::string, std::size_t> repeats;
     for (const Diagnostic& warning : one.summary.warnings) {
-      const std::string shape = shape_of(warning);
-      const auto [place, fresh] = places.try_emplace({shape, repeats[shape]++}, said.size());
+      const std::string shape = similarity_key(warning);
+      const auto [place, fresh] = places.try_emplace({shape, repeats[shape]++}, groups.size());
       if (fresh) {
-        said.push_back({&warning, one.process});
+        groups.push_back({&warning, one.process});
       } else if (!one.process->member.launcher) {
-        ++said[place->second].others;
-        said[place->second].varies |= !reads_alike(*said[place->second].warning, warning);
+        ++groups[place->second].others;
+        groups[place->second].varies |= !reads_alike(*groups[place->second].warning, warning);
       }
     }
   }
-  for (const auto& [warning, first, others, varies] : said) {
+  for (const auto& [warning, first, others, varies] : groups) {
     if (!first->member.launcher && others + 1 == workers && !varies) {
       job.warnings.push_back(*warning);
     } else if (others == 0) {
@@ -60,10 +60,10 @@ void merge_warnings(std::span<const Analysed> all, std::size_t workers, RunSumma
   }
 }
 
-void sum_overhead(std::span<const Analysed> all, std::size_t workers, RunSummary& job) {
+void sum_overhead(std::span<const ProcessSummary> all, std::size_t workers, RunSummary& job) {
   Overhead sum;
   double watched = 0;
-  for (const Analysed& one : all) {
+  for (const ProcessSummary& one : all) {
     const auto& own = one.summary.overhead;
     if (!own) return;
     sum.seconds += own->seconds;
@@ -74,10 +74,10 @@ void sum_overhead(std::span<const Analysed> all, std::size_t workers, RunSummary
   job.overhead = sum;
 }
 
-void choose_grid(std::span<const Analysed> all, RunSummary& job) {
+void choose_grid(std::span<const ProcessSummary> all, RunSummary& job) {
   job.grid = all.front().summary.grid;
   const Carbon first = carbon_of(std::nullopt, job.grid);
-  const auto differs = [&](const Analysed& one) {
+  const auto differs = [&](const ProcessSummary& one) {
     const Carbon other = carbon_of(std::nullopt, one.summary.grid);
     return !one.process->member.launcher &&
            (other.grams_per_kwh != first.grams_per_kwh || other.pue != first.pue ||
@@ -93,7 +93,7 @@ void choose_grid(std::span<const Analysed> all, RunSummary& job) {
 void JobMerger::add(const Process& process, AnalysedRun& analysed) {
   auto& [table, summary, trace] = analysed.costs;
   const SelfCost& waits = table.at(Activity::collective);
-  Analysed& one = all_.emplace_back(Analysed{&process, std::move(summary)});
+  ProcessSummary& one = all_.emplace_back(ProcessSummary{&process, std::move(summary)});
   one.collectives = {waits.seconds, table.energy.interval_of(waits.energy)};
   one.device_collective_seconds = analysed.device_collective_seconds;
   for (const PowerModel& model : analysed.fitted.models()) {
@@ -111,13 +111,13 @@ void JobMerger::add(const Process& process, AnalysedRun& analysed) {
 }
 
 Profile JobMerger::finish(const Diagnostics& warnings) && {
-  const std::span<const Analysed> all = all_;
-  const std::span workers{all.begin(), std::ranges::find_if(all, [](const Analysed& one) {
+  const std::span<const ProcessSummary> all = all_;
+  const std::span workers{all.begin(), std::ranges::find_if(all, [](const ProcessSummary& one) {
                             return one.process->member.launcher;
                           })};
   RunSummary job;
   TimeRange whole{INT64_MAX, INT64_MIN};
-  for (const Analysed& one : all) {
+  for (const ProcessSummary& one : all) {
     const RunInfo& info = one.process->info();
     whole = {std::min(whole.begin, info.unix_start),
              std::max(whole.end, info.unix_start + info.range.length())};

@@ -13,7 +13,7 @@ namespace layerwatt::ranks {
 
 /// What is kept of a process once its table has been added. A worker is any process that is not a
 /// launcher (`layerwatt run`).
-struct Analysed {
+struct ProcessSummary {
   const Process* process = nullptr;
   RunSummary summary;
   std::vector<std::string> counters;  ///< The `counter_key` of each domain that gave energy.
@@ -31,14 +31,14 @@ class JobMerger {
 
  private:
   ProfileBuilder builder_;
-  std::vector<Analysed> all_;
+  std::vector<ProcessSummary> all_;
   TraceSummary trace_;
 };
 
 // The parts of `finish`, in their order.
-void sum_workers(std::span<const Analysed> workers, RunSummary& job);
+void sum_workers(std::span<const ProcessSummary> workers, RunSummary& job);
 /// Fills in the job's energy. Returns the cost that the launchers measured beyond the workers'.
-Cost sum_energy(std::span<const Analysed> all, RunSummary& job);
-void list_ranks(std::span<const Analysed> workers, RunSummary& job);
+Cost sum_energy(std::span<const ProcessSummary> all, RunSummary& job);
+void list_ranks(std::span<const ProcessSummary> workers, RunSummary& job);
 
 }  // namespace layerwatt::ranks

@@ -19,8 +19,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kRankAttachment = "rank";  // "RANK WORLD_SIZE". It is stored in runs.
 
-Gathered open_all(std::span<const fs::path> paths) {
-  Gathered gathered;
+JobProcesses open_all(std::span<const fs::path> paths) {
+  JobProcesses gathered;
   std::optional<Error> first_error;
   for (const fs::path& path : paths) {
     for (const fs::path& file : runfile::files_of(path)) {
@@ -130,13 +130,13 @@ Process process_of(std::shared_ptr<const Run> run, fs::path path) {
   return {std::move(run), std::move(path), std::move(member)};
 }
 
-bool Gathered::is_lone() const {
+bool JobProcesses::is_single_process() const {
   return processes.size() == 1 && warnings.empty() &&
          processes.front().member.world_size.value_or(1) == 1;
 }
 
-Gathered gather(std::span<const fs::path> paths) {
-  Gathered gathered = open_all(paths);
+JobProcesses gather(std::span<const fs::path> paths) {
+  JobProcesses gathered = open_all(paths);
   std::vector<Process>& processes = gathered.processes;
   drop_repeats(processes);
   std::ranges::stable_sort(processes, {}, [](const Process& one) {

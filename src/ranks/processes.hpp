@@ -24,16 +24,16 @@ struct Process {
 
 Process process_of(std::shared_ptr<const Run> run, std::filesystem::path path = {});
 
-struct Gathered {
+struct JobProcesses {
   std::vector<Process> processes;  ///< By rank; then those with none; then launchers.
   Diagnostics warnings;
 
   /// Whether it is a single process, and not one rank of a larger job.
-  [[nodiscard]] bool is_lone() const;
+  [[nodiscard]] bool is_single_process() const;
 };
 
 /// An unreadable file gives only a warning, as long as another can be read. Throws Error if the
 /// runs are not of one job.
-Gathered gather(std::span<const std::filesystem::path> paths);
+JobProcesses gather(std::span<const std::filesystem::path> paths);
 
 }  // namespace layerwatt::ranks

@@ -29,11 +29,11 @@ void add_regions(std::vector<RegionCost>& sums, const std::vector<RegionCost>& r
 }
 
 /// The joules of a block are known only if every rank logged as many losses.
-void sum_losses(std::span<const Analysed> workers, RunSummary& job) {
+void sum_losses(std::span<const ProcessSummary> workers, RunSummary& job) {
   std::vector<LossBlock>& blocks = job.loss_curve;
   double count = 0;
   bool alike = true;
-  for (const Analysed& worker : workers) {
+  for (const ProcessSummary& worker : workers) {
     const std::vector<LossBlock>& more = worker.summary.loss_curve;
     if (blocks.empty() && !more.empty()) {
       blocks = more;
@@ -52,15 +52,15 @@ void sum_losses(std::span<const Analysed> workers, RunSummary& job) {
   for (std::size_t i = 0; i < blocks.size(); ++i) {
     LossBlock& block = blocks[i];
     block = {block.first_step, block.steps, block.mean_loss, alike ? block.joules : std::nullopt};
-    if (i > 0) judge_progress(block, blocks[i - 1]);
+    if (i > 0) set_loss_progress(block, blocks[i - 1]);
   }
 }
 
 }  // namespace
 
-void sum_workers(std::span<const Analysed> workers, RunSummary& job) {
+void sum_workers(std::span<const ProcessSummary> workers, RunSummary& job) {
   std::vector<Steps> steps;
-  for (const Analysed& worker : workers) {
+  for (const ProcessSummary& worker : workers) {
     steps.push_back(worker.summary.steps);
     add_regions(job.regions, worker.summary.regions);
   }

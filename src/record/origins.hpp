@@ -5,8 +5,9 @@
 //   3. A call has a backward pass once any node of its own, or of a call inside it, has run.
 //   4. A layer that is called during a backward pass is being recomputed.
 //
-// Live capture and the C++ API look nodes up here. count/tally.cpp and trace/frames.cpp apply the
-// rule to what they have instead: the nodes of one whole call, and a trace's links between events.
+// Live capture and the C++ API look nodes up here. count/model_counter.cpp and trace/frames.cpp
+// apply the rule to what they have instead: the nodes of one whole call, and a trace's links
+// between events.
 #pragma once
 
 #include <cstdint>

@@ -16,7 +16,7 @@ class WorkLog {
   /// Says that operators are counted, so that a site with no work has none.
   void declare_counted();
   void note_graph();
-  void add(Site site, const Amount& amount) {
+  void add(Site site, const WorkCount& amount) {
     const std::scoped_lock lock{lock_};
     SiteWork& sum = work_at(site);
     sum.macs += static_cast<double>(amount.macs);

@@ -6,7 +6,7 @@
 
 namespace layerwatt {
 
-std::string inert_text(std::string_view raw) {
+std::string escape_formula(std::string_view raw) {
   const std::string text = printable(raw);
   // A spreadsheet runs a cell that starts like a formula, quoted or not.
   const std::size_t first = text.find_first_not_of(' ');
@@ -14,7 +14,7 @@ std::string inert_text(std::string_view raw) {
 }
 
 std::string text_cell(std::string_view raw) {
-  std::string text = inert_text(raw);
+  std::string text = escape_formula(raw);
   if (text.find_first_of(",;\"") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char character : text) quoted.append(character == '"' ? 2 : 1, character);

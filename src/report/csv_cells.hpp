@@ -8,7 +8,7 @@
 namespace layerwatt {
 
 /// Escapes text so that a spreadsheet will not run it as a formula. It adds no CSV quoting.
-std::string inert_text(std::string_view raw);
+std::string escape_formula(std::string_view raw);
 std::string text_cell(std::string_view raw);
 std::string number_cell(std::optional<double> number);
 

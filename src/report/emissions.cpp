@@ -33,9 +33,9 @@ void add_figures(Cells& cells, const Profile& profile) {
   const Carbon& carbon = profile.carbon;
   std::map<std::string, double> joules;
   for (const Domain& domain : profile.domains) {
-    constexpr std::array kColumnOfPart{"cpu", "ram", "gpu", "cpu"};
+    constexpr std::array kColumnOfComponent{"cpu", "ram", "gpu", "cpu"};
     if (domain.joules) {
-      joules[kColumnOfPart[static_cast<std::size_t>(domain.part)]] += *domain.joules;
+      joules[kColumnOfComponent[static_cast<std::size_t>(domain.component)]] += *domain.joules;
     }
   }
   for (const auto& [part, value] : joules) {

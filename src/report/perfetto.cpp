@@ -131,7 +131,7 @@ class TraceEventWriter final : public SpanSink {
 
 void write_perfetto(const Profile& profile, const SpanSource& spans, const Writer& write) {
   TraceEventWriter writer{profile.source, write};
-  spans.play(writer);
+  spans.emit(writer);
   writer.finish();
 }
 

@@ -32,7 +32,7 @@ inline constexpr std::string_view kCsvOpening = "kind,name,type,phase,calls,seco
 inline constexpr std::string_view kHtmlOpening = "<!doctype html>\n<!-- A layerwatt report. -->";
 inline constexpr std::string_view kPerfettoOpening = R"({"otherData":{"producer":"layerwatt",)";
 
-inline constexpr std::size_t kMostPageBytes = 9'000'000;
+inline constexpr std::size_t kMaxPageBytes = 9'000'000;
 
 /// Takes the next piece of a report.
 using Writer = std::function<void(std::string_view)>;
@@ -42,7 +42,7 @@ std::string to_json(const Profile& profile);
 std::string to_csv(const Profile& profile);
 /// A page that needs no other file. It says what it left out to stay within `most_bytes`.
 std::string to_html(const Profile& profile, const SpanSource& spans,
-                    std::size_t most_bytes = kMostPageBytes);
+                    std::size_t most_bytes = kMaxPageBytes);
 /// A smaller page, in a frame that keeps it apart from the notebook around it.
 std::string to_notebook(const Profile& profile, const SpanSource& spans);
 /// Every span and power reading, in the Trace Event Format.

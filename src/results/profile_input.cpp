@@ -18,7 +18,7 @@ constexpr std::string_view kWholeTrace = "trace";
 constexpr std::string_view kOperatorWindow = "operators";
 
 /// Takes the line "BEGIN END UNIX_START STEPS" that comes before a window's trace.
-trace::Traced::Window take_window(std::string_view& bytes) {
+trace::TraceAnalysis::Window parse_window_header(std::string_view& bytes) {
   std::array<Nanos, 4> numbers{};
   for (Nanos& number : numbers) {
     const std::size_t end = bytes.find_first_of(" \n");
@@ -31,28 +31,28 @@ trace::Traced::Window take_window(std::string_view& bytes) {
   return {{numbers[0], numbers[1]}, numbers[2], static_cast<std::uint64_t>(numbers[3])};
 }
 
-trace::Sensing sensors_in_log(const Trace& trace, const AnalysisOptions& options) {
-  trace::Sensing sensing = trace::without_sensors(trace);
-  if (!options.power_log) return sensing;
+trace::TraceSensors sensors_in_log(const Trace& trace, const AnalysisOptions& options) {
+  trace::TraceSensors sensors = trace::without_sensors(trace);
+  if (!options.power_log) return sensors;
   std::vector<DeviceInfo> devices;
-  devices.reserve(sensing.devices.size());
-  for (const trace::TracedDevice& device : sensing.devices) devices.push_back(device.info);
-  PowerLogTarget target{.range = sensing.about.range,
+  devices.reserve(sensors.devices.size());
+  for (const trace::TracedDevice& device : sensors.devices) devices.push_back(device.info);
+  PowerLogTarget target{.range = sensors.about.range,
                         .trace_offsets = {trace.clock_start},
                         .unix_offset = trace.unix_start,
                         .devices = devices,
                         .window = options.power_window};
   if (trace.unix_start) target.trace_offsets.push_back(*trace.unix_start);
   PowerLog log = read_power_log(*options.power_log, target);
-  sensing.about.counters = std::move(log.counters);
-  sensing.about.warnings = std::move(log.warnings);
-  sensing.logged = std::move(log.readings);
-  return sensing;
+  sensors.about.counters = std::move(log.counters);
+  sensors.about.warnings = std::move(log.warnings);
+  sensors.logged = std::move(log.readings);
+  return sensors;
 }
 
 /// layerwatt.tensorflow leaves its run beside the trace: "host.lw" for "host.xplane.pb".
-std::optional<ProfileInput> recorded_beside(const import::TraceFiles& found,
-                                            Diagnostics& warnings) {
+std::optional<ProfileInput> open_companion_run(const import::TraceFiles& found,
+                                               Diagnostics& warnings) {
   constexpr std::string_view kEnding = ".xplane.pb";
   if (found.files.size() != 1) return std::nullopt;
   std::string path = found.files.front().path.string();
@@ -76,13 +76,13 @@ ProfileInput input_of(std::shared_ptr<const Run> run) {
   try {
     if (const auto whole = input.run->attachments(kWholeTrace); !whole.empty()) {
       Trace trace = import::read_trace(whole.back(), "TensorFlow's trace");
-      trace::Sensing sensing = trace::sensors_of(input.run, trace);
-      input.traced = trace::Traced::whole(std::move(trace), std::move(sensing));
+      trace::TraceSensors sensors = trace::sensors_of(input.run, trace);
+      input.traced = trace::TraceAnalysis::whole(std::move(trace), std::move(sensors));
     } else if (const auto windows = input.run->attachments(kOperatorWindow); !windows.empty()) {
       std::string_view bytes = windows.back();
-      const auto window = take_window(bytes);
-      input.traced = trace::Traced::window(import::read_trace(bytes, "torch.profiler's trace"),
-                                           input.run, window);
+      const auto window = parse_window_header(bytes);
+      input.traced = trace::TraceAnalysis::window(
+          import::read_trace(bytes, "torch.profiler's trace"), input.run, window);
     }
   } catch (const Error& error) {
     input.warnings.push_back({Code::stored_trace_unreadable, error.what()});
@@ -108,11 +108,11 @@ ProfileInput input_of(std::span<const std::filesystem::path> paths,
   }
   import::TraceFiles found = import::find_traces(paths);
   std::optional<ProfileInput> input;
-  if (!options.power_log) input = recorded_beside(found, found.warnings);
+  if (!options.power_log) input = open_companion_run(found, found.warnings);
   if (!input) {
     Trace trace = import::read_traces(found.files);
-    trace::Sensing sensing = sensors_in_log(trace, options);
-    input = {.traced = trace::Traced::whole(std::move(trace), std::move(sensing))};
+    trace::TraceSensors sensors = sensors_in_log(trace, options);
+    input = {.traced = trace::TraceAnalysis::whole(std::move(trace), std::move(sensors))};
   }
   append(input->warnings, found.warnings);
   return std::move(*input);

@@ -6,13 +6,13 @@
 #include <optional>
 #include <span>
 
-#include "trace/traced.hpp"
+#include "trace/trace_analysis.hpp"
 
 namespace layerwatt {
 
 struct ProfileInput {
   std::shared_ptr<const Run> run;
-  std::optional<trace::Traced> traced;
+  std::optional<trace::TraceAnalysis> traced;
   Diagnostics warnings;
 };
 

@@ -75,8 +75,8 @@ Profile Results::profile_paths(std::span<const std::filesystem::path> paths,
       std::ranges::any_of(paths, import::holds_trace)) {
     return profile_one(input_of(paths, options), options);
   }
-  ranks::Gathered job = ranks::gather(paths);
-  if (job.is_lone()) return profile_one(input_of(job.processes.front().run), options);
+  ranks::JobProcesses job = ranks::gather(paths);
+  if (job.is_single_process()) return profile_one(input_of(job.processes.front().run), options);
   return profile_job(std::move(job), options);
 }
 
@@ -88,8 +88,8 @@ Profile Results::profile_one(ProfileInput input, const AnalysisOptions& options,
   return build_profile(std::move(analysed.costs));
 }
 
-Profile Results::profile_job(ranks::Gathered job, AnalysisOptions options) {
-  const ranks::Shared shared = ranks::share_counters(job.processes);
+Profile Results::profile_job(ranks::JobProcesses job, AnalysisOptions options) {
+  const ranks::SharedCounters shared = ranks::share_counters(job.processes);
   Nanos start = INT64_MAX;
   for (const ranks::Process& process : job.processes)
     start = std::min(start, process.info().unix_start);
@@ -136,14 +136,14 @@ std::pair<Results, Isolation> Results::isolated(const std::vector<ReplayedCall>&
   return {std::move(results), std::move(isolated.isolation)};
 }
 
-void Results::play(SpanSink& sink) const {
+void Results::emit(SpanSink& sink) const {
   for (const Member& member : members_) {
     MemberSink among{sink, member.label, member.start};
     if (member.traced) {
-      member.traced->play(member.fitted, among);
+      member.traced->emit(member.fitted, among);
     } else {
-      member.fitted.play_spans(among);
-      member.fitted.play_power(among);
+      member.fitted.emit_spans(among);
+      member.fitted.emit_power(among);
     }
   }
 }

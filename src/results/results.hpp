@@ -16,7 +16,7 @@
 namespace layerwatt {
 
 namespace ranks {
-struct Gathered;
+struct JobProcesses;
 }
 
 class Results final : public SpanSource {
@@ -32,7 +32,7 @@ class Results final : public SpanSource {
   [[nodiscard]] std::vector<Pass> passes(std::string_view layer, std::string_view phase) const;
   /// The passes of the layers down to `depth`, by name. The model is named after its type.
   [[nodiscard]] std::vector<std::pair<std::string, Series>> series(std::size_t depth) const;
-  void play(SpanSink& sink) const override;
+  void emit(SpanSink& sink) const override;
   /// For a run that holds the replays of single layers: their profile, and the cost of one call.
   [[nodiscard]] std::pair<Results, Isolation> isolated(const std::vector<ReplayedCall>& calls,
                                                        const std::vector<Replay>& replays,
@@ -41,7 +41,7 @@ class Results final : public SpanSource {
  private:
   /// One process's run, or a job's traces.
   struct Member {
-    std::optional<trace::Traced> traced;
+    std::optional<trace::TraceAnalysis> traced;
     FittedRun fitted;
     std::string label;  ///< Empty if it is the only one.
     Nanos start = 0;    ///< From the job's start.
@@ -49,7 +49,7 @@ class Results final : public SpanSource {
 
   Profile profile_one(ProfileInput input, const AnalysisOptions& options,
                       const Diagnostics& more = {});
-  Profile profile_job(ranks::Gathered job, AnalysisOptions options);
+  Profile profile_job(ranks::JobProcesses job, AnalysisOptions options);
   Profile profile_paths(std::span<const std::filesystem::path> paths,
                         const AnalysisOptions& options);
 

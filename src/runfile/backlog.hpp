@@ -32,7 +32,7 @@ class Backlog {
   void abandon(const File& file);
 
   /// Whether nothing is waiting and new chunks are being accepted.
-  [[nodiscard]] bool flows() const { return waiting_.empty() && !overrun_; }
+  [[nodiscard]] bool is_keeping_up() const { return waiting_.empty() && !overrun_; }
   /// What has been dropped permanently.
   [[nodiscard]] const Unwritten& lost() const { return lost_; }
   /// What has been dropped, plus what is still waiting.

@@ -142,7 +142,7 @@ std::string encode_start(const RunInfo& info) {
                {"unit", kUnits[static_cast<std::size_t>(counter.quantity)]},
                {"origin", counter.origin},
                {"twin_group", counter.twin_group},
-               {"part", name_of(counter.part)},
+               {"part", name_of(counter.component)},
                {"sensor", counter.sensor},
                {"device", counter.device}};
     put_optional(entry, "window_ns", counter.window);
@@ -171,7 +171,7 @@ void decode_start(std::string_view payload, RunInfo& info) {
            .range = get_optional<std::uint64_t>(entry, "range"),
            .origin = entry.at("origin").get<std::string>(),
            .twin_group = entry.at("twin_group").get<std::string>(),
-           .part = named<Component>(kComponentNames, entry.value("part", "processor")),
+           .component = named<Component>(kComponentNames, entry.value("part", "processor")),
            .sensor = entry.value("sensor", "RAPL"),
            .device = entry.value("device", ""),
            .window = window});

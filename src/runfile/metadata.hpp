@@ -22,7 +22,7 @@ struct Unwritten {
 /// A recording's warnings and statistics about itself. The figures are totals since the run began.
 struct Notes {
   Diagnostics warnings;
-  Unseen unseen;
+  UnseenStepParts unseen;
   std::uint64_t dropped = 0;
   std::optional<OwnTime> own_time;
   Unwritten unwritten;

@@ -47,16 +47,16 @@ struct Scanned {
 
 class StoredRun final : public Run {
  public:
-  StoredRun(File file, fs::path name, const std::optional<Ongoing>& ongoing)
+  StoredRun(File file, fs::path name, const std::optional<LiveRunState>& live)
       : file_{std::move(file)}, name_{std::move(name)} {
     // Load a small file and close it. A program that keeps thousands of reports would otherwise run
     // out of descriptors.
-    if (!(ongoing && ongoing->earlier) && file_.size() <= kSmallRun) {
+    if (!(live && live->earlier) && file_.size() <= kSmallRun) {
       bytes_ = file_.read_at(0, file_.size());
       file_ = File{};
     }
     if (const auto* earlier =
-            ongoing ? dynamic_cast<const StoredRun*>(ongoing->earlier.get()) : nullptr) {
+            live ? dynamic_cast<const StoredRun*>(live->earlier.get()) : nullptr) {
       scanned_ = earlier->scanned_;
     } else {
       check_preamble();
@@ -64,12 +64,12 @@ class StoredRun final : public Run {
     scan();
     info_ = scanned_.info;
     if (!scanned_.started) throw refuse("it is damaged at its start", kRestore);
-    if (ongoing) {
-      info_.range.end = std::clamp(ongoing->until, info_.range.begin, info_.range.end);
+    if (live) {
+      info_.range.end = std::clamp(live->until, info_.range.begin, info_.range.end);
     } else {
       report_damage();
     }
-    if (const auto failure = describe(ongoing ? ongoing->unwritten : scanned_.unwritten, name_)) {
+    if (const auto failure = describe(live ? live->unwritten : scanned_.unwritten, name_)) {
       info_.warnings.push_back(*failure);
     }
     if (scanned_.dropped > 0) {
@@ -349,8 +349,8 @@ std::shared_ptr<const Run> open_run(const fs::path& path) {
 }
 
 std::shared_ptr<const Run> open_run(File file, const fs::path& name,
-                                    const std::optional<Ongoing>& ongoing) {
-  return std::make_shared<StoredRun>(std::move(file), name, ongoing);
+                                    const std::optional<LiveRunState>& live) {
+  return std::make_shared<StoredRun>(std::move(file), name, live);
 }
 
 }  // namespace layerwatt::runfile

@@ -21,13 +21,13 @@ std::vector<std::filesystem::path> files_of(const std::filesystem::path& run);
 std::shared_ptr<const Run> open_run(const std::filesystem::path& path);
 
 /// What a process knows about the run that it is still writing.
-struct Ongoing {
+struct LiveRunState {
   Nanos until = 0;  ///< Read the run as if it ended here.
   Unwritten unwritten;
   std::shared_ptr<const Run> earlier;  ///< An earlier reading of it, to carry on from.
 };
 
 std::shared_ptr<const Run> open_run(File file, const std::filesystem::path& name,
-                                    const std::optional<Ongoing>& ongoing);
+                                    const std::optional<LiveRunState>& live);
 
 }  // namespace layerwatt::runfile

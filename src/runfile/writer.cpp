@@ -45,7 +45,7 @@ void Writer::start(const RunInfo& info) {
   backlog_.append(file_,
                   {encode_preamble() +
                    encode_chunk(ChunkType::start, {host_.time, host_.time}, encode_start(info))});
-  if (backlog_.flows()) return;
+  if (backlog_.is_keeping_up()) return;
   if (is_named_) ::unlink(path_.c_str());  // Or a retry would find it in the way.
   throw cannot_create(path_, backlog_.missing().error);
 }
@@ -115,7 +115,7 @@ void Writer::attachment(std::string_view kind, std::string_view bytes) {
 void Writer::end(Nanos time) {
   if (backlog_.lost().error != 0) notes(last_notes_);
   append(ChunkType::end, {time, time}, {});
-  if (backlog_.flows()) return;
+  if (backlog_.is_keeping_up()) return;
   backlog_.abandon(file_);
   notes(last_notes_);
 }

@@ -13,8 +13,8 @@ enum class Component : std::uint8_t { processor, memory, gpu, board };
 inline constexpr std::array<std::string_view, 4> kComponentNames{"processor", "memory", "gpu",
                                                                  "board"};
 
-constexpr std::string_view name_of(Component part) {
-  return kComponentNames[static_cast<std::size_t>(part)];
+constexpr std::string_view name_of(Component component) {
+  return kComponentNames[static_cast<std::size_t>(component)];
 }
 
 }  // namespace layerwatt

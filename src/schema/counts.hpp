@@ -11,12 +11,12 @@
 
 namespace layerwatt {
 
-struct Amount {
+struct WorkCount {
   std::uint64_t macs = 0;
   std::uint64_t elementwise = 0;
   bool estimated = false;  ///< The MACs depend on values that were not read.
 
-  bool operator==(const Amount&) const = default;
+  bool operator==(const WorkCount&) const = default;
 };
 
 struct CountedLayer {
@@ -26,8 +26,8 @@ struct CountedLayer {
   std::size_t depth = 0;
   std::uint64_t calls = 0;
   std::uint64_t params = 0;
-  std::array<Amount, kPhases.size()> self;
-  std::array<Amount, kPhases.size()> total;  ///< With the children.
+  std::array<WorkCount, kPhases.size()> self;
+  std::array<WorkCount, kPhases.size()> total;  ///< With the children.
   Memory memory;
   bool complete = true;  ///< No operator without a rule ran in it or its children.
 };

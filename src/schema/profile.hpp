@@ -100,7 +100,7 @@ struct Gap {
 
 struct Domain {
   std::string name;
-  Component part = Component::processor;
+  Component component = Component::processor;
   Source source = Source::none;
   std::optional<double> joules;
   std::optional<double> period_seconds;

@@ -112,7 +112,7 @@ struct CounterInfo {
   std::optional<std::uint64_t> range;  ///< Where it wraps to zero, if known.
   std::string origin;                  ///< The file or call that it was read from.
   std::string twin_group;  ///< Counters that share this may be one counter, listed twice.
-  Component part = Component::processor;
+  Component component = Component::processor;
   std::string sensor = "RAPL";  ///< As the method names it: "NVML's energy counter".
   /// A GPU's UUID or PCI address. Counters of the same device are alternatives, listed best first.
   std::string device;
@@ -128,7 +128,7 @@ struct LayerInfo {
 };
 
 /// The parts of a step that a capture cannot see, so that they are not reported as zero.
-struct Unseen {
+struct UnseenStepParts {
   bool device = false;
   bool collectives = false;
 };
@@ -166,7 +166,7 @@ struct RunInfo {
   std::vector<CounterInfo> counters;
   std::vector<LayerInfo> layers;
   std::vector<KernelInfo> kernels;
-  Unseen unseen;
+  UnseenStepParts unseen;
   std::optional<OwnTime> own_time;
   std::vector<DeviceInfo> devices;
   bool devices_known = false;  ///< The job used no accelerator but `devices`.

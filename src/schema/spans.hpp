@@ -56,7 +56,7 @@ class SpanSource {
  public:
   virtual ~SpanSource() = default;
   /// Sends every track, span and power reading to `sink`. It may be called repeatedly.
-  virtual void play(SpanSink& sink) const = 0;
+  virtual void emit(SpanSink& sink) const = 0;
 };
 
 }  // namespace layerwatt

@@ -14,8 +14,9 @@ namespace {
 
 Sensors find_gpu_sensors(const SensorOptions& options, const Sensors& host) {
   Sensors gpus = find_nvml(options.nvml);
-  const auto board = std::ranges::find(host.counters, Component::board,
-                                       [](const auto& counter) { return counter->info().part; });
+  const auto board = std::ranges::find(host.counters, Component::board, [](const auto& counter) {
+    return counter->info().component;
+  });
   const bool has_board = board != host.counters.end();
   const bool is_psys = has_board && (*board)->info().name.starts_with("psys");
   // The board sensor of a Jetson or a Grace Hopper includes its GPU, which must not count twice.
@@ -46,8 +47,8 @@ Sensors find_sensors(const SensorOptions& options) {
   Sensors sensors = find_processor_sensors(options.sysfs);
   const bool unmeasured = sensors.counters.empty();
   std::erase_if(sensors.counters, [&](const auto& counter) {
-    return counter->info().part == Component::memory ? options.leave_out_ram
-                                                     : options.leave_out_cpu;
+    return counter->info().component == Component::memory ? options.leave_out_ram
+                                                          : options.leave_out_cpu;
   });
   Sensors gpus = options.leave_out_gpu ? Sensors{} : find_gpu_sensors(options, sensors);
   if (options.leave_out_cpu && sensors.counters.empty()) {

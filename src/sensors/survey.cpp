@@ -94,7 +94,7 @@ SurveyedSensor measure(const CounterInfo& info, const std::vector<Reading>& chan
 std::optional<double> processor_watts(const std::vector<SurveyedSensor>& sensors) {
   std::optional<double> sum;
   for (const SurveyedSensor& sensor : sensors) {
-    if (sensor.info.part != Component::processor) continue;
+    if (sensor.info.component != Component::processor) continue;
     if (!sensor.watts || !sensor.info.twin_group.empty()) return std::nullopt;
     sum = sum.value_or(0) + *sensor.watts;
   }

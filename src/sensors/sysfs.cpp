@@ -12,7 +12,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "sensors/handed_down.hpp"
+#include "sensors/inherited_files.hpp"
 
 namespace layerwatt {
 namespace {
@@ -44,8 +44,8 @@ fs::path sysfs_root() {
 NumberFile::NumberFile(std::string path)
     : path_{std::move(path)}, file_{path_, O_RDONLY | O_NONBLOCK} {
   if (file_) return;
-  file_ = take_handed_down(path_);
-  handed_down_ = static_cast<bool>(file_);
+  file_ = take_inherited_file(path_);
+  inherited_ = static_cast<bool>(file_);
 }
 
 std::optional<std::uint64_t> NumberFile::read() noexcept {
@@ -59,7 +59,7 @@ std::optional<std::uint64_t> NumberFile::read() noexcept {
   std::array<char, 32> buffer{};
   const ssize_t size = ::pread(file_.descriptor(), buffer.data(), buffer.size(), 0);
   if (size < 0) {
-    if (!handed_down_) file_ = File{};
+    if (!inherited_) file_ = File{};
     return std::nullopt;
   }
   std::string_view text{buffer.data(), static_cast<std::size_t>(size)};

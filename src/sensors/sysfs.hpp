@@ -24,7 +24,7 @@ class NumberFile {
  private:
   std::string path_;
   File file_;
-  bool handed_down_ = false;  // If so, it cannot be reopened.
+  bool inherited_ = false;  // If so, it cannot be reopened.
 };
 
 /// Reads the file that `info.origin` names.

@@ -69,7 +69,7 @@ class Session::Active {
   WorkLog& work() { return work_; }
   SessionDevices& devices() { return devices_; }
 
-  void set_unseen(Unseen unseen) {
+  void set_unseen(UnseenStepParts unseen) {
     const std::scoped_lock lock{pending_mutex_};
     notes_.unseen = unseen;
     notes_changed_ = true;
@@ -109,17 +109,17 @@ class Session::Active {
 
   std::shared_ptr<const Run> snapshot() {
     std::unique_lock control{control_mutex_};
-    runfile::Ongoing ongoing{.until = sampler_ ? wait_for_devices() : end_,
-                             .earlier = last_snapshot_};
+    runfile::LiveRunState live{.until = sampler_ ? wait_for_devices() : end_,
+                               .earlier = last_snapshot_};
     if (sampler_) sampler_->settle();
     {
       const std::scoped_lock lock{write_mutex_};
       if (sampler_) flush();
-      ongoing.unwritten = writer_.unwritten();
+      live.unwritten = writer_.unwritten();
     }
     // Unlock while reading: the progress callback may run a signal handler that calls stop().
     control.unlock();
-    auto run = runfile::open_run(writer_.file().duplicate(), writer_.path(), ongoing);
+    auto run = runfile::open_run(writer_.file().duplicate(), writer_.path(), live);
     control.lock();
     return last_snapshot_ = std::move(run);
   }
@@ -316,7 +316,7 @@ void Session::attach(std::string kind, std::string bytes) {
   active_->write_if_stopped();
 }
 
-void Session::set_unseen(Unseen unseen) {
+void Session::set_unseen(UnseenStepParts unseen) {
   if (!forked()) active_->set_unseen(unseen);
 }
 

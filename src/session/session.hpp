@@ -47,7 +47,7 @@ class Session {
   void define(LayerId id, LayerInfo layer);
   /// Adds a warning to the run, once.
   void warn(const Diagnostic& warning);
-  void set_unseen(Unseen unseen);
+  void set_unseen(UnseenStepParts unseen);
   void add_loss(const Loss& loss);
   void add_region(Region region);
   /// Stores bytes for another stage. Like `define` and `warn`, it works after `stop` too. Throws

@@ -8,14 +8,14 @@
 namespace layerwatt {
 namespace {
 
-struct Survey final : TimelineObserver {
-  Survey(const Run& timeline, std::optional<TimeRange> left_out)
+struct ActivityObserver final : TimelineObserver {
+  ActivityObserver(const Run& timeline, std::optional<TimeRange> left_out)
       : uses(count_cost_keys(timeline.info())), steps{left_out} {
     Timeline::walk(timeline, *this);
   }
 
   void segment(const Segment& segment) override {
-    TimeUse& use = uses[segment.key];
+    TimeStats& use = uses[segment.key];
     ++use.visits;
     use.seconds += to_seconds(segment.range.length());
     use.wall_seconds += to_seconds(segment.range.length()) * segment.weight;
@@ -32,7 +32,7 @@ struct Survey final : TimelineObserver {
     steps.entered(event, open);
   }
   void exited(const Event& event, OpenSpans open) override {
-    if (TimeUse& use = uses[open.back().key]; open.back().whole && use.calls > 1) {
+    if (TimeStats& use = uses[open.back().key]; open.back().whole && use.calls > 1) {
       const double seconds = to_seconds(event.time - open.back().begin);
       ++use.timed_calls;
       use.call_seconds += seconds;
@@ -48,13 +48,13 @@ struct Survey final : TimelineObserver {
     steps.marked(event, open);
   }
 
-  TimeUses uses;
+  TimeStatsByKey uses;
   StepFinder steps;
 };
 
 }  // namespace
 
-TimeUse& TimeUse::operator+=(const TimeUse& other) {
+TimeStats& TimeStats::operator+=(const TimeStats& other) {
   calls += other.calls;
   visits += other.visits;
   seconds += other.seconds;
@@ -68,19 +68,19 @@ TimeUse& TimeUse::operator+=(const TimeUse& other) {
   return *this;
 }
 
-RunActivity survey_activity(const Run& run, std::optional<TimeRange> left_out) {
+RunActivity measure_activity(const Run& run, std::optional<TimeRange> left_out) {
   const RunInfo& info = run.info();
-  Survey host{run, left_out};
+  ActivityObserver host{run, left_out};
   RunActivity activity{std::move(host.uses)};
   activity.steps = host.steps.finish(info, activity.warnings);
   std::vector<Steps> on_devices;
   const Timelines timelines{run};
   for (const auto& [device, view] : timelines.devices()) {
-    Survey survey{view, left_out};
-    activity.devices[device] = std::move(survey.uses);
+    ActivityObserver observer{view, left_out};
+    activity.devices[device] = std::move(observer.uses);
     Diagnostics repeated;
     if (!info.devices[device].idle_between_spans)
-      on_devices.push_back(survey.steps.finish(info, repeated));
+      on_devices.push_back(observer.steps.finish(info, repeated));
   }
   activity.steps = steps_of_busiest_device(on_devices).value_or(activity.steps);
   return activity;

@@ -18,7 +18,7 @@ inline double log_length(TimeRange range) {
   return (std::bit_cast<std::uint32_t>(static_cast<float>(range.length())) / double{1 << 23}) - 127;
 }
 
-struct TimeUse {
+struct TimeStats {
   std::uint64_t calls = 0;
   std::uint64_t visits = 0;    ///< The times that it became the innermost span.
   double seconds = 0;          ///< Without its children, summed over threads.
@@ -32,25 +32,25 @@ struct TimeUse {
   double call_seconds = 0;
   double call_squares = 0;
 
-  TimeUse& operator+=(const TimeUse& other);
+  TimeStats& operator+=(const TimeStats& other);
 };
 
 /// By cost key.
-using TimeUses = std::vector<TimeUse>;
+using TimeStatsByKey = std::vector<TimeStats>;
 
 /// Everything that can be computed from the events alone, without a sensor.
 struct RunActivity {
-  TimeUses host;
-  std::map<std::size_t, TimeUses> devices;  ///< The timed ones, by their place in the run's.
+  TimeStatsByKey host;
+  std::map<std::size_t, TimeStatsByKey> devices;  ///< The timed ones, by their place in the run's.
   Steps steps;
   Diagnostics warnings;
 
-  [[nodiscard]] const TimeUses& on(std::optional<std::size_t> device) const {
+  [[nodiscard]] const TimeStatsByKey& on(std::optional<std::size_t> device) const {
     return device ? devices.at(*device) : host;
   }
 };
 
 /// The steps are found as if `left_out`, a stretch of whole steps, had never run.
-RunActivity survey_activity(const Run& run, std::optional<TimeRange> left_out = std::nullopt);
+RunActivity measure_activity(const Run& run, std::optional<TimeRange> left_out = std::nullopt);
 
 }  // namespace layerwatt

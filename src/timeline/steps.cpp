@@ -169,7 +169,7 @@ std::size_t StepFinder::Candidate::warmup() const {
   return count;
 }
 
-Steps StepFinder::Candidate::summarise(Unseen unseen) const {
+Steps StepFinder::Candidate::summarise(UnseenStepParts unseen) const {
   Steps steps{.count = count(), .warmup = warmup()};
   StepStatistics statistics = later_;
   for (std::size_t i = steps.warmup; i < first_.size(); ++i) statistics.add(first_[i]);

@@ -77,7 +77,7 @@ class StepFinder final : public TimelineObserver {
     void extend(const StepSeconds& clock) { pending_ = clock; }
     void cut();
     [[nodiscard]] std::uint64_t count() const { return first_.size() + later_.count(); }
-    [[nodiscard]] Steps summarise(Unseen unseen) const;
+    [[nodiscard]] Steps summarise(UnseenStepParts unseen) const;
 
    private:
     [[nodiscard]] std::size_t warmup() const;

@@ -121,20 +121,20 @@ void Timeline::emit(const Segment& segment, std::vector<Segment>& segments) {
 }
 
 std::optional<TimeRange> Timeline::next_idle() {
-  TimeRange lull;
+  TimeRange idle;
   while (const auto reading = cpu_ ? cpu_->next() : std::nullopt) {
     const auto last = std::exchange(last_cpu_, reading);
     if (!last || !last->value || !reading->value) continue;
     const auto used = static_cast<Nanos>(*reading->value - *last->value);
     if (used <= (reading->time - last->time) / kBusyOneIn) {
-      lull = {lull.length() > 0 ? lull.begin : last->time, reading->time};
-    } else if (lull.length() >= kShortestIdle) {
-      return lull;
+      idle = {idle.length() > 0 ? idle.begin : last->time, reading->time};
+    } else if (idle.length() >= kShortestIdle) {
+      return idle;
     } else {
-      lull = {};
+      idle = {};
     }
   }
-  return lull.length() >= kShortestIdle ? std::optional{lull} : std::nullopt;
+  return idle.length() >= kShortestIdle ? std::optional{idle} : std::nullopt;
 }
 
 }  // namespace layerwatt

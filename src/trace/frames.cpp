@@ -27,7 +27,7 @@ class FrameReader {
 
   void read(const TraceProcess& process, ProcessSites& sites) {
     calls_.clear();
-    makers_.clear();
+    forward_by_link_.clear();
     // Autograd's threads come last, when the calls that made their nodes are known.
     std::vector<std::size_t> order(process.tracks.size());
     std::iota(order.begin(), order.end(), 0);
@@ -74,9 +74,9 @@ class FrameReader {
     // Several operators can share a sequence number. The last one to start made the backward node.
     if (event.link == 0) return outer;
     if (outer.site.is_layer() || outer.site == Activity::loss) {
-      makers_[event.link] = outer;
+      forward_by_link_[event.link] = outer;
     } else {
-      makers_.erase(event.link);
+      forward_by_link_.erase(event.link);
     }
     return outer;
   }
@@ -119,8 +119,9 @@ class FrameReader {
     if (event.link == 0) {
       // Gradients are accumulated straight after the node that made them.
       if (last_node_.in_backward) context = last_node_;
-    } else if (const auto maker = makers_.find(event.link); maker != makers_.end()) {
-      const Context& made = maker->second;
+    } else if (const auto forward = forward_by_link_.find(event.link);
+               forward != forward_by_link_.end()) {
+      const Context& made = forward->second;
       if (made.site == Activity::loss) context.site = made.site;
       if (made.site.is_layer()) context.site = {made.site.layer(), Phase::backward};
       for (std::uint32_t call = made.call; call != kNoCall; call = calls_[call].caller) {
@@ -135,7 +136,7 @@ class FrameReader {
   Owners* owners_;
   bool by_modules_;
   std::vector<Call> calls_;
-  std::unordered_map<std::uint32_t, Context> makers_;
+  std::unordered_map<std::uint32_t, Context> forward_by_link_;
   std::unordered_map<std::string_view, LayerId> first_places_;  // For recomputation.
   Context last_node_;
 };

@@ -2,7 +2,7 @@
 #include <unordered_map>
 
 #include "base/statistics.hpp"
-#include "trace/study.hpp"
+#include "trace/resolved_trace.hpp"
 #include "trace/walk.hpp"
 
 namespace layerwatt::trace {
@@ -59,11 +59,11 @@ class OperatorReader {
  public:
   OperatorReader(OperationRows& rows, bool has_device) : rows_{&rows}, has_device_{has_device} {}
 
-  void add(const Study& study, std::size_t process_index) {
-    const TraceProcess& process = study.trace.processes[process_index];
-    const ProcessSteps& steps = study.steps[process_index];
+  void add(const ResolvedTrace& resolved, std::size_t process_index) {
+    const TraceProcess& process = resolved.trace.processes[process_index];
+    const ProcessSteps& steps = resolved.steps[process_index];
     settled_from_ = steps.warmup > 0 ? steps.settled().front().begin : 0;
-    const std::vector<Launch>& launches = study.launches[process_index];
+    const std::vector<Launch>& launches = resolved.launches[process_index];
     auto launch = launches.begin();
     for (std::uint32_t track = 0; track < process.tracks.size(); ++track) {
       if (process.tracks[track].device) continue;
@@ -74,7 +74,7 @@ class OperatorReader {
           add_work(event_at(process, launch->work));
         }
         if (events[index].role != TraceRole::operation) return false;
-        open(events[index], range, study.owners.sites[process_index][track][index]);
+        open(events[index], range, resolved.owners.sites[process_index][track][index]);
         return true;
       };
       walk_nested(events, false, enter, [&](bool opened, TimeRange) {
@@ -136,16 +136,17 @@ class OperatorReader {
 
 }  // namespace
 
-void tabulate_operations(const Study& study, const KernelJoules& joules, ProcessCosts& costs) {
+void tabulate_operations(const ResolvedTrace& resolved, const KernelJoules& joules,
+                         ProcessCosts& costs) {
   TraceSummary& summary = costs.trace;
-  summary.framework = study.trace.framework;
-  OperationRows rows{study.trace, costs.table};
-  OperatorReader counted{rows, study.has_device_work()};
-  for (std::size_t i = 0; i < study.trace.processes.size(); ++i) counted.add(study, i);
+  summary.framework = resolved.trace.framework;
+  OperationRows rows{resolved.trace, costs.table};
+  OperatorReader counted{rows, resolved.has_device_work()};
+  for (std::size_t i = 0; i < resolved.trace.processes.size(); ++i) counted.add(resolved, i);
 
   Ratio half{counted.half_on_device};
   Ratio eager{counted.eager_on_device};
-  study.each_on_device([&](const TraceEvent& event, Site owner) {
+  resolved.each_on_device([&](const TraceEvent& event, Site owner) {
     if (!event.is_kernel()) return;
     const auto length = static_cast<double>(event.length);
     OperationCost& cost = rows[rows.find(OperationCost::Kind::kernel, owner, event.name)];

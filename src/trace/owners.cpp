@@ -7,7 +7,7 @@
 namespace layerwatt::trace {
 namespace {
 
-constexpr std::size_t kMostLayers = 20'000;
+constexpr std::size_t kMaxTraceLayers = 20'000;
 constexpr std::size_t kDeepestLayer = 64;
 constexpr std::size_t kLongestLayerName = 256;
 
@@ -41,7 +41,7 @@ LayerId Owners::child(LayerId parent, std::string_view name, std::string_view ty
   if (const auto known = ids_.find(key); known != ids_.end()) return known->second;
   std::size_t depth = 0;
   for (LayerId above = parent; above != kNoLayer; above = layers[above].parent) ++depth;
-  if (layers.size() >= kMostLayers || depth >= kDeepestLayer) {
+  if (layers.size() >= kMaxTraceLayers || depth >= kDeepestLayer) {
     overflowed = true;
     return parent;
   }

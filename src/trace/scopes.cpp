@@ -9,7 +9,7 @@
 namespace layerwatt::trace {
 namespace {
 
-constexpr std::size_t kMostScopes = 64;
+constexpr std::size_t kMaxScopes = 64;
 
 /// One operator of the graph.
 struct GraphNode {
@@ -23,7 +23,7 @@ struct GraphNode {
   Site site;
 };
 
-bool is_plumbing(std::string_view scope) {
+bool is_framework_scope(std::string_view scope) {
   const std::string_view stem = without_number(scope);
   return scope.empty() || starts_with_any(scope, {"jit(", "pjit(", "pmap("}) ||
          (scope[0] == '_' && scope.find_first_not_of("_0123456789") == std::string_view::npos) ||
@@ -75,7 +75,7 @@ void split_scopes(std::string_view path, GraphNode& node) {
     if (is_any(without_number(scope), {"gradient_tape", "gradients"})) {
       node.backward = true;
       node.scopes.clear();
-    } else if (!is_plumbing(scope) && node.scopes.size() < kMostScopes) {
+    } else if (!is_framework_scope(scope) && node.scopes.size() < kMaxScopes) {
       node.scopes.push_back(scope);
     }
   }
@@ -183,7 +183,7 @@ void count_calls(const std::vector<GraphNode>& nodes, Owners& owners) {
   for (const GraphNode& node : nodes) {
     if (!node.site.is_layer()) continue;
     LayerId layer = node.site.layer();
-    for (std::size_t depth = 0; depth < kMostScopes && layer < owners.layers.size(); ++depth) {
+    for (std::size_t depth = 0; depth < kMaxScopes && layer < owners.layers.size(); ++depth) {
       runs[Site{layer, node.site.phase()}.index()].push_back(node.runs);
       layer = owners.layers[layer].parent;
     }

@@ -45,24 +45,24 @@ std::vector<Nanos> launch_times_of(const TraceProcess& process, std::span<const 
 
 }  // namespace
 
-TraceRun::TraceRun(const Study& study, Sensing sensing)
-    : info_{std::move(sensing.about)},
-      live_{std::move(sensing.live)},
-      logged_{std::move(sensing.logged)} {
-  info_.layers = study.owners.layers;
+TraceRun::TraceRun(const ResolvedTrace& resolved, TraceSensors sensors)
+    : info_{std::move(sensors.about)},
+      live_{std::move(sensors.live)},
+      logged_{std::move(sensors.logged)} {
+  info_.layers = resolved.owners.layers;
   info_.devices.clear();
   info_.devices_known = true;
-  add_host(study, sensing.shift);
-  for (const TracedDevice& device : sensing.devices) add_device(study, device, sensing.shift);
+  add_host(resolved, sensors.shift);
+  for (const TracedDevice& device : sensors.devices) add_device(resolved, device, sensors.shift);
 }
 
-void TraceRun::add_host(const Study& study, Nanos shift) {
+void TraceRun::add_host(const ResolvedTrace& resolved, Nanos shift) {
   SpanLog log{info_.range, shift};
-  for (std::size_t process = 0; process < study.trace.processes.size(); ++process) {
-    const std::vector<TraceTrack>& tracks = study.trace.processes[process].tracks;
+  for (std::size_t process = 0; process < resolved.trace.processes.size(); ++process) {
+    const std::vector<TraceTrack>& tracks = resolved.trace.processes[process].tracks;
     for (std::size_t track = 0; track < tracks.size(); ++track) {
       if (tracks[track].device) continue;
-      const std::vector<Site>& sites = study.owners.sites[process][track];
+      const std::vector<Site>& sites = resolved.owners.sites[process][track];
       log_track(
           tracks[track].events, [&](std::size_t index) { return sites[index].index(); },
           [](std::size_t) { return 0U; }, false, log);
@@ -71,14 +71,14 @@ void TraceRun::add_host(const Study& study, Nanos shift) {
   host_ = log.finish(info_.warnings);
 }
 
-void TraceRun::add_device(const Study& study, const TracedDevice& device, Nanos shift) {
+void TraceRun::add_device(const ResolvedTrace& resolved, const TracedDevice& device, Nanos shift) {
   info_.devices.push_back(device.info);
   devices_.emplace_back();
   const auto counter = std::ranges::find(info_.counters, device.info.id, &CounterInfo::device);
   if (counter == info_.counters.end()) return;
   SpanLog log{info_.range, shift};
-  for (std::size_t i = 0; i < study.trace.processes.size(); ++i) {
-    const TraceProcess& process = study.trace.processes[i];
+  for (std::size_t i = 0; i < resolved.trace.processes.size(); ++i) {
+    const TraceProcess& process = resolved.trace.processes[i];
     for (std::size_t track = 0; track < process.tracks.size(); ++track) {
       const auto& [name, place, events] = process.tracks[track];
       if (!place || process.rank != device.rank || process.devices[*place].index != device.index) {
@@ -86,10 +86,10 @@ void TraceRun::add_device(const Study& study, const TracedDevice& device, Nanos 
       }
       const TraceEvent* const first = events.begin();
       const auto key = [&](std::size_t index) {
-        return key_of(study.owners.sites[i][track][index], first[index].name);
+        return key_of(resolved.owners.sites[i][track][index], first[index].name);
       };
       const auto base = static_cast<std::uint32_t>(launch_times_.size());
-      for (const Nanos time : launch_times_of(process, study.launches[i], track))
+      for (const Nanos time : launch_times_of(process, resolved.launches[i], track))
         launch_times_.push_back(time + shift);
       log_track(
           events, key, [&](std::size_t index) { return base + static_cast<std::uint32_t>(index); },
@@ -103,7 +103,7 @@ void TraceRun::add_device(const Study& study, const TracedDevice& device, Nanos 
 CostKey TraceRun::key_of(Site owner, NameId kernel) {
   if (const auto known = keys_.find({owner.index(), kernel}); known != keys_.end())
     return known->second;
-  if (keys_.size() >= kMostKernels) {
+  if (keys_.size() >= kMaxKernels) {
     unkeyed_.insert(kernel);
     return owner.index();
   }

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "schema/run.hpp"
-#include "trace/sensing.hpp"
-#include "trace/study.hpp"
+#include "trace/resolved_trace.hpp"
+#include "trace/trace_sensors.hpp"
 
 namespace layerwatt::trace {
 
@@ -17,9 +17,9 @@ namespace layerwatt::trace {
 /// finds watts for kernels.
 class TraceRun final : public Run {
  public:
-  TraceRun(const Study& study, Sensing sensing);
+  TraceRun(const ResolvedTrace& resolved, TraceSensors sensors);
 
-  static constexpr std::size_t kMostKernels = 8192;
+  static constexpr std::size_t kMaxKernels = 8192;
 
   /// The kernels that were sometimes charged to their owner's key, because there were too many
   /// kernels to give each its own.
@@ -49,8 +49,8 @@ class TraceRun final : public Run {
   }
 
  private:
-  void add_host(const Study& study, Nanos shift);
-  void add_device(const Study& study, const TracedDevice& device, Nanos shift);
+  void add_host(const ResolvedTrace& resolved, Nanos shift);
+  void add_device(const ResolvedTrace& resolved, const TracedDevice& device, Nanos shift);
   CostKey key_of(Site owner, NameId kernel);
 
   RunInfo info_;

@@ -120,8 +120,8 @@ Nanos end_of_backlog(const TraceProcess& process, std::span<const Launch> launch
 }
 
 /// Steps from the host's ranges, stretched over the device work that each launched.
-ProcessSteps settle_steps(const TraceProcess& process, std::span<const Launch> launches,
-                          const std::vector<TimeRange>& ranges) {
+ProcessSteps extend_over_device_work(const TraceProcess& process, std::span<const Launch> launches,
+                                     const std::vector<TimeRange>& ranges) {
   ProcessSteps steps;
   const std::vector<StepContent> contents = survey_steps(process, launches, ranges);
   const bool any_works = std::ranges::any_of(contents, &StepContent::works);
@@ -154,7 +154,7 @@ std::optional<ProcessSteps> steps_by(StepSource source, const TraceProcess& proc
     if (ranges.empty() && !on_device.ranges.empty()) return on_device;
   }
   if (ranges.empty()) return std::nullopt;
-  return settle_steps(process, launches, ranges);
+  return extend_over_device_work(process, launches, ranges);
 }
 
 }  // namespace

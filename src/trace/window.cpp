@@ -2,39 +2,40 @@
 
 #include "base/error.hpp"
 #include "timeline/activity.hpp"
-#include "trace/study.hpp"
-#include "trace/traced.hpp"
+#include "trace/resolved_trace.hpp"
+#include "trace/trace_analysis.hpp"
 
 namespace layerwatt::trace {
 
-Traced Traced::window(Trace trace, std::shared_ptr<const Run> live, const Window& window) {
+TraceAnalysis TraceAnalysis::window(Trace trace, std::shared_ptr<const Run> live,
+                                    const Window& window) {
   const Nanos late = trace.unix_start.value_or(0) - window.unix_start;
   if (!trace.unix_start || late > window.disturbed.length() || late < -trace.length) {
     throw Error{"Its clock does not match the run's."};
   }
-  Traced traced;
+  TraceAnalysis traced;
   traced.window_ = window;
   traced.shift_ = window.disturbed.begin + late;
   Owners owners = owners_by_run(trace, *live, traced.shift_);
-  traced.study_ = std::make_shared<Study>(std::move(trace), std::move(owners));
+  traced.resolved_ = std::make_shared<ResolvedTrace>(std::move(trace), std::move(owners));
   traced.run_ = std::move(live);
   return traced;
 }
 
-AnalysedRun Traced::analyse_window(const AnalysisOptions& options) const {
+AnalysedRun TraceAnalysis::analyse_window(const AnalysisOptions& options) const {
   AnalysedRun analysed = analyse_run(run_, options);
   warn_of_hidden_layers(analysed.costs);
   auto& [table, summary, trace] = analysed.costs;
-  append(summary.warnings, study_->trace.warnings);
-  tabulate_operations(*study_, {}, analysed.costs);
+  append(summary.warnings, resolved_->trace.warnings);
+  tabulate_operations(*resolved_, {}, analysed.costs);
   TraceSummary inside;
-  summarise_steps(study_->trace, study_->steps, inside);
+  summarise_steps(resolved_->trace, resolved_->steps, inside);
   trace.devices = std::move(inside.devices);
   trace.window_steps = window_->steps;
 
   // The profiler slows its steps, so they count as warm-up if there are enough others.
   const double seconds = to_seconds(window_->disturbed.length());
-  Steps others = survey_activity(*run_, window_->disturbed).steps;
+  Steps others = measure_activity(*run_, window_->disturbed).steps;
   if (others.count <= 1 || others.count > summary.steps.count) {
     summary.warnings.push_back({Code::operator_window_included, window_->steps, seconds});
     return analysed;

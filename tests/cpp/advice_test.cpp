@@ -144,7 +144,7 @@ TEST(Compare, JoulesOfDifferentKindsAreNotCompared) {
     EXPECT_EQ(count_warnings(comparison.warnings, why), 1) << why;
   };
   ProfileDraft on_gpu = steps_of(1);
-  on_gpu.domains[0].part = Component::gpu;
+  on_gpu.domains[0].component = Component::gpu;
   expect_refused(steps_of(1), on_gpu, "processor before and gpu after");
   ProfileDraft estimate = steps_of(1);
   estimate.source = Source::estimated;

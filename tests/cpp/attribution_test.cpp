@@ -147,7 +147,7 @@ TEST(Attribution, PassesFollowTheTruthAndAddUpToTheirRow) {
 
 TEST(Attribution, PoolsTheMinorLayersOfALargeModel) {
   const Simulation simulation{{.seconds = 0.5, .layers = 400}};
-  const RunActivity activity = survey_activity(simulation.run);
+  const RunActivity activity = measure_activity(simulation.run);
   const Columns columns = choose_columns(simulation.run.info(), activity.host, 100);
   EXPECT_EQ(columns.list.size(), 100 + (5 * 2));
   double seconds = 0;

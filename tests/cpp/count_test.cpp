@@ -54,10 +54,10 @@ TEST(CountRules, PackedAttentionIsExactOnlyWhereItsLengthsAreKnown) {
   };
   constexpr std::uint64_t kPair = 4 * 2 * std::uint64_t{16};
   Value offsets = tensor_of({4});
-  EXPECT_EQ(count_packed(offsets, 4), (Amount{48 * kPair, 48 * std::uint64_t{4}, false}));
-  EXPECT_EQ(count_packed(offsets, 8), (Amount{72 * kPair, 72 * std::uint64_t{4}, true}));
+  EXPECT_EQ(count_packed(offsets, 4), (WorkCount{48 * kPair, 48 * std::uint64_t{4}, false}));
+  EXPECT_EQ(count_packed(offsets, 8), (WorkCount{72 * kPair, 72 * std::uint64_t{4}, true}));
   offsets.items = {number_of(0), number_of(1), number_of(9), number_of(12)};
-  EXPECT_EQ(count_packed(offsets, 8), (Amount{74 * kPair, 74 * std::uint64_t{4}, false}));
+  EXPECT_EQ(count_packed(offsets, 8), (WorkCount{74 * kPair, 74 * std::uint64_t{4}, false}));
 }
 
 TEST(CountRules, NoArgumentsUpsetARule) {
@@ -77,7 +77,7 @@ TEST(CountRules, NoArgumentsUpsetARule) {
     for (int round = 0; round < 300; ++round) {
       count::OperatorCall call{name, std::vector<Value>(random() % 22), {any_value()}};
       std::ranges::generate(call.arguments, any_value);
-      EXPECT_LT(count_operator(call).value_or(Amount{}).macs, 100'000U) << name;
+      EXPECT_LT(count_operator(call).value_or(WorkCount{}).macs, 100'000U) << name;
     }
   }
 }

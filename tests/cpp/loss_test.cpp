@@ -137,7 +137,7 @@ TEST(PassLog, ReadingAsTheRunGrowsGivesEveryPassOnceAndItsJoules) {
     }
     const std::vector<LayerId> wanted{4};
     PassLog log{wanted};
-    runfile::Ongoing ongoing;
+    runfile::LiveRunState ongoing;
     auto event = whole.log.begin();
     auto poll = whole.polls.begin();
     for (int ms = 400; ms <= 12'000; ms += 400) {

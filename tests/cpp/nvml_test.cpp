@@ -8,8 +8,8 @@
 #include "paths.hpp"
 #include "sensors/discovery.hpp"
 #include "sensors/polling/disturbance.hpp"
-#include "sensors/polling/gentle_schedule.hpp"
 #include "sensors/polling/sampler.hpp"
+#include "sensors/polling/sparse_schedule.hpp"
 #include "sensors/visible.hpp"
 #include "support.hpp"
 
@@ -57,7 +57,7 @@ TEST_F(Nvml, GivesTheCounterAndThenPower) {
   for (const auto& counter : sensors.counters) {
     EXPECT_EQ(counter->info().name, "gpu-0 (NVIDIA A100)");
     EXPECT_EQ(counter->info().device, "GPU-a0000000-1111-2222-3333-444444444444");
-    EXPECT_EQ(counter->info().part, Component::gpu);
+    EXPECT_EQ(counter->info().component, Component::gpu);
   }
   EXPECT_EQ(sensors.counters[1]->read(), 250'000'000);
   EXPECT_EQ(calls(0, "instant"), 0) << "The plain call is as good, and harmless.";
@@ -204,17 +204,17 @@ TEST(Visible, AnyMixOfIndicesAndUuidsGivesThoseGpusInOrder) {
   }
 }
 
-TEST(GentleSchedule, BracketsEachUpdateTightlyWithAFewPolls) {
+TEST(SparseSchedule, BracketsEachUpdateTightlyWithAFewPolls) {
   for (const Nanos period : {20 * kMillisecond, 100 * kMillisecond, 104 * kMillisecond}) {
     PollSchedule learnt{0};
-    GentleSchedule schedule;
+    SparseSchedule schedule;
     int polls = 0;
     std::vector<Nanos> brackets;
     for (Nanos time = 0; time < 300 * period; ++polls) {
       const Nanos before = std::exchange(time, time + schedule.wait(learnt, time));
       if (before / period == time / period) continue;
       learnt.changed(time);
-      schedule.caught(brackets.emplace_back(time - before));
+      schedule.note_update(brackets.emplace_back(time - before));
     }
     std::ranges::sort(brackets);
     EXPECT_GE(brackets.size(), 299) << period;
@@ -223,13 +223,13 @@ TEST(GentleSchedule, BracketsEachUpdateTightlyWithAFewPolls) {
   }
 }
 
-/// Ten simulated seconds at a true 129 W. `shown(on_trial)` is the share that the counter gains.
+/// Ten simulated seconds at a true 129 W. `shown(is_testing)` is the share that the counter gains.
 template <typename Power, typename Shown>
 std::optional<double> verdict_on(Power watts, Shown shown) {
   DisturbanceCheck check{0};
   double joules = 0;
   for (Nanos time = 0; time < 10 * kSecond; time += 100 * kMillisecond) {
-    joules += 12.9 * shown(check.on_trial());
+    joules += 12.9 * shown(check.is_testing());
     check.saw_power({time, time, static_cast<std::uint64_t>(watts(to_seconds(time)) * 1e6)});
     check.saw_energy({time, time, static_cast<std::uint64_t>(joules * 1e6)});
   }

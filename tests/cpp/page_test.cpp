@@ -11,9 +11,9 @@
 namespace layerwatt::test {
 namespace {
 
-struct Played final : SpanSource {
-  explicit Played(std::function<void(SpanSink&)> steps) : script{std::move(steps)} {}
-  void play(SpanSink& sink) const override { script(sink); }
+struct ScriptedSource final : SpanSource {
+  explicit ScriptedSource(std::function<void(SpanSink&)> steps) : script{std::move(steps)} {}
+  void emit(SpanSink& sink) const override { script(sink); }
   std::function<void(SpanSink&)> script;
 };
 
@@ -27,7 +27,7 @@ TEST(Excerpt, HoldsExactlyWhatItClaimsInAnyOrder) {
       ranges.push_back({begin, time});
     }
     if (round % 2 == 0) std::ranges::shuffle(ranges, random);
-    const Played source{[&](SpanSink& sink) {
+    const ScriptedSource source{[&](SpanSink& sink) {
       const std::uint32_t track = sink.track("host", "main");
       for (const TimeRange range : ranges) sink.span({track, 0, range});
     }};
@@ -52,7 +52,7 @@ TEST(Excerpt, HoldsExactlyWhatItClaimsInAnyOrder) {
 
 TEST(Excerpt, AveragedPowerKeepsItsEnergy) {
   double joules = 0;
-  const Played source{[&](SpanSink& sink) {
+  const ScriptedSource source{[&](SpanSink& sink) {
     for (Nanos i = 0; i < 50'000; ++i) {
       const auto watts = static_cast<double>(i % 97);
       sink.power("gpu0", {i * kMillisecond, (i + 1) * kMillisecond}, watts);
@@ -76,7 +76,7 @@ TEST(Page, KeepsToItsSizeWhateverItIsGiven) {
     profile.warnings.push_back({Code::uncoded, awkward});
     profile.operations.kernels.push_back({awkward});
   }
-  const Played source{[&](SpanSink& sink) {
+  const ScriptedSource source{[&](SpanSink& sink) {
     for (Nanos i = 0; i < 5000; ++i) {
       const std::string name = std::to_string(i) + awkward;
       sink.span({sink.track(name, name), 0, {i, i + 1}, SpanKind::kernel, name});
@@ -90,7 +90,7 @@ TEST(Page, KeepsToItsSizeWhateverItIsGiven) {
 }
 
 TEST(Perfetto, ShowsAGapInThePower) {
-  const Played source{[](SpanSink& sink) {
+  const ScriptedSource source{[](SpanSink& sink) {
     sink.power("gpu0", {0, 1000}, 5);
     sink.power("gpu0", {3500, 4000}, 7);
   }};
@@ -102,7 +102,7 @@ TEST(Perfetto, ShowsAGapInThePower) {
 
 TEST(SaveReport, AFailureHalfWayLeavesTheLastReport) {
   const TempFolder folder;
-  const std::string first = to_html({}, Played{[](SpanSink&) {}});
+  const std::string first = to_html({}, ScriptedSource{[](SpanSink&) {}});
   save_report(folder.path() / "report", first);
   const auto fail = [](const Writer& write) {
     write("half");

@@ -56,7 +56,7 @@ struct GpuJob {
     run.about.counters.push_back(
         {.name = device,
          .quantity = window_ms > 0 ? Quantity::microwatts : Quantity::microjoules,
-         .part = Component::gpu,
+         .component = Component::gpu,
          .sensor = window_ms > 0 ? "power" : "the counter",
          .device = device});
     for (int tick = -1; tick * 100.3 < (to_seconds(run.about.range.length()) * 1000) + 300;
@@ -163,7 +163,7 @@ TEST(Gpu, OnlyAnIdleOneIsLeftOutOfAnUnknownJob) {
        {std::tuple{60, 60, false}, {100, 300, true}, {300, 300, true}}) {
     MemoryRun run{1200};
     run.about.member.launcher = true;
-    run.about.counters = {{.name = "gpu", .part = Component::gpu, .device = "a"}};
+    run.about.counters = {{.name = "gpu", .component = Component::gpu, .device = "a"}};
     std::uint64_t count = 0;
     for (int ms = 0; ms <= 1400; ms += 100) {
       run.read(ms, count += std::uint64_t{100'000} * (ms > 400 && ms <= 800 ? burst : base));
@@ -186,7 +186,7 @@ TEST(Power, AnyRunOfReadingsIntegratesToItsArea) {
     const int period = std::array{20, 100, 1000}[seed % 3];
     MemoryRun run{period * 40.0};
     run.about.counters = {
-        {.name = "board", .quantity = Quantity::microwatts, .part = Component::board}};
+        {.name = "board", .quantity = Quantity::microwatts, .component = Component::board}};
     double area = 0;
     std::uint64_t watts = 100;
     for (int tick = -1; tick <= 42; ++tick) {
@@ -203,7 +203,7 @@ TEST(Power, AnyRunOfReadingsIntegratesToItsArea) {
 TEST(Power, ARunBetweenTwoSamplesGetsTheirPower) {
   MemoryRun run{10};
   run.about.counters = {
-      {.name = "board", .quantity = Quantity::microwatts, .part = Component::board}};
+      {.name = "board", .quantity = Quantity::microwatts, .component = Component::board}};
   for (int ms = -270; ms < 300; ms += 100) {
     run.polls.push_back({MemoryRun::at(ms), MemoryRun::at(ms), 200'000'000});
   }
@@ -213,7 +213,7 @@ TEST(Power, ARunBetweenTwoSamplesGetsTheirPower) {
 TEST(Power, SilenceIsAGapAndNotAGuess) {
   MemoryRun run{10'000};
   run.about.counters = {
-      {.name = "board", .quantity = Quantity::microwatts, .part = Component::board}};
+      {.name = "board", .quantity = Quantity::microwatts, .component = Component::board}};
   for (int ms = 0; ms <= 8000; ms += 100) {
     if (ms <= 2000 || ms >= 5000) run.read(ms, 100'000'000 + ms);
   }
@@ -326,7 +326,8 @@ class Recordings : public testing::Test {
     if (!fs::exists(folder_)) GTEST_SKIP() << "The power recordings are not beside the checkout.";
   }
 
-  Profile replay(const std::string& name, std::optional<Nanos> window, double until = 100) {
+  Profile profile_from_log(const std::string& name, std::optional<Nanos> window,
+                           double until = 100) {
     MemoryRun run{0};
     run.about.devices = {{"0", "GPU 0", true}};
     const Site site{run.layer(kNoLayer, ""), Phase::forward};
@@ -359,7 +360,7 @@ class Recordings : public testing::Test {
 
 TEST_F(Recordings, TheBusyShareIsNearTheExternalMeters) {
   for (const auto window : {std::optional{25 * kMillisecond}, std::optional<Nanos>{}}) {
-    const Profile profile = replay("a100_square", window);
+    const Profile profile = profile_from_log("a100_square", window);
     EXPECT_NEAR(*profile.layers[0].total.share, 0.743, 0.05);
     EXPECT_EQ(count_warnings(profile.warnings, "cannot be recovered"), 0);
   }
@@ -367,7 +368,7 @@ TEST_F(Recordings, TheBusyShareIsNearTheExternalMeters) {
                                                                  {"rtx3090_step", 0.753},
                                                                  {"rtx4090_step", 0.837},
                                                                  {"k40m_step", 0.632}}) {
-    EXPECT_NEAR(*replay(name, {}).layers[0].total.share, share, 0.05) << name;
+    EXPECT_NEAR(*profile_from_log(name, {}).layers[0].total.share, share, 0.05) << name;
   }
 }
 
@@ -375,9 +376,9 @@ TEST_F(Recordings, ALoadAsLongAsTheWindowCannotBeSplit) {
   for (const auto window :
        {std::optional{100 * kMillisecond}, {25 * kMillisecond}, std::optional<Nanos>{}}) {
     for (const double until : {4, 100}) {
-      EXPECT_EQ(
-          count_warnings(replay("rtx3090_square", window, until).warnings, "cannot be recovered"),
-          1);
+      EXPECT_EQ(count_warnings(profile_from_log("rtx3090_square", window, until).warnings,
+                               "cannot be recovered"),
+                1);
     }
   }
 }

@@ -49,7 +49,8 @@ class Ranks : public testing::Test {
       rates.push_back(kHostWatts * 1e3);
     }
     if (!worker.gpu.empty()) {
-      info.counters.push_back({.name = worker.gpu, .part = Component::gpu, .device = worker.gpu});
+      info.counters.push_back(
+          {.name = worker.gpu, .component = Component::gpu, .device = worker.gpu});
       info.devices.push_back({worker.gpu, "cuda:0"});
       rates.push_back(kGpuWatts * 1e3);
     }

@@ -123,7 +123,7 @@ TEST(PollSchedule, AFastCounterIsFollowedCloselyForAQuarterOfTheTime) {
   const double closely = poll(kSecond);
   EXPECT_NEAR(poll(21 * kSecond) / 20 / closely, 0.27, 0.04);
   EXPECT_NEAR(to_seconds(schedule.period().value()), 1e-3, 3e-4);
-  schedule.attend(21 * kSecond);
+  schedule.poll_densely(21 * kSecond);
   EXPECT_NEAR(poll(22 * kSecond) / closely, 1, 0.05);
 }
 

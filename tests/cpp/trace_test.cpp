@@ -44,7 +44,7 @@ Results results_of(std::string_view bytes) {
   return Results{std::span{&path, 1}};
 }
 
-struct PlayedSpans final : SpanSink {
+struct CollectedSpans final : SpanSink {
   using Row = std::tuple<std::string, std::uint32_t, SpanKind, Nanos, Nanos>;
 
   std::uint32_t track(std::string_view group, std::string_view name) override {
@@ -62,19 +62,20 @@ struct PlayedSpans final : SpanSink {
   std::map<std::string, std::vector<Row>> rows;
 };
 
-TEST(Trace, PlaysStepsLayersOperatorsLaunchesAndKernelsNested) {
-  PlayedSpans played;
-  results_of(kKinetoSample).play(played);
-  const decltype(played.rows) expected{{"host/steps", {{"step 1", 0, SpanKind::step, 0, 100}}},
-                                       {"host/thread 1",
-                                        {{"Net", 0, SpanKind::forward, 10, 40},
-                                         {"aten::mm", 1, SpanKind::host_operator, 11, 31},
-                                         {"launch", 2, SpanKind::launch, 25, 31}}},
-                                       {"host/thread 2",
-                                        {{"Net", 0, SpanKind::backward, 50, 60},
-                                         {"MmBackward0", 1, SpanKind::host_operator, 50, 60}}},
-                                       {"GPU 0/stream 7", {{"gemm", 0, SpanKind::kernel, 35, 75}}}};
-  EXPECT_EQ(played.rows, expected);
+TEST(Trace, EmitsStepsLayersOperatorsLaunchesAndKernelsNested) {
+  CollectedSpans collected;
+  results_of(kKinetoSample).emit(collected);
+  const decltype(collected.rows) expected{
+      {"host/steps", {{"step 1", 0, SpanKind::step, 0, 100}}},
+      {"host/thread 1",
+       {{"Net", 0, SpanKind::forward, 10, 40},
+        {"aten::mm", 1, SpanKind::host_operator, 11, 31},
+        {"launch", 2, SpanKind::launch, 25, 31}}},
+      {"host/thread 2",
+       {{"Net", 0, SpanKind::backward, 50, 60},
+        {"MmBackward0", 1, SpanKind::host_operator, 50, 60}}},
+      {"GPU 0/stream 7", {{"gemm", 0, SpanKind::kernel, 35, 75}}}};
+  EXPECT_EQ(collected.rows, expected);
 }
 
 TEST(Trace, KernelsInheritHalfPrecisionFromTheirOperands) {
@@ -169,8 +170,8 @@ TEST(Trace, RandomDamageGivesAReportOrARefusal) {
       if (trial % 3 == 0) bytes.erase(random() % bytes.size(), random() % 40);
       try {
         const Results results = results_of(bytes);
-        PlayedSpans played;
-        results.play(played);
+        CollectedSpans collected;
+        results.emit(collected);
         EXPECT_GE(results.profile().steps.mean_seconds, 0.0);
         ++reports;
       } catch (const Error& error) {

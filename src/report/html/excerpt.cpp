@@ -12,18 +12,18 @@ namespace layerwatt {
 namespace {
 
 constexpr std::size_t kSpanNameBytes = 200;
-constexpr Nanos kNoBar = std::numeric_limits<Nanos>::max();
+constexpr Nanos kNoCutoff = std::numeric_limits<Nanos>::max();
 
 /// Keeps the values with the lowest ranks. All those below `cutoff()` are kept, and the cutoff
 /// drops whenever there are too many.
 template <typename Value>
-class Shortlist {
+class LowestRanked {
  public:
   using Entry = std::pair<Nanos, Value>;
 
-  explicit Shortlist(std::size_t most) : most_{most} {}
+  explicit LowestRanked(std::size_t most) : most_{most} {}
 
-  [[nodiscard]] Nanos bar() const { return bar_; }
+  [[nodiscard]] Nanos cutoff() const { return cutoff_; }
   void add(Nanos rank, Value value) {
     entries_.emplace_back(rank, std::move(value));
     if (entries_.size() > most_ + (most_ / 2)) trim(most_);
@@ -32,20 +32,20 @@ class Shortlist {
     if (entries_.size() <= most) return entries_;
     const auto first_out = entries_.begin() + static_cast<std::ptrdiff_t>(most);
     std::ranges::nth_element(entries_, first_out, {}, &Entry::first);
-    bar_ = first_out->first;
-    std::erase_if(entries_, [&](const Entry& entry) { return entry.first >= bar_; });
+    cutoff_ = first_out->first;
+    std::erase_if(entries_, [&](const Entry& entry) { return entry.first >= cutoff_; });
     return entries_;
   }
 
  private:
   std::size_t most_;
-  Nanos bar_ = kNoBar;
+  Nanos cutoff_ = kNoCutoff;
   std::vector<Entry> entries_;
 };
 
-class ExcerptTaker final : public SpanSink {
+class ExcerptBuilder final : public SpanSink {
  public:
-  ExcerptTaker(Nanos length, std::size_t most_spans)
+  ExcerptBuilder(Nanos length, std::size_t most_spans)
       : most_{most_spans},
         middle_{length / 2},
         bins_{static_cast<Nanos>(most_spans / 64) + 1},
@@ -68,8 +68,8 @@ class ExcerptTaker final : public SpanSink {
       return Excerpt::Item{span.range, span.track, span.depth, span.kind,
                            shortened(span.name, kSpanNameBytes)};
     };
-    if (distance(span.range) < nearest_.bar()) nearest_.add(distance(span.range), item());
-    if (-span.range.length() < longest_.bar()) longest_.add(-span.range.length(), item());
+    if (distance(span.range) < nearest_.cutoff()) nearest_.add(distance(span.range), item());
+    if (-span.range.length() < longest_.cutoff()) longest_.add(-span.range.length(), item());
   }
 
   void power(std::string_view domain, TimeRange range, double watts) override {
@@ -81,7 +81,8 @@ class ExcerptTaker final : public SpanSink {
     means.back().range.end = range.end;
     means.back().seconds += to_seconds(range.length());
     means.back().joules += to_seconds(range.length()) * watts;
-    if (distance(range) < readings_.bar()) readings_.add(distance(range), {&means, {range, watts}});
+    if (distance(range) < readings_.cutoff())
+      readings_.add(distance(range), {&means, {range, watts}});
   }
 
   Excerpt finish() && {
@@ -91,10 +92,10 @@ class ExcerptTaker final : public SpanSink {
     }
     if (!whole) {
       for (auto& [rank, item] : longest_.trim(most_ / 4)) {
-        if (distance(item.range) >= nearest_.bar()) excerpt_.spans.push_back(std::move(item));
+        if (distance(item.range) >= nearest_.cutoff()) excerpt_.spans.push_back(std::move(item));
       }
-      excerpt_.detail = {middle_ - nearest_.bar(), middle_ + nearest_.bar()};
-      excerpt_.longer_than = -longest_.bar();
+      excerpt_.detail = {middle_ - nearest_.cutoff(), middle_ + nearest_.cutoff()};
+      excerpt_.longer_than = -longest_.cutoff();
     }
     std::ranges::sort(excerpt_.spans, {}, [](const Excerpt::Item& item) {
       return std::tuple{item.track, item.depth, item.range.begin, item.range.end};
@@ -102,7 +103,7 @@ class ExcerptTaker final : public SpanSink {
     auto& readings = readings_.trim(most_ / 8);
     std::ranges::sort(readings, {},
                       [](const auto& entry) { return entry.second.second.range.begin; });
-    excerpt_.power_averaged = readings_.bar() != kNoBar;
+    excerpt_.power_averaged = readings_.cutoff() != kNoCutoff;
     for (const auto& [domain, means] : means_) {
       std::vector<Excerpt::Level> fine;
       for (const auto& [rank, reading] : readings) {
@@ -148,19 +149,19 @@ class ExcerptTaker final : public SpanSink {
   Nanos middle_;
   Nanos bins_;
   Nanos bin_width_;
-  Shortlist<Excerpt::Item> nearest_;
-  Shortlist<Excerpt::Item> longest_;
+  LowestRanked<Excerpt::Item> nearest_;
+  LowestRanked<Excerpt::Item> longest_;
   std::map<std::string, std::vector<Mean>, std::less<>> means_;
-  Shortlist<std::pair<const std::vector<Mean>*, Excerpt::Level>> readings_;
+  LowestRanked<std::pair<const std::vector<Mean>*, Excerpt::Level>> readings_;
   Excerpt excerpt_;
 };
 
 }  // namespace
 
 Excerpt take_excerpt(const SpanSource& source, Nanos length, std::size_t most_spans) {
-  ExcerptTaker taker{length, most_spans};
-  source.play(taker);
-  return std::move(taker).finish();
+  ExcerptBuilder builder{length, most_spans};
+  source.emit(builder);
+  return std::move(builder).finish();
 }
 
 }  // namespace layerwatt

@@ -11,7 +11,7 @@ namespace {
 // The page's bytes for each span and layer that it may hold, with room for everything else.
 constexpr std::size_t kPageBytesPerSpan = 50;
 constexpr std::size_t kPageBytesPerLayer = 1800;
-constexpr std::size_t kMostNotebookBytes = 1'500'000;
+constexpr std::size_t kMaxNotebookBytes = 1'500'000;
 
 std::string escaped(std::string_view text,
                     std::initializer_list<std::pair<char, std::string_view>> escapes) {
@@ -56,7 +56,7 @@ std::string to_html(const Profile& profile, const SpanSource& spans, std::size_t
 }
 
 std::string to_notebook(const Profile& profile, const SpanSource& spans) {
-  const std::string page = to_html(profile, spans, kMostNotebookBytes);
+  const std::string page = to_html(profile, spans, kMaxNotebookBytes);
   return R"(<iframe title="layerwatt report" sandbox="allow-scripts allow-downloads" )"
          R"(style="width:100%;height:760px;border:0" srcdoc=')" +
          escaped(page, {{'&', "&amp;"}, {'\'', "&#39;"}, {'<', "&lt;"}, {'>', "&gt;"}}) +

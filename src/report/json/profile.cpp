@@ -20,7 +20,7 @@ Json domain_json(const Domain& domain) {
                     {"energy_lost", gap.energy_lost}});
   }
   return {{"name", domain.name},
-          {"part", name_of(domain.part)},
+          {"part", name_of(domain.component)},
           {"joules", or_null(domain.joules)},
           {"source", name_of(domain.source)},
           {"period_seconds", or_null(domain.period_seconds)},

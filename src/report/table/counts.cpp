@@ -32,7 +32,7 @@ std::size_t depth_that_fits(const Counts& counts) {
 /// Each column's heading and cell. What is unknown for the model is so for all, and is left out.
 std::vector<std::pair<std::string, std::string>> counted_cells(const Counts& counts,
                                                                const CountedLayer& layer) {
-  const auto macs = [&](const Amount& amount) {
+  const auto macs = [&](const WorkCount& amount) {
     return with_commas(amount.macs) + (layer.complete ? "" : "+");
   };
   const auto& [forward, backward, recompute] = layer.total;

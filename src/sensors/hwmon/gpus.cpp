@@ -108,7 +108,7 @@ void open_card(const Card& card, Sensors& found) {
         file_counter({.name = card.name,
                       .quantity = card.amd ? Quantity::microwatts : Quantity::microjoules,
                       .origin = (card.folder / sensor.file).string(),
-                      .part = Component::gpu,
+                      .component = Component::gpu,
                       .sensor = sensor.name,
                       .device = card.address},
                      ReadCost::slow);

@@ -17,7 +17,7 @@ class RailCounter final : public Counter {
       : Counter{{.name = label,
                  .quantity = Quantity::microwatts,
                  .origin = (folder / fmt::format("curr{}_input", channel)).string(),
-                 .part = Component::board,
+                 .component = Component::board,
                  .sensor = "Jetson's power monitor"},
                 ReadCost::slow},
         milliamps_{info().origin},
@@ -66,7 +66,7 @@ void add_grace_meter(const fs::path& folder, Sensors& sockets, Sensors& modules)
   CounterInfo info{.name = (module ? "module-" : "grace-") + label.substr(label.rfind(' ') + 1),
                    .quantity = Quantity::microwatts,
                    .origin = (folder / "power1_average").string(),
-                   .part = module ? Component::board : Component::processor,
+                   .component = module ? Component::board : Component::processor,
                    .sensor = "Grace's power meter"};
   const auto window = read_number(folder / "power1_average_interval");
   if (window > 0U && window <= 60'000U) info.window = static_cast<Nanos>(*window) * kMillisecond;

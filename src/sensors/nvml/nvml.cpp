@@ -221,7 +221,7 @@ void open_gpu(const Api& api, const Gpu& gpu, Sensors& found) {
     CounterInfo info{.name = gpu.name,
                      .quantity = method.quantity,
                      .origin = method.call,
-                     .part = Component::gpu,
+                     .component = Component::gpu,
                      .sensor = method.sensor,
                      .device = gpu.uuids.front(),
                      .window = method.window};

@@ -11,7 +11,7 @@ constexpr Nanos kCpuTimePoll = 8 * kMillisecond;
 constexpr Nanos kBusyCpuTimePoll = 32 * kMillisecond;
 constexpr Nanos kProcessTreePoll = 50 * kMillisecond;
 constexpr Nanos kLagAllowance = 5 * kMillisecond;
-constexpr Nanos kSlowestPeriod = 130 * kMillisecond;
+constexpr Nanos kLongestPeriod = 130 * kMillisecond;
 
 }  // namespace
 
@@ -23,11 +23,11 @@ Channel::Poll Channel::poll(bool keep) {
   Reading reading{
       .since = last_poll_ == 0 ? began : last_poll_, .value = counter_->read(), .counter = index_};
   reading.time = now();
-  if (keep) schedule_.attend(reading.time);
-  gentle_.took(reading.time - began);
+  if (keep) schedule_.poll_densely(reading.time);
+  sparse_.note_poll_cost(reading.time - began);
   if (reading.value && value_ && reading.value != value_) {
     schedule_.changed(reading.time);
-    gentle_.caught(reading.time - reading.since);
+    sparse_.note_update(reading.time - reading.since);
     changed_after_ = reading.since;
     keep = true;
   }
@@ -50,15 +50,15 @@ Nanos Channel::wait(Nanos time) {
     return is_sensor() ? schedule_.wait(time)
                        : schedule_.jitter(busy_polls_ >= 3 ? kBusyCpuTimePoll : kCpuTimePoll);
   }
-  if (!is_sensor()) return schedule_.jitter(std::max(kProcessTreePoll, 100 * gentle_.cost()));
+  if (!is_sensor()) return schedule_.jitter(std::max(kProcessTreePoll, 100 * sparse_.cost()));
   // A reading averaged over a second or more needs no precise update time, so poll it seldom.
   const Nanos window = counter_->info().window.value_or(0);
-  if (window >= kSecond) return schedule_.jitter(std::max(window / 20, gentle_.step()));
-  return gentle_.wait(schedule_, time);
+  if (window >= kSecond) return schedule_.jitter(std::max(window / 20, sparse_.step()));
+  return sparse_.wait(schedule_, time);
 }
 
-void Channel::hurry() {
-  if (!retired()) due_ = std::min(due_, now() + gentle_.step());
+void Channel::poll_soon() {
+  if (!retired()) due_ = std::min(due_, now() + sparse_.step());
 }
 
 Reading Channel::retire() {
@@ -71,7 +71,7 @@ bool Channel::has_shown(Nanos time) const {
   // Wait for three changes. The analysis needs them to find the period, with which it splits the
   // increments that straddle the run's start and end.
   if (changed_after_ >= time + kLagAllowance && schedule_.changes() >= 3) return true;
-  const Nanos patience = std::max(kSlowestPeriod, 2 * schedule_.period().value_or(0));
+  const Nanos patience = std::max(kLongestPeriod, 2 * schedule_.period().value_or(0));
   return last_poll_ - schedule_.last_change() > patience;
 }
 

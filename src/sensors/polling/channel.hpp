@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "sensors/counter.hpp"
-#include "sensors/polling/gentle_schedule.hpp"
 #include "sensors/polling/poll_schedule.hpp"
+#include "sensors/polling/sparse_schedule.hpp"
 
 namespace layerwatt {
 
@@ -15,7 +15,7 @@ class Channel {
  public:
   struct Poll {
     Reading reading;
-    bool is_news = false;
+    bool must_store = false;
   };
 
   Channel(std::unique_ptr<Counter> counter, std::uint32_t index);
@@ -27,7 +27,7 @@ class Channel {
   /// With `keep`, the reading is marked to be stored even if nothing changed.
   Poll poll(bool keep);
   /// Moves the next poll to the earliest time that a slow counter allows.
-  void hurry();
+  void poll_soon();
   /// Stops polling it, and returns a reading without a value to mark the end.
   Reading retire();
   /// Whether the energy used up to `time` has appeared, or waiting longer would not help.
@@ -42,7 +42,7 @@ class Channel {
   std::unique_ptr<Counter> counter_;
   std::uint32_t index_;
   PollSchedule schedule_;
-  GentleSchedule gentle_;
+  SparseSchedule sparse_;
   Nanos due_ = 0;
   Nanos last_poll_ = 0;
   Nanos last_kept_ = 0;

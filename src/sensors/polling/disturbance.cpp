@@ -7,7 +7,7 @@ constexpr double kSuspectShare = 0.88;
 constexpr double kDisturbedShare = 0.35;
 constexpr Nanos kRound = 500 * kMillisecond;
 constexpr int kRounds = 2;
-constexpr Nanos kBetweenTrials = 60 * kSecond;
+constexpr Nanos kBetweenTests = 60 * kSecond;
 
 }  // namespace
 
@@ -25,14 +25,14 @@ void DisturbanceCheck::saw_energy(const Reading& reading) {
   if (!reading.value || !microwatts_ || verdict_) return;
   integrate(reading.time);
   if (start_ && reading.value >= start_->value && expected_ > 0) {
-    if (reading.time - start_->time < window_ + (on_trial() ? kRound : 2 * kRound)) return;
+    if (reading.time - start_->time < window_ + (is_testing() ? kRound : 2 * kRound)) return;
     const double share = static_cast<double>(*reading.value - *start_->value) / expected_;
-    if (!on_trial()) {
-      if (share >= kSuspectShare || reading.time < next_trial_) return;
+    if (!is_testing()) {
+      if (share >= kSuspectShare || reading.time < next_test_) return;
       rounds_left_ = kRounds;
     } else if (share >= kDisturbedShare) {
       rounds_left_ = 0;
-      next_trial_ = reading.time + kBetweenTrials;
+      next_test_ = reading.time + kBetweenTests;
     } else if (--rounds_left_ == 0) {
       verdict_ = share;
     }

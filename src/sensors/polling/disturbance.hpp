@@ -20,7 +20,7 @@ class DisturbanceCheck {
   void saw_power(const Reading& reading);
   void saw_energy(const Reading& reading);
   /// Whether the test is running, so that the counter should be polled rapidly.
-  [[nodiscard]] bool on_trial() const { return rounds_left_ > 0; }
+  [[nodiscard]] bool is_testing() const { return rounds_left_ > 0; }
   /// Set once the counter is found to lose energy: its energy over that of the power readings.
   [[nodiscard]] std::optional<double> verdict() const { return verdict_; }
 
@@ -32,7 +32,7 @@ class DisturbanceCheck {
   Nanos integrated_until_ = 0;
   std::optional<Reading> start_;  ///< The counter at the start of the stretch being compared.
   double expected_ = 0;           ///< Microjoules since then, by the power readings.
-  Nanos next_trial_ = 0;
+  Nanos next_test_ = 0;
   int rounds_left_ = 0;
   std::optional<double> verdict_;
 };

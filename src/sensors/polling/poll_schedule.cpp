@@ -8,14 +8,14 @@ namespace {
 constexpr Nanos kShortestWait = 350 * kMicrosecond;  // Under half of RAPL's period.
 constexpr Nanos kLongestWait = 10 * kMillisecond;
 constexpr Nanos kFastPeriod = 3 * kMillisecond;
-constexpr Nanos kAttention = kSecond;
+constexpr Nanos kDensePollTime = kSecond;
 constexpr Nanos kSlot = 100 * kMillisecond;
 constexpr std::uint64_t kSlotsPerRound = 4;
 
 /// Whether `time` is in a slot for dense polling. A hash picks one slot in each round, so that the
 /// slots cannot fall in step with the job. It depends only on the clock, so all counters share
 /// their wake-ups.
-bool is_close_slot(Nanos time) {
+bool is_dense_slot(Nanos time) {
   const auto slot = static_cast<std::uint64_t>(time / kSlot);
   std::uint64_t hash = (slot / kSlotsPerRound) * 0x9E3779B97F4A7C15U;
   hash = (hash ^ (hash >> 32U)) * 0x9E3779B97F4A7C15U;
@@ -39,10 +39,10 @@ void PollSchedule::changed(Nanos time) {
   last_change_ = time;
 }
 
-void PollSchedule::attend(Nanos time) { attend_until_ = time + kAttention; }
+void PollSchedule::poll_densely(Nanos time) { dense_until_ = time + kDensePollTime; }
 
 Nanos PollSchedule::wait(Nanos time) {
-  if (period_ && *period_ < kFastPeriod && time > attend_until_ && !is_close_slot(time)) {
+  if (period_ && *period_ < kFastPeriod && time > dense_until_ && !is_dense_slot(time)) {
     untimed_ = 2;
     return jitter(kLongestWait);
   }

@@ -16,11 +16,11 @@ namespace layerwatt {
 /// it is polled densely for a quarter of the time, and only occasionally for the rest.
 class PollSchedule {
  public:
-  explicit PollSchedule(Nanos start) : last_change_{start} { attend(start); }
+  explicit PollSchedule(Nanos start) : last_change_{start} { poll_densely(start); }
 
   void changed(Nanos time);
   /// Polls densely for the next second, as is needed around the start and end of a run.
-  void attend(Nanos time);
+  void poll_densely(Nanos time);
   [[nodiscard]] std::optional<Nanos> period() const { return period_; }
   [[nodiscard]] Nanos last_change() const { return last_change_; }
   [[nodiscard]] std::size_t changes() const { return changes_; }
@@ -34,7 +34,7 @@ class PollSchedule {
   std::size_t changes_ = 0;
   std::size_t timed_ = 0;
   Nanos last_change_;
-  Nanos attend_until_ = 0;
+  Nanos dense_until_ = 0;
   int untimed_ = 0;  ///< Of the next changes, as their intervals reach into a rest.
   std::optional<Nanos> period_;
   std::minstd_rand random_;

@@ -14,37 +14,37 @@ Poller::Poller(std::vector<Channel> channels) : channels_{std::move(channels)} {
   }
 }
 
-Nanos Poller::poll(bool all, News& news) {
+Nanos Poller::poll(bool all, PollResults& results) {
   Nanos due = now() + kHeartbeat;
   for (Channel& channel : channels_) {
     // Counters that are nearly due share this wake-up.
     if (!channel.retired() && (all || channel.due() <= now() + (150 * kMicrosecond))) {
-      const auto [reading, is_news] = channel.poll(all);
-      if (is_news) news.readings.push_back(reading);
-      if (disturbance_) check(channel, reading, news);
+      const auto [reading, must_store] = channel.poll(all);
+      if (must_store) results.readings.push_back(reading);
+      if (disturbance_) check(channel, reading, results);
     }
     due = std::min(due, channel.due());
   }
   return due;
 }
 
-void Poller::check(Channel& channel, const Reading& reading, News& news) {
+void Poller::check(Channel& channel, const Reading& reading, PollResults& results) {
   if (&channel == &channels_[1]) disturbance_->saw_power(reading);
   if (&channel != &channels_.front()) return;
   disturbance_->saw_energy(reading);
-  if (disturbance_->on_trial()) channel.hurry();
+  if (disturbance_->is_testing()) channel.poll_soon();
   const auto share = disturbance_->verdict();
   if (!share) return;
   disturbance_.reset();
   // Stop polling every channel that disturbs the counter, but always keep the last channel.
   for (Channel& other : channels_) {
     if (other.counter().cost() == ReadCost::disturbing && &other != &channels_.back()) {
-      news.readings.push_back(other.retire());
+      results.readings.push_back(other.retire());
     }
   }
   const auto left = std::ranges::find(channels_, false, &Channel::retired);
-  news.warnings.push_back({Code::counter_disturbed, channel.counter().info().name, 100 * *share,
-                           left->counter().info().sensor});
+  results.warnings.push_back({Code::counter_disturbed, channel.counter().info().name, 100 * *share,
+                              left->counter().info().sensor});
 }
 
 bool Poller::has_shown(Nanos time) const {

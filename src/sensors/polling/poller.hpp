@@ -11,7 +11,7 @@ namespace layerwatt {
 /// The channels that one thread polls: all the fast counters, or one device's slow ones.
 class Poller {
  public:
-  struct News {
+  struct PollResults {
     std::vector<Reading> readings;
     Diagnostics warnings;
   };
@@ -19,11 +19,11 @@ class Poller {
   explicit Poller(std::vector<Channel> channels);
 
   /// Polls the channels that are due, or with `all` every one. Gives the time of the next poll.
-  Nanos poll(bool all, News& news);
+  Nanos poll(bool all, PollResults& results);
   [[nodiscard]] bool has_shown(Nanos time) const;
 
  private:
-  void check(Channel& channel, const Reading& reading, News& news);
+  void check(Channel& channel, const Reading& reading, PollResults& results);
 
   std::vector<Channel> channels_;
   // Set if polling may disturb the first channel, and the second gives power to check it against.

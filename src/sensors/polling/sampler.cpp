@@ -24,7 +24,7 @@ struct Sampler::Shared {
   std::condition_variable wake;
   std::condition_variable done;
   std::vector<Progress> threads;
-  Poller::News news;
+  Poller::PollResults results;
   Nanos taken_until = 0;
   Nanos requested = 0;
   bool wait_for_updates = false;
@@ -32,7 +32,7 @@ struct Sampler::Shared {
 
   void run(Poller& poller, Progress& progress, bool slow) {
     Nanos seen = 0;
-    Poller::News fresh;
+    Poller::PollResults fresh;
     std::unique_lock lock{mutex};
     while (!stopping) {
       const bool asked = std::exchange(seen, requested) != requested;
@@ -42,9 +42,9 @@ struct Sampler::Shared {
       if (slow) discount_this_thread();
       lock.lock();
       progress.polling_since = 0;
-      news.readings.insert(news.readings.end(), fresh.readings.begin(), fresh.readings.end());
+      results.readings.insert(results.readings.end(), fresh.readings.begin(), fresh.readings.end());
       fresh.readings.clear();
-      news.warnings.insert(news.warnings.end(), fresh.warnings.begin(), fresh.warnings.end());
+      results.warnings.insert(results.warnings.end(), fresh.warnings.begin(), fresh.warnings.end());
       fresh.warnings.clear();
       if (progress.settled < seen && (!wait_for_updates || poller.has_shown(seen))) {
         progress.settled = seen;
@@ -125,7 +125,7 @@ void Sampler::request(bool wait_for_updates) {
 
 std::vector<Reading> Sampler::take() {
   const std::scoped_lock lock{shared_->mutex};
-  std::vector<Reading> readings = std::exchange(shared_->news.readings, {});
+  std::vector<Reading> readings = std::exchange(shared_->results.readings, {});
   if (threads_.size() < 2) return readings;
   // Times must not go back between calls. A reading that arrives after a later one was taken gets
   // that later time, which only widens its interval.
@@ -144,7 +144,7 @@ Nanos Sampler::cpu_time() {
 
 Diagnostics Sampler::take_warnings() {
   const std::scoped_lock lock{shared_->mutex};
-  return std::exchange(shared_->news.warnings, {});
+  return std::exchange(shared_->results.warnings, {});
 }
 
 }  // namespace layerwatt

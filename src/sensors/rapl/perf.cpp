@@ -9,7 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "sensors/handed_down.hpp"
+#include "sensors/inherited_files.hpp"
 #include "sensors/platform.hpp"
 #include "sensors/sysfs.hpp"
 
@@ -41,7 +41,7 @@ class PerfCounter final : public Counter {
 
 struct PowerEvent {
   const char* name;
-  Component part;
+  Component component;
 };
 
 /// The CPUs to count on, by the name of what each covers. Only Intel counts each die apart: some
@@ -77,12 +77,14 @@ void open_event(const fs::path& unit, const PowerEvent& event, const std::string
   const std::uint64_t config = std::strtoull(&text[text.find('=') + 1], nullptr, 0);
   const std::string origin = fmt::format("{} on CPU {}", path, cpu);
   File file = platform::open_perf_event(static_cast<std::uint32_t>(*type), config, cpu);
-  if (!file) file = take_handed_down(origin);
+  if (!file) file = take_inherited_file(origin);
   if (file) {
-    found.counters.push_back(std::make_unique<PerfCounter>(
-        CounterInfo{
-            .name = name, .origin = origin, .part = event.part, .sensor = "RAPL through perf"},
-        std::move(file), *scale));
+    found.counters.push_back(
+        std::make_unique<PerfCounter>(CounterInfo{.name = name,
+                                                  .origin = origin,
+                                                  .component = event.component,
+                                                  .sensor = "RAPL through perf"},
+                                      std::move(file), *scale));
   } else if (found.problems.empty()) {
     const int error = errno;
     const bool denied = error == EACCES || error == EPERM;

@@ -60,8 +60,8 @@ std::unique_ptr<Counter> open_zone(const std::string& name, const fs::path& fold
   CounterInfo info{.name = name, .origin = (folder / "energy_uj").string()};
   info.range = read_number(folder / "max_energy_range_uj");
   if (info.range == 0U) info.range.reset();
-  if (name.ends_with("dram")) info.part = Component::memory;
-  if (name.starts_with("psys")) info.part = Component::board;
+  if (name.ends_with("dram")) info.component = Component::memory;
+  if (name.starts_with("psys")) info.component = Component::board;
   // Intel counts each die apart, while some kernels list AMD's one counter once per die.
   const std::size_t die = name.find("-die-");
   if (die != std::string::npos && !name.ends_with("dram")) info.twin_group = name.substr(0, die);

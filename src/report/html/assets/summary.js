@@ -47,8 +47,8 @@ function addSummary() {
   main.append(
     html("div", { class: "title" },
       html("h1", {}, reportTitle()),
-      html("span", { class: `badge ${estimated ? "doubt" : data.source}` }, source),
-      data.allWarnings > 0 && linkTo("notes", counted(data.allWarnings, "warning"), "badge doubt")),
+      html("span", { class: `badge ${estimated ? "notice" : data.source}` }, source),
+      data.allWarnings > 0 && linkTo("notes", counted(data.allWarnings, "warning"), "badge notice")),
     html("p", { class: "soft" }, data.method),
     html("dl", { class: "figures" }, headlines().map(([name, value, remark]) =>
       html("div", {}, html("dt", {}, name), html("dd", { class: "value" }, value), html("dd", {}, remark)))));
@@ -95,7 +95,7 @@ function addAdvice() {
     html("ol", { class: "advice" }, data.advice.map((item, i) =>
       html("li", {},
         html("h3", {}, `${i + 1}. ${item.title}`),
-        html("span", { class: "badge doubt" }, stake(item)),
+        html("span", { class: "badge notice" }, stake(item)),
         html("p", {}, item.evidence),
         html("p", { class: "soft" }, item.fix)))));
 }

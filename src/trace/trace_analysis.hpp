@@ -7,17 +7,17 @@
 
 #include "profile/run_costs.hpp"
 #include "schema/trace.hpp"
-#include "trace/sensing.hpp"
+#include "trace/trace_sensors.hpp"
 
 namespace layerwatt::trace {
 
-struct Study;
+struct ResolvedTrace;
 class TraceRun;
 
-class Traced {
+class TraceAnalysis {
  public:
   /// For a report on a whole trace.
-  static Traced whole(Trace trace, Sensing sensing);
+  static TraceAnalysis whole(Trace trace, TraceSensors sensors);
 
   /// The steps of a live PyTorch run that torch.profiler traced.
   struct Window {
@@ -25,17 +25,17 @@ class Traced {
     Nanos unix_start = 0;  ///< `disturbed.begin` on the wall clock.
     std::uint64_t steps = 0;
   };
-  static Traced window(Trace trace, std::shared_ptr<const Run> live, const Window& window);
+  static TraceAnalysis window(Trace trace, std::shared_ptr<const Run> live, const Window& window);
 
   [[nodiscard]] AnalysedRun analyse(const AnalysisOptions& options) const;
   /// Sends spans and power to `sink`. `fitted` is the one that `analyse` returned.
-  void play(const FittedRun& fitted, SpanSink& sink) const;
+  void emit(const FittedRun& fitted, SpanSink& sink) const;
 
  private:
   [[nodiscard]] AnalysedRun analyse_whole(const AnalysisOptions& options) const;
   [[nodiscard]] AnalysedRun analyse_window(const AnalysisOptions& options) const;
 
-  std::shared_ptr<const Study> study_;
+  std::shared_ptr<const ResolvedTrace> resolved_;
   std::shared_ptr<const Run> run_;
   std::shared_ptr<const TraceRun> as_run_;
   std::optional<Window> window_;

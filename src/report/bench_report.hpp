@@ -4,7 +4,7 @@
 #include <string>
 
 #include "report/report.hpp"
-#include "schema/replays.hpp"
+#include "schema/bench_results.hpp"
 
 namespace layerwatt {
 

@@ -12,9 +12,9 @@
 namespace layerwatt::trace {
 
 /// A trace with its owners, launches and steps, from which all its figures are computed.
-struct Study {
+struct ResolvedTrace {
   /// Gives device work the owner of its launch, and finds the steps.
-  Study(Trace&& read, Owners&& found);
+  ResolvedTrace(Trace&& read, Owners&& found);
 
   [[nodiscard]] bool has_device_work() const;
 
@@ -42,10 +42,12 @@ struct Study {
 using KernelJoules = std::map<std::pair<std::uint32_t, NameId>, double>;
 
 /// Fills in the table's operations, and the shares that follow from them.
-void tabulate_operations(const Study& study, const KernelJoules& joules, ProcessCosts& costs);
+void tabulate_operations(const ResolvedTrace& resolved, const KernelJoules& joules,
+                         ProcessCosts& costs);
 
 /// Sends the threads and streams to `sink`, shifted by `shift` and cut to `length`. With `whole`,
 /// it also sends the steps and the layers.
-void play_study(const Study& study, Nanos shift, Nanos length, bool whole, SpanSink& sink);
+void emit_trace_spans(const ResolvedTrace& resolved, Nanos shift, Nanos length, bool whole,
+                      SpanSink& sink);
 
 }  // namespace layerwatt::trace

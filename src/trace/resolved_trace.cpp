@@ -1,10 +1,11 @@
-#include "trace/study.hpp"
+#include "trace/resolved_trace.hpp"
 
 #include <algorithm>
 
 namespace layerwatt::trace {
 
-Study::Study(Trace&& read, Owners&& found) : trace{std::move(read)}, owners{std::move(found)} {
+ResolvedTrace::ResolvedTrace(Trace&& read, Owners&& found)
+    : trace{std::move(read)}, owners{std::move(found)} {
   for (std::size_t i = 0; i < trace.processes.size(); ++i) {
     launches.push_back(match_launches(trace.processes[i]));
     for (const auto& [call, work] : launches.back()) {
@@ -24,7 +25,7 @@ Study::Study(Trace&& read, Owners&& found) : trace{std::move(read)}, owners{std:
   }
 }
 
-bool Study::has_device_work() const {
+bool ResolvedTrace::has_device_work() const {
   return std::ranges::any_of(trace.processes,
                              [](const TraceProcess& process) { return !process.devices.empty(); });
 }

@@ -9,7 +9,7 @@
 
 namespace layerwatt::count {
 
-struct Held {
+struct LayerTensor {
   std::uint64_t tensor;  ///< Equal for what must be counted once.
   LayerId layer;
   std::uint64_t size;
@@ -18,7 +18,8 @@ struct Held {
 /// The total size for each layer, children included. The result and `parents` are indexed by layer
 /// id. Of several views of one tensor, a layer counts only the largest. Ancestors of `top` get
 /// nothing.
-std::vector<std::uint64_t> sum_held(std::vector<Held> held, std::span<const LayerId> parents,
-                                    LayerId top = kNoLayer);
+std::vector<std::uint64_t> sum_tensor_sizes(std::vector<LayerTensor> held,
+                                            std::span<const LayerId> parents,
+                                            LayerId top = kNoLayer);
 
 }  // namespace layerwatt::count

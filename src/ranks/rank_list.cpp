@@ -11,8 +11,8 @@
 namespace layerwatt::ranks {
 namespace {
 
-constexpr double kLeastWait = 0.1;  // Of the others' time. Less is the ordinary jitter of a host.
-constexpr std::uint32_t kMostRanks = 1U << 17U;
+constexpr double kMinWait = 0.1;  // Of the others' time. Less is the ordinary jitter of a host.
+constexpr std::uint32_t kMaxRanks = 1U << 17U;
 constexpr std::size_t kRanksNamed = 8;
 
 /// A rank's time in collectives.
@@ -25,7 +25,7 @@ struct Waits {
 };
 
 /// The host only queues a device's collectives, so use the device's time where it is known.
-std::optional<Waits> waits_of(const Analysed& worker) {
+std::optional<Waits> waits_of(const ProcessSummary& worker) {
   const RunSummary& summary = worker.summary;
   const auto& on_device = worker.device_collective_seconds;
   if (!on_device && worker.process->info().unseen.collectives) return std::nullopt;
@@ -49,7 +49,7 @@ std::optional<Straggler> find_straggler(std::vector<Waits> all) {
   const auto part = [](const Waits& one) { return one.settled / one.period; };
   std::ranges::stable_sort(all, {}, part);
   const double transfer = part(all.front());
-  if (part(all[all.size() / 2]) - transfer < kLeastWait) return std::nullopt;
+  if (part(all[all.size() / 2]) - transfer < kMinWait) return std::nullopt;
   Straggler straggler{.rank = all.front().rank, .waiting_joules = 0};
   for (const Waits& one : std::span{all}.subspan(1)) {
     const double seconds = (part(one) - transfer) * one.period;
@@ -69,13 +69,13 @@ std::string name_ranks(const std::vector<std::uint32_t>& ranks) {
       named.size() < ranks.size() ? fmt::format(" and {} more", ranks.size() - named.size()) : "");
 }
 
-void add_absent(std::span<const Analysed> workers, RunSummary& job) {
+void add_absent(std::span<const ProcessSummary> workers, RunSummary& job) {
   std::set<std::uint32_t> present;
   std::vector<std::uint32_t> killed;
   std::uint32_t size = 0;
-  for (const Analysed& worker : workers) {
+  for (const ProcessSummary& worker : workers) {
     const Membership& member = worker.process->member;
-    size = std::max(size, std::min(member.world_size.value_or(0), kMostRanks));
+    size = std::max(size, std::min(member.world_size.value_or(0), kMaxRanks));
     if (!member.rank) continue;
     present.insert(*member.rank);
     if (worker.process->info().cut_short) killed.push_back(*member.rank);
@@ -96,9 +96,9 @@ void add_absent(std::span<const Analysed> workers, RunSummary& job) {
 
 }  // namespace
 
-void list_ranks(std::span<const Analysed> workers, RunSummary& job) {
+void list_ranks(std::span<const ProcessSummary> workers, RunSummary& job) {
   std::map<std::pair<std::string, std::uint32_t>, std::vector<Waits>> attempts;
-  for (const Analysed& worker : workers) {
+  for (const ProcessSummary& worker : workers) {
     const auto& [run, path, member] = *worker.process;
     const RunSummary& summary = worker.summary;
     const std::optional<Waits> waits = waits_of(worker);

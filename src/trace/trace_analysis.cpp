@@ -1,6 +1,6 @@
-#include "trace/traced.hpp"
+#include "trace/trace_analysis.hpp"
 
-#include "trace/study.hpp"
+#include "trace/resolved_trace.hpp"
 #include "trace/trace_run.hpp"
 
 namespace layerwatt::trace {
@@ -18,7 +18,7 @@ void fill_calls(const Owners& owners, CostTable& table) {
 }
 
 /// A layer's seconds are those of the device work that it owns, on every device, sensor or not.
-void fill_device_seconds(const Study& study, CostTable& table) {
+void fill_device_seconds(const ResolvedTrace& resolved, CostTable& table) {
   table.devices_timed = true;
   for (std::size_t index = 0; index < table.sites.size(); ++index) {
     if (!Site::at(index).is_layer()) continue;
@@ -27,7 +27,7 @@ void fill_device_seconds(const Study& study, CostTable& table) {
     cost.seconds = 0;
     cost.call_stddev_seconds.reset();
   }
-  study.each_on_device([&](const TraceEvent& event, Site site) {
+  resolved.each_on_device([&](const TraceEvent& event, Site site) {
     if (!site.is_layer()) return;
     table.at(site).ran = true;  // A layer that XLA compiled is seen on the device only.
     table.at(site).seconds += to_seconds(event.length);
@@ -43,11 +43,11 @@ KernelJoules kernel_joules(const TraceRun& run, std::span<const std::optional<do
   return known;
 }
 
-void note_steps(const Study& study, Diagnostics& warnings) {
-  const bool pytorch = study.trace.framework == "pytorch";
+void note_steps(const ResolvedTrace& resolved, Diagnostics& warnings) {
+  const bool pytorch = resolved.trace.framework == "pytorch";
   std::size_t dropped = 0;
   bool unmarked = false;
-  for (const ProcessSteps& steps : study.steps) {
+  for (const ProcessSteps& steps : resolved.steps) {
     dropped += steps.dropped;
     unmarked = unmarked || steps.source == StepSource::window;
   }
@@ -59,48 +59,48 @@ void note_steps(const Study& study, Diagnostics& warnings) {
   }
 }
 
-void note_gaps(const Study& study, bool live, Diagnostics& warnings) {
+void note_gaps(const ResolvedTrace& resolved, bool live, Diagnostics& warnings) {
   std::size_t unlaunched = 0;
-  study.each_on_device([&](const TraceEvent&, Site) { ++unlaunched; });
-  for (const auto& launches : study.launches) unlaunched -= launches.size();
-  if (unlaunched > 0 && !study.owners.from_scopes) {
+  resolved.each_on_device([&](const TraceEvent&, Site) { ++unlaunched; });
+  for (const auto& launches : resolved.launches) unlaunched -= launches.size();
+  if (unlaunched > 0 && !resolved.owners.from_scopes) {
     warnings.push_back({Code::trace_no_launch, unlaunched});
   }
-  if (!live && !study.has_device_work()) {
+  if (!live && !resolved.has_device_work()) {
     warnings.push_back({Code::trace_no_kernels});
   }
-  if (study.owners.overflowed) {
+  if (resolved.owners.overflowed) {
     warnings.push_back({Code::trace_too_many_layers});
   }
-  if (study.owners.layers.empty())
-    warnings.push_back({Code::trace_no_layers, study.trace.framework == "pytorch"});
+  if (resolved.owners.layers.empty())
+    warnings.push_back({Code::trace_no_layers, resolved.trace.framework == "pytorch"});
 }
 
 }  // namespace
 
-Traced Traced::whole(Trace trace, Sensing sensing) {
-  Traced traced;
-  traced.live_ = sensing.live != nullptr;
-  traced.shift_ = sensing.shift;
-  append(sensing.about.warnings, trace.warnings);
+TraceAnalysis TraceAnalysis::whole(Trace trace, TraceSensors sensors) {
+  TraceAnalysis traced;
+  traced.live_ = sensors.live != nullptr;
+  traced.shift_ = sensors.shift;
+  append(sensors.about.warnings, trace.warnings);
   Owners owners = trace.framework == "pytorch" ? owners_by_frames(trace)
-                                               : owners_by_scopes(trace, sensing.about.layers);
-  traced.study_ = std::make_shared<Study>(std::move(trace), std::move(owners));
-  traced.run_ = traced.as_run_ = std::make_shared<TraceRun>(*traced.study_, std::move(sensing));
+                                               : owners_by_scopes(trace, sensors.about.layers);
+  traced.resolved_ = std::make_shared<ResolvedTrace>(std::move(trace), std::move(owners));
+  traced.run_ = traced.as_run_ = std::make_shared<TraceRun>(*traced.resolved_, std::move(sensors));
   return traced;
 }
 
-AnalysedRun Traced::analyse(const AnalysisOptions& options) const {
+AnalysedRun TraceAnalysis::analyse(const AnalysisOptions& options) const {
   return window_ ? analyse_window(options) : analyse_whole(options);
 }
 
-AnalysedRun Traced::analyse_whole(const AnalysisOptions& options) const {
+AnalysedRun TraceAnalysis::analyse_whole(const AnalysisOptions& options) const {
   AnalysedRun analysed = analyse_run(run_, options);
   auto& [table, summary, trace] = analysed.costs;
-  fill_calls(study_->owners, table);
-  if (study_->has_device_work()) fill_device_seconds(*study_, table);
-  tabulate_operations(*study_, kernel_joules(*as_run_, analysed.kernel_joules), analysed.costs);
-  summary.steps = summarise_steps(study_->trace, study_->steps, trace);
+  fill_calls(resolved_->owners, table);
+  if (resolved_->has_device_work()) fill_device_seconds(*resolved_, table);
+  tabulate_operations(*resolved_, kernel_joules(*as_run_, analysed.kernel_joules), analysed.costs);
+  summary.steps = summarise_steps(resolved_->trace, resolved_->steps, trace);
   if (!run_->info().kernels.empty()) {
     // Here "idle" is the devices' time between kernels, and not the machine at rest.
     if (as_run_->idle_seconds() > 0) table.at(Activity::idle).seconds = as_run_->idle_seconds();
@@ -108,21 +108,21 @@ AnalysedRun Traced::analyse_whole(const AnalysisOptions& options) const {
   }
   if (run_->info().counters.empty()) summary.method = {Diagnostic{Code::method_no_power_log}};
   if (const std::size_t unkeyed = as_run_->unkeyed().size(); unkeyed > 0) {
-    summary.warnings.push_back({Code::trace_too_many_kernels, TraceRun::kMostKernels, unkeyed});
+    summary.warnings.push_back({Code::trace_too_many_kernels, TraceRun::kMaxKernels, unkeyed});
   }
-  note_steps(*study_, summary.warnings);
-  note_gaps(*study_, live_, summary.warnings);
+  note_steps(*resolved_, summary.warnings);
+  note_gaps(*resolved_, live_, summary.warnings);
   return analysed;
 }
 
-void Traced::play(const FittedRun& fitted, SpanSink& sink) const {
+void TraceAnalysis::emit(const FittedRun& fitted, SpanSink& sink) const {
   const TimeRange range = run_->info().range;
   if (window_) {
-    fitted.play_spans(sink);
-    fitted.play_power(sink);
+    fitted.emit_spans(sink);
+    fitted.emit_power(sink);
   }
-  play_study(*study_, shift_ - range.begin, range.length(), !window_, sink);
-  if (!window_) fitted.play_power(sink);
+  emit_trace_spans(*resolved_, shift_ - range.begin, range.length(), !window_, sink);
+  if (!window_) fitted.emit_power(sink);
 }
 
 }  // namespace layerwatt::trace

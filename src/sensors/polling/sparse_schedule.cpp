@@ -1,4 +1,4 @@
-#include "sensors/polling/gentle_schedule.hpp"
+#include "sensors/polling/sparse_schedule.hpp"
 
 #include <algorithm>
 
@@ -11,20 +11,20 @@ constexpr Nanos kLongestSleep = 50 * kMillisecond;  // Reveals an overestimated 
 
 }  // namespace
 
-void GentleSchedule::took(Nanos duration) {
+void SparseSchedule::note_poll_cost(Nanos duration) {
   // It rises slowly, since one long poll more likely means that the thread was descheduled.
   cost_ = std::min(duration, (cost_ * 5 / 4) + (100 * kMicrosecond));
 }
 
-Nanos GentleSchedule::step() const { return std::max(kShortestStep, 2 * cost_); }
+Nanos SparseSchedule::step() const { return std::max(kShortestStep, 2 * cost_); }
 
-void GentleSchedule::caught(Nanos bracket) {
+void SparseSchedule::note_update(Nanos bracket) {
   const Nanos least = (2 * step()) + cost_;
   const bool missed = bracket > 2 * (step() + cost_);
   lead_ = std::max(least, missed ? std::min(3 * lead_, 2 * kLongestSleep) : lead_ * 3 / 4);
 }
 
-Nanos GentleSchedule::wait(PollSchedule& learnt, Nanos time) const {
+Nanos SparseSchedule::wait(PollSchedule& learnt, Nanos time) const {
   const Nanos quiet = time - learnt.last_change();
   const auto period = learnt.period();
   if (!period) return learnt.jitter(std::max(step(), std::min(quiet / 40, kStillWait)));

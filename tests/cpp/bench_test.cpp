@@ -4,23 +4,23 @@
 #include "base/error.hpp"
 #include "bench/benchmark.hpp"
 #include "bench/isolate.hpp"
-#include "report/replay_report.hpp"
+#include "report/bench_report.hpp"
 #include "support.hpp"
 
 namespace layerwatt::test {
 namespace {
 
 /// Runs timed loops one after the other, under a simulated counter that updates every 100 ms.
-class ReplayRig {
+class LoopRig {
  public:
-  Stretch add(double watts, double call_ms, double ms = 1200) {
-    Stretch stretch{{MemoryRun::at(end_)}};
+  TimedLoop add(double watts, double call_ms, double ms = 1200) {
+    TimedLoop loop{{MemoryRun::at(end_)}};
     for (const double until = end_ + ms; end_ < until;) {
       end_ += call_ms;
-      stretch.marks.push_back(MemoryRun::at(end_));
+      loop.marks.push_back(MemoryRun::at(end_));
     }
     watts_.resize(static_cast<std::size_t>(end_), watts);
-    return stretch;
+    return loop;
   }
 
   /// The sensor follows the true power with a time constant of `lag_ms`.
@@ -45,50 +45,50 @@ class ReplayRig {
   std::vector<double> watts_;
 };
 
-TEST(Steady, RecoversEachReplayWhateverRanBefore) {
+TEST(SteadyCost, RecoversEachLoopWhateverRanBefore) {
   std::mt19937 random{1};
-  ReplayRig rig;
-  std::vector<std::pair<Stretch, double>> planted;
+  LoopRig rig;
+  std::vector<std::pair<TimedLoop, double>> planted;
   for (int i = 0; i < 20; ++i) {
     const double watts = std::uniform_real_distribution<>{30, 300}(random);
     const double ms = std::exp(std::uniform_real_distribution<>{-1, 4}(random));
     planted.emplace_back(rig.add(watts, ms), watts * ms / 1e3);
   }
-  const Gauge gauge{rig.run(15)};
-  for (const auto& [stretch, joules] : planted) {
-    const Steady steady = gauge.judge(stretch);
+  const SteadyStateMeter meter{rig.run(15)};
+  for (const auto& [loop, joules] : planted) {
+    const SteadyCost steady = meter.measure(loop);
     EXPECT_NEAR(steady.joules.value_or(0), joules, 0.005 * joules);
     EXPECT_TRUE(steady.settled);
-    EXPECT_EQ(gauge.next_seconds({stretch}, {}), 0);
+    EXPECT_EQ(meter.next_seconds({loop}, {}), 0);
   }
 }
 
-TEST(Steady, WaitsLongerForASlowSensorButNotForEver) {
-  ReplayRig rig;
-  const Stretch brief = rig.add(200, 1);
+TEST(SteadyCost, WaitsLongerForASlowSensorButNotForEver) {
+  LoopRig rig;
+  const TimedLoop brief = rig.add(200, 1);
   rig.add(20, 1, 4000);
-  const Stretch longer = rig.add(200, 1, 5000);
-  const Gauge gauge{rig.run(500)};
-  EXPECT_FALSE(gauge.judge(brief).settled);
-  EXPECT_GT(gauge.next_seconds({brief}, {}), 2.4);
-  EXPECT_LE(gauge.next_seconds({brief}, 4), 2.8001);
-  EXPECT_EQ(gauge.next_seconds({brief}, 2), 0);
-  EXPECT_TRUE(gauge.judge(longer).settled);
-  EXPECT_NEAR(gauge.judge(longer).joules.value_or(0), 0.2, 0.002);
+  const TimedLoop longer = rig.add(200, 1, 5000);
+  const SteadyStateMeter meter{rig.run(500)};
+  EXPECT_FALSE(meter.measure(brief).settled);
+  EXPECT_GT(meter.next_seconds({brief}, {}), 2.4);
+  EXPECT_LE(meter.next_seconds({brief}, 4), 2.8001);
+  EXPECT_EQ(meter.next_seconds({brief}, 2), 0);
+  EXPECT_TRUE(meter.measure(longer).settled);
+  EXPECT_NEAR(meter.measure(longer).joules.value_or(0), 0.2, 0.002);
 }
 
-TEST(Steady, AReplayBetweenUpdatesHasTimeButNoEnergy) {
-  ReplayRig rig;
+TEST(SteadyCost, ALoopBetweenUpdatesHasTimeButNoEnergy) {
+  LoopRig rig;
   rig.add(100, 1);
-  const Stretch brief = rig.add(100, 2, 120);
-  const Gauge gauge{rig.run()};
-  EXPECT_EQ(gauge.judge(brief).joules, std::nullopt);
-  EXPECT_NEAR(gauge.judge(brief).seconds, 0.002, 1e-6);
-  EXPECT_THROW((void)gauge.judge({}), Error);
+  const TimedLoop brief = rig.add(100, 2, 120);
+  const SteadyStateMeter meter{rig.run()};
+  EXPECT_EQ(meter.measure(brief).joules, std::nullopt);
+  EXPECT_NEAR(meter.measure(brief).seconds, 0.002, 1e-6);
+  EXPECT_THROW((void)meter.measure({}), Error);
 }
 
 TEST(Isolate, RowsAreWholePassesAndParentsKeepTheirOwnWork) {
-  ReplayRig rig;
+  LoopRig rig;
   // The model calls two equal layers of 0.1 J, and an in-place one whose loop costs 0.02 J.
   const std::vector<Replay> replays{
       {rig.add(50, 10)}, {rig.add(100, 1)}, {rig.add(40, 2), rig.add(20, 1)}};
@@ -117,18 +117,18 @@ TEST(Isolate, RowsAreWholePassesAndParentsKeepTheirOwnWork) {
 }
 
 TEST(Benchmark, NeverRanksAnEstimateOrAHostsShareAgainstAMeasurement) {
-  ReplayRig rig;
-  const Stretch small = rig.add(100, 2);
-  const Stretch large = rig.add(150, 4);
-  const Gauge gauge{rig.run()};
-  Trial guess = summarize_trial({"cpu", "float16", 64}, gauge, large, false);
+  LoopRig rig;
+  const TimedLoop small = rig.add(100, 2);
+  const TimedLoop large = rig.add(150, 4);
+  const SteadyStateMeter meter{rig.run()};
+  Trial guess = summarize_trial({"cpu", "float16", 64}, meter, large, false);
   guess.source = Source::estimated;
   const Benchmark benchmark =
       rank_trials({{{"cpu", "float64", 1}, "no memory"},
-                   summarize_trial({"cpu", "float32", 1}, gauge, small, false),
-                   summarize_trial({"cpu", "float32", 8}, gauge, large, false),
+                   summarize_trial({"cpu", "float32", 1}, meter, small, false),
+                   summarize_trial({"cpu", "float32", 8}, meter, large, false),
                    guess,
-                   summarize_trial({"mps", "float32", 128}, gauge, large, true)});
+                   summarize_trial({"mps", "float32", 128}, meter, large, true)});
   EXPECT_EQ(benchmark.cheapest, 2);
   EXPECT_EQ(benchmark.fastest, 4);
   EXPECT_NEAR(benchmark.trials[2].joules_per_sample.value_or(0), 0.075, 1e-3);

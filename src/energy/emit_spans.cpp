@@ -7,9 +7,9 @@
 namespace layerwatt {
 namespace {
 
-class SpanPlayer final : public TimelineObserver {
+class SpanEmitter final : public TimelineObserver {
  public:
-  SpanPlayer(const RunInfo& info, const LayerTree& tree, SpanSink& sink, std::string group)
+  SpanEmitter(const RunInfo& info, const LayerTree& tree, SpanSink& sink, std::string group)
       : info_{&info}, tree_{&tree}, sink_{&sink}, group_{std::move(group)} {}
 
   void cut(const Event& event, OpenSpans open) override { exited(event, open); }
@@ -46,7 +46,7 @@ class SpanPlayer final : public TimelineObserver {
 
 /// Sends a sensor's own readings, shifted back by its lag. Intervals that are short against their
 /// timing error are merged, since that error would show as spikes.
-void play_sensor(const Run& run, const PowerModel& model, SpanSink& sink) {
+void emit_sensor(const Run& run, const PowerModel& model, SpanSink& sink) {
   const TimeRange whole = run.info().range;
   const bool estimated =
       run.info().counters[model.sensor.meter.counter].quantity == Quantity::cpu_nanoseconds;
@@ -75,19 +75,19 @@ void play_sensor(const Run& run, const PowerModel& model, SpanSink& sink) {
 
 }  // namespace
 
-void FittedRun::play_spans(SpanSink& sink) const {
+void FittedRun::emit_spans(SpanSink& sink) const {
   const RunInfo& info = run_->info();
-  const auto play = [&](const Run& timeline, const std::string& group) {
-    SpanPlayer player{timeline.info(), tree_, sink, group};
+  const auto emit = [&](const Run& timeline, const std::string& group) {
+    SpanEmitter player{timeline.info(), tree_, sink, group};
     Timeline::walk(timeline, player);
   };
-  play(*run_, "host");
+  emit(*run_, "host");
   const Timelines timelines{*run_};
-  for (const auto& [device, view] : timelines.devices()) play(view, info.devices[device].name);
+  for (const auto& [device, view] : timelines.devices()) emit(view, info.devices[device].name);
 }
 
-void FittedRun::play_power(SpanSink& sink) const {
-  for (const PowerModel& model : models_) play_sensor(*run_, model, sink);
+void FittedRun::emit_power(SpanSink& sink) const {
+  for (const PowerModel& model : models_) emit_sensor(*run_, model, sink);
 }
 
 }  // namespace layerwatt

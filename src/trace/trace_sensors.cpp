@@ -1,4 +1,4 @@
-#include "trace/sensing.hpp"
+#include "trace/trace_sensors.hpp"
 
 #include <algorithm>
 #include <map>
@@ -36,19 +36,20 @@ std::vector<TracedDevice> list_devices(const Trace& trace) {
 
 }  // namespace
 
-Sensing without_sensors(const Trace& trace) {
+TraceSensors without_sensors(const Trace& trace) {
   return {.about = {.range = {0, trace.length}, .unix_start = trace.unix_start.value_or(0)},
           .devices = list_devices(trace)};
 }
 
-Sensing sensors_of(std::shared_ptr<const Run> live, const Trace& trace) {
-  Sensing sensing{.about = live->info(), .devices = list_devices(trace), .live = std::move(live)};
-  RunInfo& about = sensing.about;
+TraceSensors sensors_of(std::shared_ptr<const Run> live, const Trace& trace) {
+  TraceSensors sensors{
+      .about = live->info(), .devices = list_devices(trace), .live = std::move(live)};
+  RunInfo& about = sensors.about;
   about.own_time.reset();  // The tracer's overhead dominates, and is unknown.
   const Nanos late =
       trace.unix_start.value_or(0) - std::clamp<Nanos>(about.unix_start, 0, INT64_MAX / 2);
   const bool aligned = trace.unix_start && late < about.range.length() && late > -trace.length;
-  sensing.shift = about.range.begin + (aligned ? late : 0);
+  sensors.shift = about.range.begin + (aligned ? late : 0);
   if (!aligned) {
     about.warnings.push_back({Code::trace_clock_unmatched});
   }
@@ -57,16 +58,16 @@ Sensing sensors_of(std::shared_ptr<const Run> live, const Trace& trace) {
   std::vector<std::string> gpus;
   for (const CounterInfo& counter : about.counters) {
     const bool listed = std::ranges::find(gpus, counter.device) != gpus.end();
-    if (counter.part == Component::gpu && !listed) gpus.push_back(counter.device);
+    if (counter.component == Component::gpu && !listed) gpus.push_back(counter.device);
   }
-  for (TracedDevice& device : sensing.devices) {
+  for (TracedDevice& device : sensors.devices) {
     const auto place = static_cast<std::size_t>(device.index);
     if (place < gpus.size()) device.info.id = gpus[place];
   }
-  if (gpus.size() > 1 && !sensing.devices.empty()) {
+  if (gpus.size() > 1 && !sensors.devices.empty()) {
     about.warnings.push_back({Code::trace_gpus_by_order});
   }
-  return sensing;
+  return sensors;
 }
 
 }  // namespace layerwatt::trace

@@ -6,12 +6,12 @@
 namespace layerwatt {
 
 /// For a sensor that is costly to read: a few polls around each update, and hardly any between.
-class GentleSchedule {
+class SparseSchedule {
  public:
   /// Records how long a poll took.
-  void took(Nanos duration);
+  void note_poll_cost(Nanos duration);
   /// Records an update, which is known to have happened within the last `bracket` nanoseconds.
-  void caught(Nanos bracket);
+  void note_update(Nanos bracket);
   /// How long to wait after a poll at `time`, given the update period that `learnt` has found.
   Nanos wait(PollSchedule& learnt, Nanos time) const;
   /// The wait between polls when an update is due.

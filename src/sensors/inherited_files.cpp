@@ -1,4 +1,4 @@
-#include "sensors/handed_down.hpp"
+#include "sensors/inherited_files.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -15,7 +15,7 @@ namespace layerwatt {
 namespace {
 
 // Entries of "PID DESCRIPTOR DEVICE INODE EVENT ORIGIN", each ended by a semicolon.
-constexpr const char* kHandedDown = "LAYERWATT_COUNTERS";
+constexpr const char* kInheritedVariable = "LAYERWATT_COUNTERS";
 constexpr int kLowestDescriptor = 100;  // Clear of those that shell scripts use.
 
 struct Identity {
@@ -32,8 +32,8 @@ struct Identity {
   }
 };
 
-File find_handed_down(const std::string& wanted) {
-  const char* list = std::getenv(kHandedDown);
+File find_inherited_file(const std::string& wanted) {
+  const char* list = std::getenv(kInheritedVariable);
   std::istringstream entries{list == nullptr ? "" : list};
   entries.imbue(std::locale::classic());
   int process = 0;
@@ -52,7 +52,7 @@ File find_handed_down(const std::string& wanted) {
 
 }  // namespace
 
-void hand_down(const Sensors& sensors) {
+void pass_to_descendants(const Sensors& sensors) {
   std::string list;
   for (const auto& counter : sensors.counters) {
     if (counter->file() == nullptr) continue;
@@ -63,19 +63,19 @@ void hand_down(const Sensors& sensors) {
                         platform::perf_event_id(kept).value_or(0), counter->info().origin);
   }
   if (list.empty()) return;
-  ::setenv(kHandedDown, list.c_str(), 1);
+  ::setenv(kInheritedVariable, list.c_str(), 1);
   platform::allow_descendants_to_copy();
 }
 
-File take_handed_down(const std::string& origin) {
+File take_inherited_file(const std::string& origin) {
   const int error = errno;
-  File file = find_handed_down(origin);
+  File file = find_inherited_file(origin);
   errno = error;
   return file;
 }
 
 std::string_view permission_remedy() {
-  if (std::getenv(kHandedDown) != nullptr) {
+  if (std::getenv(kInheritedVariable) != nullptr) {
     return "`sudo layerwatt run` did not reach this process with it. Unset LAYERWATT_SYSFS, and "
            "start this process without a launcher that closes descriptors.";
   }

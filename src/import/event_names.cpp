@@ -1,4 +1,4 @@
-#include "import/vocabulary.hpp"
+#include "import/event_names.hpp"
 
 #include <algorithm>
 #include <string>

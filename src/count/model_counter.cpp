@@ -1,4 +1,4 @@
-#include "count/tally.hpp"
+#include "count/model_counter.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -22,17 +22,17 @@ UnseenWork::Owner owner_of(std::size_t call, Phase phase) {
 
 }  // namespace
 
-void Tally::mark(std::uint64_t first_node, std::size_t call) {
+void ModelCounter::mark(std::uint64_t first_node, std::size_t call) {
   if (!owners_.empty()) first_node = std::max(first_node, owners_.back().first);
   owners_.emplace_back(first_node, call);
 }
 
-std::size_t Tally::locate(const Moment& moment) {
+std::size_t ModelCounter::locate(const AutogradState& autograd) {
   if (!open_.empty()) return open_.back();
-  if (!moment.running_node || calls_.empty()) return kNoCall;
-  const auto later = std::ranges::upper_bound(owners_, *moment.running_node, {},
+  if (!autograd.running_node || calls_.empty()) return kNoCall;
+  const auto later = std::ranges::upper_bound(owners_, *autograd.running_node, {},
                                               &decltype(owners_)::value_type::first);
-  if (*moment.running_node != kUnnumbered && later != owners_.begin()) {
+  if (*autograd.running_node != kUnnumbered && later != owners_.begin()) {
     last_owner_ = std::prev(later)->second;
   }
   for (std::size_t call = last_owner_; call != kNoCall && !calls_[call].reached;
@@ -42,17 +42,17 @@ std::size_t Tally::locate(const Moment& moment) {
   return last_owner_;
 }
 
-void Tally::enter(LayerId layer, const Moment& moment) {
-  const std::size_t parent = locate(moment);
+void ModelCounter::enter(LayerId layer, const AutogradState& autograd) {
+  const std::size_t parent = locate(autograd);
   Phase phase = parent == kNoCall ? Phase::forward : Phase::recompute;
   if (!open_.empty()) phase = calls_[parent].phase;
   open_.push_back(calls_.size());
   calls_.push_back({layer, phase, parent});
-  mark(moment.next_node, open_.back());
+  mark(autograd.next_node, open_.back());
 }
 
-void Tally::leave(const Moment& moment, std::optional<std::uint64_t> forward_macs,
-                  std::optional<std::uint64_t> backward_macs) {
+void ModelCounter::leave(const AutogradState& autograd, std::optional<std::uint64_t> forward_macs,
+                         std::optional<std::uint64_t> backward_macs) {
   if (open_.empty()) return;
   Call& call = calls_[open_.back()];
   if (unseen_.settle(owner_of(open_.back(), call.phase))) {
@@ -64,22 +64,23 @@ void Tally::leave(const Moment& moment, std::optional<std::uint64_t> forward_mac
     call.replaced[slot(phase)] = macs.has_value();
     if (macs) call.self[slot(phase)].macs = *macs;
   }
-  mark(moment.next_node, call.parent);
+  mark(autograd.next_node, call.parent);
 }
 
-void Tally::add(const OperatorCall& call, std::optional<std::uint64_t> macs, const Moment& moment) {
-  const std::size_t index = locate(moment);
+void ModelCounter::add(const OperatorCall& call, std::optional<std::uint64_t> macs,
+                       const AutogradState& autograd) {
+  const std::size_t index = locate(autograd);
   if (index == kNoCall) return;
   Call& owner = calls_[index];
   Phase phase = owner.phase;
   if (open_.empty()) {
-    phase = moment.recording ? Phase::recompute : Phase::backward;
+    phase = autograd.recording ? Phase::recompute : Phase::backward;
     // A checkpointed function is recomputing outside any layer. The node that this operator just
     // made belongs to the same call.
-    if (moment.recording && moment.next_node > 0) mark(moment.next_node - 1, index);
+    if (autograd.recording && autograd.next_node > 0) mark(autograd.next_node - 1, index);
   }
-  std::optional<Amount> amount = macs ? Amount{*macs} : count_operator(call);
-  unseen_.note(call, owner_of(index, phase), moment.in_function);
+  std::optional<WorkCount> amount = macs ? WorkCount{*macs} : count_operator(call);
+  unseen_.note(call, owner_of(index, phase), autograd.in_function);
   if (!amount || amount->estimated) {
     owner.uncounted.emplace(phase, call.name);
     return;
@@ -88,24 +89,24 @@ void Tally::add(const OperatorCall& call, std::optional<std::uint64_t> macs, con
   add_to(owner.self[slot(phase)], *amount);
 }
 
-void Tally::add_uncounted(const std::string& name) {
+void ModelCounter::add_uncounted(const std::string& name) {
   if (calls_.empty()) return;
   Call& call = calls_[open_.empty() ? 0 : open_.back()];
   call.uncounted.emplace(call.phase, name);
 }
 
-void Tally::settle() {
+void ModelCounter::settle() {
   for (const UnseenWork::Owner owner : unseen_.settle_all()) {
     calls_[owner / kPhases.size()].uncounted.emplace(kPhases[owner % kPhases.size()],
                                                      kUnseenKernel);
   }
 }
 
-void Tally::hold(LayerId layer, Holding kind, std::uint64_t tensor, std::uint64_t size) {
+void ModelCounter::hold(LayerId layer, SizeKind kind, std::uint64_t tensor, std::uint64_t size) {
   held_[slot(kind)].push_back({tensor, layer, size});
 }
 
-std::vector<std::array<bool, kPhases.size()>> Tally::covered() const {
+std::vector<std::array<bool, kPhases.size()>> ModelCounter::covered() const {
   std::vector<std::array<bool, kPhases.size()>> flags(calls_.size());
   for (std::size_t index = 0; index < calls_.size(); ++index) {
     const std::size_t parent = calls_[index].parent;
@@ -117,7 +118,7 @@ std::vector<std::array<bool, kPhases.size()>> Tally::covered() const {
   return flags;
 }
 
-std::set<std::string> Tally::uncounted() const {
+std::set<std::string> ModelCounter::uncounted() const {
   const auto hidden = covered();
   std::set<std::string> names;
   for (std::size_t index = 0; index < calls_.size(); ++index) {
@@ -128,17 +129,17 @@ std::set<std::string> Tally::uncounted() const {
   return names;
 }
 
-LayerTallies Tally::layers() const {
+CountsByLayer ModelCounter::layers() const {
   const auto hidden = covered();
-  LayerTallies rows;
+  CountsByLayer rows;
   for (std::size_t index = 0; index < calls_.size(); ++index) {
     const Call& call = calls_[index];
-    LayerTally& row = rows[call.layer];
+    LayerCounts& row = rows[call.layer];
     ++row.calls[slot(call.phase)];
     if (call.reached) ++row.calls[slot(Phase::backward)];
     for (const Phase phase : kPhases) {
       if (phase == Phase::backward && !call.reached) continue;
-      Amount amount = call.self[slot(phase)];
+      WorkCount amount = call.self[slot(phase)];
       if (hidden[index][slot(phase)]) amount.macs = 0;
       add_to(row.self[slot(phase)], amount);
     }
@@ -147,25 +148,25 @@ LayerTallies Tally::layers() const {
     }
   }
 
-  for (std::size_t kind = 0; kind < kHoldings; ++kind) {
-    const std::vector<std::uint64_t> sums = sum_held(held_[kind], parents_);
+  for (std::size_t kind = 0; kind < kSizeKinds; ++kind) {
+    const std::vector<std::uint64_t> sums = sum_tensor_sizes(held_[kind], parents_);
     for (LayerId layer = 0; layer < sums.size(); ++layer) rows[layer].held[kind] = sums[layer];
   }
   return rows;
 }
 
-Counts summarize(const Tally& tally, const std::vector<LayerInfo>& layers,
-                 const Observed& observed) {
-  const std::set<std::string> uncounted = tally.uncounted();
+Counts summarize(const ModelCounter& counter, const std::vector<LayerInfo>& layers,
+                 const CountCoverage& coverage) {
+  const std::set<std::string> uncounted = counter.uncounted();
   Counts counts{std::vector<CountedLayer>(layers.size()),
-                observed.backward,
+                coverage.backward,
                 {uncounted.begin(), uncounted.end()}};
   const LayerTree tree{layers};
-  LayerTallies rows = tally.layers();
+  CountsByLayer rows = counter.layers();
   for (LayerId id = 0; id < layers.size(); ++id) {
     const LayerTree::Node& node = tree.nodes[id];
-    const LayerTally& row = rows[id];
-    const auto held = [&](Holding kind, bool known = true) {
+    const LayerCounts& row = rows[id];
+    const auto held = [&](SizeKind kind, bool known = true) {
       return known ? std::optional{row.held[slot(kind)]} : std::nullopt;
     };
     CountedLayer& layer = counts.layers[id];
@@ -174,11 +175,11 @@ Counts summarize(const Tally& tally, const std::vector<LayerInfo>& layers,
     layer.type = layers[id].type;
     layer.depth = node.depth;
     layer.calls = row.calls[slot(Phase::forward)];
-    layer.params = *held(Holding::elements);
+    layer.params = *held(SizeKind::elements);
     layer.self = row.self;
-    layer.memory = {held(Holding::parameters), held(Holding::gradients),
-                    held(Holding::optimizer, observed.optimizer), held(Holding::outputs),
-                    held(Holding::saved, observed.saved)};
+    layer.memory = {held(SizeKind::parameters), held(SizeKind::gradients),
+                    held(SizeKind::optimizer, coverage.optimizer), held(SizeKind::outputs),
+                    held(SizeKind::saved, coverage.saved)};
     layer.complete = row.complete;
     layer.total = row.self;
   }

@@ -12,12 +12,12 @@ namespace layerwatt {
 
 /// A loop of identical calls, timed in rounds. `marks` has the start time, and then the end of each
 /// round.
-struct Stretch {
+struct TimedLoop {
   std::vector<Nanos> marks;
   std::uint64_t calls_per_round = 1;
 };
 
-struct Steady {
+struct SteadyCost {
   double calls = 0;  ///< That the figures rest on.
   double seconds = 0;
   std::optional<double> joules;
@@ -26,15 +26,15 @@ struct Steady {
 };
 
 /// Holds the sensors' updates in a run so far, and estimates the cost of loops from them.
-class Gauge {
+class SteadyStateMeter {
  public:
-  explicit Gauge(const Run& run);
+  explicit SteadyStateMeter(const Run& run);
 
   /// The cost of one call of the loop. Throws Error if the loop has no round.
-  [[nodiscard]] Steady judge(const Stretch& stretch) const;
+  [[nodiscard]] SteadyCost measure(const TimedLoop& loop) const;
   /// How long the next loop should run, or 0 if the last one settled or the time is used up.
   /// `limit` caps all the loops together, and by default follows from the sensor's period.
-  [[nodiscard]] double next_seconds(const std::vector<Stretch>& so_far,
+  [[nodiscard]] double next_seconds(const std::vector<TimedLoop>& so_far,
                                     std::optional<double> limit) const;
   /// Joules with their interval. For an estimate, it includes the range of the power model.
   [[nodiscard]] Energy energy(double joules, double margin) const;

@@ -18,7 +18,7 @@ struct TracedDevice {
 };
 
 /// Where a trace's joules come from: a live run, a power log, or nothing.
-struct Sensing {
+struct TraceSensors {
   RunInfo about;                      ///< The range and the counters.
   Nanos shift = 0;                    ///< From the trace's times to those.
   std::vector<TracedDevice> devices;  ///< With the ids that the counters know them by.
@@ -28,8 +28,8 @@ struct Sensing {
 
 /// Sensors with no readings, on the trace's own clock. Devices come busiest first, and their ids
 /// are their indices.
-Sensing without_sensors(const Trace& trace);
+TraceSensors without_sensors(const Trace& trace);
 /// The readings of the run that was recorded beside the trace, aligned by the wall clock.
-Sensing sensors_of(std::shared_ptr<const Run> live, const Trace& trace);
+TraceSensors sensors_of(std::shared_ptr<const Run> live, const Trace& trace);
 
 }  // namespace layerwatt::trace

@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include "timeline/layer_tree.hpp"
-#include "trace/study.hpp"
+#include "trace/resolved_trace.hpp"
 #include "trace/walk.hpp"
 
 namespace layerwatt::trace {
@@ -29,29 +29,29 @@ SpanKind kind_of(TraceRole role) {
   }
 }
 
-struct TracePlayer {
-  const Study* study;
+struct TraceEmitter {
+  const ResolvedTrace* resolved;
   Nanos shift;
   Nanos length;
   bool whole;
   SpanSink* sink;
-  LayerTree tree{study->owners.layers};
+  LayerTree tree{resolved->owners.layers};
 
-  void play(Span span) const {
+  void emit(Span span) const {
     const auto [begin, end] = span.range;
     if (end + shift < 0 || begin + shift > length) return;
     span.range = {std::max<Nanos>(0, begin + shift), std::min(length, end + shift)};
     sink->span(span);
   }
 
-  void play_layer(Span span, Site site) const {
+  void emit_layer(Span span, Site site) const {
     const std::string& name = tree.nodes[site.layer()].name;
     span.kind = span_kind(site.phase());
-    span.name = name.empty() ? study->owners.layers[site.layer()].type : name;
-    play(span);
+    span.name = name.empty() ? resolved->owners.layers[site.layer()].type : name;
+    emit(span);
   }
 
-  void play_track(std::uint32_t number, const TraceTrack& track,
+  void emit_track(std::uint32_t number, const TraceTrack& track,
                   const std::vector<Site>& sites) const {
     struct Level {
       std::uint32_t depth = 0;
@@ -61,15 +61,15 @@ struct TracePlayer {
       const TraceEvent& event = track.events[index];
       if (event.role == TraceRole::step) return outer;  // Steps have a track of their own.
       const Site site = sites[index];
-      Span span{number, outer.depth, range, kind_of(event.role), study->trace.names[event.name]};
+      Span span{number, outer.depth, range, kind_of(event.role), resolved->trace.names[event.name]};
       if (whole && !track.device && site.is_layer() && site != outer.site) {
-        play_layer(span, site);
+        emit_layer(span, site);
         ++span.depth;
         const bool is_layer =
             event.role == TraceRole::module || event.role == TraceRole::annotation;
         if (is_layer) return Level{span.depth, site};
       }
-      play(span);
+      emit(span);
       return Level{span.depth + 1, site};
     });
   }
@@ -77,17 +77,19 @@ struct TracePlayer {
 
 }  // namespace
 
-void play_study(const Study& study, Nanos shift, Nanos length, bool whole, SpanSink& sink) {
-  const TracePlayer player{&study, shift, length, whole, &sink};
-  const Trace& trace = study.trace;
+void emit_trace_spans(const ResolvedTrace& resolved, Nanos shift, Nanos length, bool whole,
+                      SpanSink& sink) {
+  const TraceEmitter emitter{&resolved, shift, length, whole, &sink};
+  const Trace& trace = resolved.trace;
   for (std::size_t i = 0; i < trace.processes.size(); ++i) {
     const TraceProcess& process = trace.processes[i];
     const std::string host =
         trace.processes.size() > 1 ? fmt::format("rank {}", *process.rank) : "host";
-    if (const ProcessSteps& steps = study.steps[i]; whole && steps.source != StepSource::window) {
+    if (const ProcessSteps& steps = resolved.steps[i];
+        whole && steps.source != StepSource::window) {
       const std::uint32_t track = sink.track(host, "steps");
       for (std::size_t step = 0; step < steps.ranges.size(); ++step) {
-        player.play(
+        emitter.emit(
             {track, 0, steps.ranges[step], SpanKind::step, fmt::format("step {}", step + 1)});
       }
     }
@@ -97,7 +99,7 @@ void play_study(const Study& study, Nanos shift, Nanos length, bool whole, SpanS
         if (track.device.has_value() != on_device || track.events.size() == 0) continue;
         const std::string group =
             on_device ? device_name(trace, process, process.devices[*track.device]) : host;
-        player.play_track(sink.track(group, track.name), track, study.owners.sites[i][index]);
+        emitter.emit_track(sink.track(group, track.name), track, resolved.owners.sites[i][index]);
       }
     }
   }

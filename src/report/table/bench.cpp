@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "report/replay_report.hpp"
+#include "report/bench_report.hpp"
 #include "report/table/text_style.hpp"
 
 namespace layerwatt {

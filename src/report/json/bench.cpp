@@ -1,5 +1,5 @@
+#include "report/bench_report.hpp"
 #include "report/json/parts.hpp"
-#include "report/replay_report.hpp"
 
 namespace layerwatt {
 namespace {
