@@ -79,7 +79,7 @@ class ComparedSide {
   }
 
  private:
-  /// Joules vary as the time does, and are as uncertain as `energy` is.
+  /// The margin of the joules combines the relative noise of the time with that of `energy`.
   [[nodiscard]] Figure joules(double value, const Energy& energy, const Figure& seconds) const {
     if (!seconds.margin || seconds.value <= 0) return {value};
     // Two estimates share their power model, so its range says nothing about their difference.
@@ -96,10 +96,10 @@ class ComparedSide {
   std::uint64_t settled_steps_;
 };
 
-std::string covered_parts(const Profile& profile) {
+std::string covered_components(const Profile& profile) {
   std::set<Component> parts;
   for (const Domain& domain : profile.domains) {
-    if (domain.joules) parts.insert(domain.part);
+    if (domain.joules) parts.insert(domain.component);
   }
   std::string names;
   for (const Component part : parts)
@@ -107,7 +107,7 @@ std::string covered_parts(const Profile& profile) {
   return names;
 }
 
-/// Why the two sides' joules are not of one kind, if they are not.
+/// Why the two sides' joules cannot be compared, or empty if they can.
 std::optional<Diagnostic> energy_mismatch(const Profile& before, const Profile& after) {
   const auto kind = [](const Profile& profile) {
     return profile.energy ? name_of(profile.source) : "unknown";
@@ -116,8 +116,9 @@ std::optional<Diagnostic> energy_mismatch(const Profile& before, const Profile& 
     return Diagnostic{Code::compared_sources_differ, kind(before), kind(after)};
   }
   if (!before.energy) return std::nullopt;
-  if (covered_parts(before) != covered_parts(after)) {
-    return Diagnostic{Code::compared_coverage_differs, covered_parts(before), covered_parts(after)};
+  if (covered_components(before) != covered_components(after)) {
+    return Diagnostic{Code::compared_coverage_differs, covered_components(before),
+                      covered_components(after)};
   }
   if (before.source != Source::measured && before.method != after.method) {
     return Diagnostic{Code::compared_models_differ};

@@ -283,11 +283,11 @@ void Capture::plan_node(ThreadState& thread, const Node& node, std::uint64_t key
   const Context& context = thread.spans.context();
   if (!context.charged.is_layer()) return;
   if (node.makes_graph || !pass.repeats_work) key = 0;
-  const Amount* const known = key == 0 || pass.saved ? nullptr : thread.known.find(key);
+  const WorkCount* const known = key == 0 || pass.saved ? nullptr : thread.known.find(key);
   if (known == nullptr) {
     visit.counted = true;
     visit.key = key;
-  } else if (*known != Amount{}) {
+  } else if (*known != WorkCount{}) {
     session_->work().add(context.charged,
                          {context.backward_replaced ? 0 : known->macs, known->elementwise});
   }
@@ -374,23 +374,19 @@ void Capture::end_node(ThreadState& thread) {
 }
 
 std::uint64_t Capture::guess_maker(Origins::Sequence node) {
-  const auto made = [&](ThreadState& thread) {
-    const std::scoped_lock lock{thread.lock};
-    return thread.spans.origins().owner(node) != Origins::kNoCall;
-  };
-  ThreadState& thread = own();
-  if (made(thread)) return thread.id;
+  const std::uint64_t caller = own().id;
   std::unique_lock lock{mutex_};
   const auto threads = threads_;
-  const std::uint64_t caller = passes_.empty() ? thread.id : passes_.back()->caller;
   lock.unlock();
-  if (const auto found = threads.find(caller); found != threads.end() && made(*found->second)) {
-    return caller;
+  std::optional<std::uint64_t> maker;
+  for (const auto& [id, thread] : threads) {
+    const std::scoped_lock thread_lock{thread->lock};
+    if (thread->spans.origins().owner(node) == Origins::kNoCall) continue;
+    // Each thread numbers its nodes from 0.
+    if (maker) session_->warn({Code::backward_owner_guessed});
+    if (!maker || id == caller) maker = id;
   }
-  for (const auto& [id, other] : threads) {
-    if (made(*other)) return id;
-  }
-  return caller;
+  return maker.value_or(caller);
 }
 
 }  // namespace layerwatt::capture

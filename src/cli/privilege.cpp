@@ -14,7 +14,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "sensors/discovery.hpp"
-#include "sensors/handed_down.hpp"
+#include "sensors/inherited_files.hpp"
 #include "sensors/platform.hpp"
 
 namespace layerwatt::cli {
@@ -36,14 +36,15 @@ class HiddenEnvironment {
 std::uint32_t id_from_sudo(const char* variable) {
   const std::string text = environment_value(variable).value_or("");
   const auto id = parse_number<std::uint32_t>(text);
-  // To the system, the largest means "leave as it is".
+  // Reject UINT32_MAX, which system calls take to mean "leave the id unchanged".
   if (id && *id != UINT32_MAX) return *id;
   throw Error{fmt::format(
       "Cannot tell who called sudo: {} is '{}'. Nothing was run; call sudo from your own account.",
       variable, printable(text))};
 }
 
-/// Gives the variables that sudo set to root's.
+/// Switches permanently to the user. Returns that user's values for the variables that sudo set to
+/// root's.
 std::map<std::string, std::string> become(uid_t user, gid_t group) {
   std::map<std::string, std::string> variables{{"HOME", "/"}, {"USER", std::to_string(user)}};
   const passwd* account = ::getpwuid(user);
@@ -89,7 +90,7 @@ bool leave_sudo() {
     variables.erase("SHELL");
   }
   for (const auto& [name, value] : variables) ::setenv(name.c_str(), value.c_str(), 1);
-  hand_down(sensors);
+  pass_to_descendants(sensors);
   return true;
 }
 

@@ -44,10 +44,10 @@ class TimelineEnergy {
 };
 
 /// Finds the calls of the query's sites on one timeline.
-class Collector final : public TimelineObserver {
+class PassCollector final : public TimelineObserver {
  public:
-  Collector(const Run& timeline, const LayerTree& tree, std::span<const PowerModel> models,
-            const PassQuery& query)
+  PassCollector(const Run& timeline, const LayerTree& tree, std::span<const PowerModel> models,
+                const PassQuery& query)
       : collected{std::vector<std::vector<Pass>>(query.sites.size()), timeline.info().range.end},
         ranges(timeline.info().kernels.empty() ? 0 : query.sites.size()),
         tree_{&tree},
@@ -92,7 +92,7 @@ class Collector final : public TimelineObserver {
     }
   }
 
-  Collected collected;
+  CollectedPasses collected;
   std::vector<std::vector<TimeRange>> ranges;  ///< Of each pass, if the run has kernels.
 
  private:
@@ -120,12 +120,13 @@ class Collector final : public TimelineObserver {
   std::vector<std::vector<Call>> calls_{kMaxLanes};  // Those under way, by lane.
 };
 
-/// A trace's device shows kernels and no calls. This gives each kernel's joules to the calls on the
-/// host during which it was launched. If it fell in none, the joules of those calls are unknown.
+/// In a trace, a device's timeline has kernels but no layer calls. This adds each kernel's joules
+/// to the host call during which it was launched. If a kernel was launched in no call of a site
+/// that owns it, all that site's calls get unknown joules.
 class KernelCollector final : public TimelineObserver {
  public:
   KernelCollector(const Run& run, const Run& device, const LayerTree& tree,
-                  std::span<const PowerModel> models, const PassQuery& query, Collector& host)
+                  std::span<const PowerModel> models, const PassQuery& query, PassCollector& host)
       : run_{&run},
         sites_{query.sites},
         energy_{device, models},
@@ -159,7 +160,8 @@ class KernelCollector final : public TimelineObserver {
       const auto call =
           std::find_if(first, last, [&](TimeRange range) { return range.begin <= launched; });
       if (call == last) {
-        // A trace's backward nodes do not nest, so a child's is no part of its parent's passes.
+        // In a trace, a child's backward nodes lie outside its parent's passes, so this is expected
+        // there.
         const Site site = open.back().site;
         if (site == sites_[i] || site.phase() != Phase::backward) incomplete_.insert(i);
         continue;
@@ -173,15 +175,15 @@ class KernelCollector final : public TimelineObserver {
   const Run* run_;
   std::span<const Site> sites_;
   TimelineEnergy energy_;
-  Collector* host_;
+  PassCollector* host_;
   std::vector<std::vector<std::size_t>> owners_;  // For each site, the query's that contain it.
   std::vector<std::optional<double>> joules_ =
       decltype(joules_)(kMaxLanes, 0.0);  // Of the running kernel, by lane.
   std::set<std::size_t> incomplete_;      // The query's sites with a kernel that fell in no call.
 };
 
-/// Calls reach a device in the order in which they were made. Its timing may have begun late, but
-/// has caught up by the end, so they are paired from there.
+/// Pairs host calls with device calls, which come in the same order. Device timing may have begun
+/// late, so they are paired from the end.
 void join_device_passes(std::vector<Pass>& passes, std::vector<Pass> on_devices, bool measured) {
   std::ranges::stable_sort(on_devices, {}, &Pass::start_seconds);
   for (Pass& pass : std::views::reverse(passes)) {
@@ -197,10 +199,10 @@ void join_device_passes(std::vector<Pass>& passes, std::vector<Pass> on_devices,
 
 }  // namespace
 
-Collected collect_passes(const Run& run, const LayerTree& tree, std::span<const PowerModel> models,
-                         const PassQuery& query) {
-  Collector host{run, tree, models, query};
-  Collected& collected = host.collected;
+CollectedPasses collect_passes(const Run& run, const LayerTree& tree,
+                               std::span<const PowerModel> models, const PassQuery& query) {
+  PassCollector host{run, tree, models, query};
+  CollectedPasses& collected = host.collected;
   const Timelines timelines{run};
   if (timelines.devices().empty()) return std::move(collected);
   if (!run.info().kernels.empty()) {
@@ -212,7 +214,7 @@ Collected collect_passes(const Run& run, const LayerTree& tree, std::span<const 
 
   std::vector<std::vector<Pass>> on_devices(query.sites.size());
   for (const auto& [device, view] : timelines.devices()) {
-    const Collected more = Collector{view, tree, models, query}.collected;
+    const CollectedPasses more = PassCollector{view, tree, models, query}.collected;
     for (std::size_t i = 0; i < on_devices.size(); ++i) {
       on_devices[i].insert(on_devices[i].end(), more.passes[i].begin(), more.passes[i].end());
     }

@@ -12,19 +12,20 @@
 
 namespace layerwatt {
 
-/// What a first look at one counter's readings showed.
+/// Statistics from a first pass over one counter's readings.
 struct SensorSummary {
   Meter meter;
   std::string name;
   std::optional<Nanos> period;
   std::size_t updates = 0;  ///< During the run.
-  /// It kept its rhythm past the end of the run, so the increments at both ends can be cut to fit.
+  /// It kept updating regularly past the end of the run, so the increments that straddle the start
+  /// and end can be split.
   bool outlasts_run = false;
   double joules = 0;  ///< With the whole of the increments at the ends.
   double mean_watts = 0;
   std::optional<std::uint64_t> last_value;
   std::vector<Gap> gaps;
-  Component part = Component::processor;
+  Component component = Component::processor;
   bool sampled = false;               ///< It shows power, not a running total.
   std::optional<Nanos> window;        ///< As stated for the sensor.
   std::optional<std::size_t> device;  ///< Whose timeline it follows, if not the host's.
@@ -40,8 +41,8 @@ struct SensorChoice {
   Diagnostics warnings;
 };
 
-/// The least and the most power over stretches of a few updates.
-class PowerSwing {
+/// Tracks the lowest and highest power over stretches of 150 ms or more, to recognise an idle GPU.
+class PowerRange {
  public:
   void add(const Increment& increment) {
     const Nanos time = increment.bracket.end;
@@ -56,11 +57,11 @@ class PowerSwing {
     joules_ = 0;
   }
   [[nodiscard]] bool is_idle() const {
-    return stretches_ >= 2 && high_ <= 1.25 * low_ && high_ <= kMostIdleWatts;
+    return stretches_ >= 2 && high_ <= 1.25 * low_ && high_ <= kMaxIdleWatts;
   }
 
  private:
-  static constexpr double kMostIdleWatts = 150;
+  static constexpr double kMaxIdleWatts = 150;
 
   int stretches_ = 0;
   std::optional<Nanos> start_;
@@ -69,11 +70,12 @@ class PowerSwing {
   double high_ = 0;
 };
 
-/// Sums up one counter's readings as they come, in constant memory.
-class SensorSurvey {
+/// Builds a SensorSummary from one counter's readings as they come, in constant memory.
+class SensorSummarizer {
  public:
   /// `info` must outlive it.
-  SensorSurvey(const RunInfo& info, std::uint32_t counter, std::optional<double> watts_per_core);
+  SensorSummarizer(const RunInfo& info, std::uint32_t counter,
+                   std::optional<double> watts_per_core);
 
   void take(const Reading& reading);
   /// As if the run ended with the readings so far, at the end of `info`'s range.
@@ -82,20 +84,21 @@ class SensorSurvey {
  private:
   struct Sums {
     SensorSummary sensor;
-    PowerSwing swing;
+    PowerRange power_range;
   };
 
   void add(const Increment& increment, Sums& sums) const;
 
   const RunInfo* info_;
-  Incrementer incrementer_;
+  IncrementDecoder decoder_;
   Sums sums_;
   std::vector<Increment> first_;  // They give the period.
   std::optional<double> period_;  // Known once `first_` is full.
 };
 
-/// Chooses among a run's counters, by their summaries: the energy counters that moved, each
-/// physical counter once and the soundest of each device's; or, if none moved, CPU time.
+/// Chooses among a run's counters, by their summaries. It takes the energy counters that moved:
+/// each physical counter once, and the most reliable one of each device. If none moved, it takes
+/// CPU time.
 SensorChoice choose_sensors(const RunInfo& info, std::optional<double> watts_per_core,
                             const std::function<SensorSummary(std::uint32_t counter)>& summary_of);
 /// The same for a whole run, which also tells which sensors follow a device's timeline.

@@ -4,7 +4,7 @@
 
 namespace layerwatt {
 
-Sharers::Sharers(std::span<const TimeRange> ranges) {
+CounterSharers::CounterSharers(std::span<const TimeRange> ranges) {
   std::map<Nanos, int> arrivals;
   for (const TimeRange& range : ranges) {
     ++arrivals[range.begin];
@@ -17,14 +17,14 @@ Sharers::Sharers(std::span<const TimeRange> ranges) {
   }
 }
 
-double Sharers::integral(Nanos time) const {
+double CounterSharers::integral(Nanos time) const {
   const auto next = std::ranges::upper_bound(changes_, time, {}, &Change::time);
   if (next == changes_.begin()) return to_seconds(time - next->time);
   const Change& last = *std::prev(next);
-  return last.seconds + (last.part * to_seconds(time - last.time));
+  return last.seconds + (last.share * to_seconds(time - last.time));
 }
 
-double Sharers::part(TimeRange range) const {
+double CounterSharers::share(TimeRange range) const {
   if (changes_.empty() || range.length() <= 0) return 1;
   return std::clamp((integral(range.end) - integral(range.begin)) / to_seconds(range.length()), 0.0,
                     1.0);
@@ -36,7 +36,7 @@ std::string counter_key(const RunInfo& info, std::uint32_t counter) {
   const CounterInfo& about = info.counters[counter];
   if (about.quantity == Quantity::cpu_nanoseconds) return host_key(info);
   if (about.device.empty()) return host_key(info) + '\n' + about.origin + '\n' + about.name;
-  // Containers that share a device have different names, but one boot.
+  // Containers that share a device have different host names but the same boot id.
   return (info.member.boot_id.empty() ? info.host : info.member.boot_id) + "\n\n\n" + about.device;
 }
 

@@ -17,11 +17,11 @@ struct EnergySplit {
   std::vector<Domain> domains;  ///< One for each of `models`, and then the dead counters.
   std::vector<PowerModel> models;
   EnergyTotal total;
-  std::vector<EnergySum> parts;  ///< By cost key.
+  std::vector<EnergySum> by_key;  ///< By cost key.
   Diagnostics warnings;
 };
 
-/// Throws Error unless `watts` can be a core's power.
+/// Throws Error unless `watts` is a plausible power for one core.
 void check_watts_per_core(double watts);
 
 /// `watts_per_core` replaces the run's own, where energy is estimated. `sharing` lists the counters

@@ -28,19 +28,20 @@ void append_utf8(unsigned point, std::string& out) {
 
 }  // namespace
 
-void JsonScanner::skip_nest() {
+void JsonScanner::skip_nested() {
   std::size_t depth = 0;
   do {
     at_ = find<'[', ']', '{', '}', '"', 'N'>(at_);
     if (*at_ == '"') {
       string();
-      // A stray quote would otherwise turn the rest of the file inside out.
+      // Fail at a stray quote, which would otherwise swap strings and structure for the rest of the
+      // file.
       failed_ = failed_ || !is(*at_, kSpace | kStructure);
     } else if (*at_ == '\0') {
       failed_ = true;
     } else {
       const char found = *at_++;
-      forgave_ = forgave_ || found == 'N';
+      saw_invalid_json_ = saw_invalid_json_ || found == 'N';
       if (found == '[' || found == '{') ++depth;
       if (found == ']' || found == '}') --depth;
       failed_ = too_deep_ = depth > kDeepestJson;

@@ -19,8 +19,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kRankAttachment = "rank";  // "RANK WORLD_SIZE". It is stored in runs.
 
-Gathered open_all(std::span<const fs::path> paths) {
-  Gathered gathered;
+JobProcesses open_all(std::span<const fs::path> paths) {
+  JobProcesses gathered;
   std::optional<Error> first_error;
   for (const fs::path& path : paths) {
     for (const fs::path& file : runfile::files_of(path)) {
@@ -40,7 +40,8 @@ Gathered open_all(std::span<const fs::path> paths) {
   return gathered;
 }
 
-/// Of one process's recordings that overlap, as copies do, it keeps the one that ends last.
+/// Drops duplicates, such as copied files: of one process's overlapping recordings, it keeps the
+/// one that ends last.
 void drop_repeats(std::vector<Process>& processes) {
   std::ranges::stable_sort(processes, std::greater{},
                            [](const Process& one) { return one.info().range.end; });
@@ -89,8 +90,9 @@ void check_related(std::span<const Process> processes) {
   }
 }
 
-/// Two jobs can have one name, as torchrun's do without a rendezvous. A rank's own children are
-/// told from those by their launch.
+/// Two unrelated jobs can have the same id, as under torchrun without a rendezvous, and then their
+/// ranks repeat. A repeat is allowed only within one launch, where a rank's children inherit its
+/// number.
 void check_ranks_are_unique(std::span<const Process> processes) {
   std::map<std::tuple<std::string, std::uint32_t, std::uint32_t>, const Process*> seen;
   for (const Process& one : processes) {
@@ -128,13 +130,13 @@ Process process_of(std::shared_ptr<const Run> run, fs::path path) {
   return {std::move(run), std::move(path), std::move(member)};
 }
 
-bool Gathered::is_lone() const {
+bool JobProcesses::is_single_process() const {
   return processes.size() == 1 && warnings.empty() &&
          processes.front().member.world_size.value_or(1) == 1;
 }
 
-Gathered gather(std::span<const fs::path> paths) {
-  Gathered gathered = open_all(paths);
+JobProcesses gather(std::span<const fs::path> paths) {
+  JobProcesses gathered = open_all(paths);
   std::vector<Process>& processes = gathered.processes;
   drop_repeats(processes);
   std::ranges::stable_sort(processes, {}, [](const Process& one) {

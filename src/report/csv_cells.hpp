@@ -7,8 +7,8 @@
 
 namespace layerwatt {
 
-/// Text that a spreadsheet will show and not run, before any quoting.
-std::string inert_text(std::string_view raw);
+/// Escapes text so that a spreadsheet will not run it as a formula. It adds no CSV quoting.
+std::string escape_formula(std::string_view raw);
 std::string text_cell(std::string_view raw);
 std::string number_cell(std::optional<double> number);
 

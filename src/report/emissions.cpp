@@ -33,9 +33,9 @@ void add_figures(Cells& cells, const Profile& profile) {
   const Carbon& carbon = profile.carbon;
   std::map<std::string, double> joules;
   for (const Domain& domain : profile.domains) {
-    constexpr std::array kColumnOfPart{"cpu", "ram", "gpu", "cpu"};
+    constexpr std::array kColumnOfComponent{"cpu", "ram", "gpu", "cpu"};
     if (domain.joules) {
-      joules[kColumnOfPart[static_cast<std::size_t>(domain.part)]] += *domain.joules;
+      joules[kColumnOfComponent[static_cast<std::size_t>(domain.component)]] += *domain.joules;
     }
   }
   for (const auto& [part, value] : joules) {
@@ -69,7 +69,8 @@ bool append_to(const fs::path& path, Cells& cells) {
   };
   const File file{path, O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK};
   if (!file) throw failure(errno);
-  // Jobs that end together take turns. Where locks do not work, one append is still one write.
+  // Lock the file, since several jobs may end together. Where locks do not work, the row is still
+  // appended in a single write.
   for (int tries = 0;
        tries < 200 && ::flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
        ++tries) {

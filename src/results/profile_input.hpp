@@ -6,17 +6,17 @@
 #include <optional>
 #include <span>
 
-#include "trace/traced.hpp"
+#include "trace/trace_analysis.hpp"
 
 namespace layerwatt {
 
 struct ProfileInput {
   std::shared_ptr<const Run> run;
-  std::optional<trace::Traced> traced;
+  std::optional<trace::TraceAnalysis> traced;
   Diagnostics warnings;
 };
 
-/// A stored trace that cannot be read costs a warning, and not the run.
+/// If a stored trace cannot be read, the run is still used, with a warning.
 ProfileInput input_of(std::shared_ptr<const Run> run);
 ProfileInput input_of(std::span<const std::filesystem::path> paths, const AnalysisOptions& options);
 

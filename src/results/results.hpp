@@ -1,5 +1,5 @@
-// The way in for every front end: picks the route for runs and traces, and holds the finished
-// profile.
+// The entry point of the analysis for the CLI, Python and the C++ API. It opens runs or traces,
+// analyses them and holds the finished profile.
 #pragma once
 
 #include <filesystem>
@@ -16,7 +16,7 @@
 namespace layerwatt {
 
 namespace ranks {
-struct Gathered;
+struct JobProcesses;
 }
 
 class Results final : public SpanSource {
@@ -27,12 +27,12 @@ class Results final : public SpanSource {
                    const AnalysisOptions& options = {});
 
   [[nodiscard]] const Profile& profile() const { return *profile_; }
-  // In a job of several processes, these two are the lowest rank's.
-  /// Every finished call of a layer. Throws Error, with the choices, for an unknown name or phase.
+  // For a job of several processes, `passes` and `series` describe the lowest rank. This one gives
+  // every finished call of a layer. Throws Error, with the choices, for an unknown name or phase.
   [[nodiscard]] std::vector<Pass> passes(std::string_view layer, std::string_view phase) const;
   /// The passes of the layers down to `depth`, by name. The model is named after its type.
   [[nodiscard]] std::vector<std::pair<std::string, Series>> series(std::size_t depth) const;
-  void play(SpanSink& sink) const override;
+  void emit(SpanSink& sink) const override;
   /// For a run that holds the replays of single layers: their profile, and the cost of one call.
   [[nodiscard]] std::pair<Results, Isolation> isolated(const std::vector<ReplayedCall>& calls,
                                                        const std::vector<Replay>& replays,
@@ -41,7 +41,7 @@ class Results final : public SpanSource {
  private:
   /// One process's run, or a job's traces.
   struct Member {
-    std::optional<trace::Traced> traced;
+    std::optional<trace::TraceAnalysis> traced;
     FittedRun fitted;
     std::string label;  ///< Empty if it is the only one.
     Nanos start = 0;    ///< From the job's start.
@@ -49,7 +49,7 @@ class Results final : public SpanSource {
 
   Profile profile_one(ProfileInput input, const AnalysisOptions& options,
                       const Diagnostics& more = {});
-  Profile profile_job(ranks::Gathered job, AnalysisOptions options);
+  Profile profile_job(ranks::JobProcesses job, AnalysisOptions options);
   Profile profile_paths(std::span<const std::filesystem::path> paths,
                         const AnalysisOptions& options);
 

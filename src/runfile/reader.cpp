@@ -25,7 +25,7 @@ constexpr std::string_view kGiveARun =
     "Give the path that was passed to layerwatt.profile(), or a Kineto or XSpace trace.";
 constexpr std::string_view kRestore = "Restore it from a copy, or record the run again.";
 
-/// What a file holds up to `offset`.
+/// The index of a file's chunks, built by scanning it up to `offset`.
 struct Scanned {
   std::uint64_t offset = kPreambleSize;
   RunInfo info;
@@ -47,15 +47,16 @@ struct Scanned {
 
 class StoredRun final : public Run {
  public:
-  StoredRun(File file, fs::path name, const std::optional<Ongoing>& ongoing)
+  StoredRun(File file, fs::path name, const std::optional<LiveRunState>& live)
       : file_{std::move(file)}, name_{std::move(name)} {
-    // A program may keep thousands of small reports, and would run out of descriptors.
-    if (!(ongoing && ongoing->earlier) && file_.size() <= kSmallRun) {
+    // Load a small file and close it. A program that keeps thousands of reports would otherwise run
+    // out of descriptors.
+    if (!(live && live->earlier) && file_.size() <= kSmallRun) {
       bytes_ = file_.read_at(0, file_.size());
       file_ = File{};
     }
     if (const auto* earlier =
-            ongoing ? dynamic_cast<const StoredRun*>(ongoing->earlier.get()) : nullptr) {
+            live ? dynamic_cast<const StoredRun*>(live->earlier.get()) : nullptr) {
       scanned_ = earlier->scanned_;
     } else {
       check_preamble();
@@ -63,12 +64,12 @@ class StoredRun final : public Run {
     scan();
     info_ = scanned_.info;
     if (!scanned_.started) throw refuse("it is damaged at its start", kRestore);
-    if (ongoing) {
-      info_.range.end = std::clamp(ongoing->until, info_.range.begin, info_.range.end);
+    if (live) {
+      info_.range.end = std::clamp(live->until, info_.range.begin, info_.range.end);
     } else {
       report_damage();
     }
-    if (const auto failure = describe(ongoing ? ongoing->unwritten : scanned_.unwritten, name_)) {
+    if (const auto failure = describe(live ? live->unwritten : scanned_.unwritten, name_)) {
       info_.warnings.push_back(*failure);
     }
     if (scanned_.dropped > 0) {
@@ -180,7 +181,7 @@ class StoredRun final : public Run {
     while (offset + kHeaderSize <= size) {
       note_progress("Checking the run", offset, size);
       const auto header = decode_header(read_at(offset, kHeaderSize));
-      if (header && offset + kHeaderSize + header->size > size) break;  // A torn tail.
+      if (header && offset + kHeaderSize + header->size > size) break;  // A truncated chunk.
       const std::uint64_t next = header ? offset + kHeaderSize + header->size : next_marker(offset);
       if (!header || !accept(*header, offset)) scanned_.damaged_bytes += next - offset;
       offset = next;
@@ -348,8 +349,8 @@ std::shared_ptr<const Run> open_run(const fs::path& path) {
 }
 
 std::shared_ptr<const Run> open_run(File file, const fs::path& name,
-                                    const std::optional<Ongoing>& ongoing) {
-  return std::make_shared<StoredRun>(std::move(file), name, ongoing);
+                                    const std::optional<LiveRunState>& live) {
+  return std::make_shared<StoredRun>(std::move(file), name, live);
 }
 
 }  // namespace layerwatt::runfile

@@ -89,6 +89,8 @@
     "backward cost is counted as \"other\".") \
   X(graph_without_owner, "Part of an autograd graph was made on another thread, or too many " \
     "calls ago, to have an owner; its backward cost is counted as \"other\".") \
+  X(backward_owner_guessed, "Several threads made autograd graphs, and without the adapter for " \
+    "torch their nodes cannot be told apart. Backward costs may be on the wrong layers.") \
   X(backward_not_followed, "A backward pass could not be followed ({}), so it is counted as " \
     "\"other\".") \
   X(compiled_autograd, "Compiled autograd hides layers: backward is counted as \"other\".") \

@@ -7,7 +7,7 @@
 namespace layerwatt::trace {
 namespace {
 
-constexpr std::size_t kMostLayers = 20'000;
+constexpr std::size_t kMaxTraceLayers = 20'000;
 constexpr std::size_t kDeepestLayer = 64;
 constexpr std::size_t kLongestLayerName = 256;
 
@@ -41,7 +41,7 @@ LayerId Owners::child(LayerId parent, std::string_view name, std::string_view ty
   if (const auto known = ids_.find(key); known != ids_.end()) return known->second;
   std::size_t depth = 0;
   for (LayerId above = parent; above != kNoLayer; above = layers[above].parent) ++depth;
-  if (layers.size() >= kMostLayers || depth >= kDeepestLayer) {
+  if (layers.size() >= kMaxTraceLayers || depth >= kDeepestLayer) {
     overflowed = true;
     return parent;
   }
@@ -65,7 +65,8 @@ Owners owners_by_run(const Trace& trace, const Run& run, Nanos shift) {
   Owners owners{trace};
   owners.layers = run.info().layers;
   const auto lanes = lanes_during(run, {shift, shift + trace.length});
-  // A lane names no thread. Of those that were open, the one that fits the event best is its own.
+  // A run does not record which thread a lane was, so choose the lane whose segment best matches
+  // the event's start and end.
   const auto site_of = [&](TimeRange event) {
     const Nanos middle = event.begin + (event.length() / 2);
     Site site;

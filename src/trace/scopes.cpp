@@ -9,7 +9,7 @@
 namespace layerwatt::trace {
 namespace {
 
-constexpr std::size_t kMostScopes = 64;
+constexpr std::size_t kMaxScopes = 64;
 
 /// One operator of the graph.
 struct GraphNode {
@@ -23,7 +23,7 @@ struct GraphNode {
   Site site;
 };
 
-bool is_plumbing(std::string_view scope) {
+bool is_framework_scope(std::string_view scope) {
   const std::string_view stem = without_number(scope);
   return scope.empty() || starts_with_any(scope, {"jit(", "pjit(", "pmap("}) ||
          (scope[0] == '_' && scope.find_first_not_of("_0123456789") == std::string_view::npos) ||
@@ -75,7 +75,7 @@ void split_scopes(std::string_view path, GraphNode& node) {
     if (is_any(without_number(scope), {"gradient_tape", "gradients"})) {
       node.backward = true;
       node.scopes.clear();
-    } else if (!is_plumbing(scope) && node.scopes.size() < kMostScopes) {
+    } else if (!is_framework_scope(scope) && node.scopes.size() < kMaxScopes) {
       node.scopes.push_back(scope);
     }
   }
@@ -83,7 +83,8 @@ void split_scopes(std::string_view path, GraphNode& node) {
 }
 
 std::vector<GraphNode> list_nodes(const Trace& trace) {
-  // An operator's host event counts its runs. XLA's have none, and may have several kernels.
+  // Count an operator's runs by its host events. XLA's operators have none, so for those, each
+  // unbroken series of its kernels counts as one run.
   struct Seen {
     Nanos first = INT64_MAX;
     NameId type = 0;
@@ -163,7 +164,8 @@ class ScopeTree {
   }
 
  private:
-  /// Keras numbers the scope of a layer whose name the graph has seen before.
+  /// Also tries the scope without its number, which Keras adds when a layer's name repeats in the
+  /// graph.
   [[nodiscard]] std::optional<LayerId> child(LayerId parent, std::string_view scope) const {
     auto found = children_.find({parent, scope});
     if (found == children_.end() && given_) found = children_.find({parent, without_number(scope)});
@@ -175,13 +177,13 @@ class ScopeTree {
   bool given_ = false;
 };
 
-/// A layer was called as often as the typical operator in it ran.
+/// Estimates a layer's calls as the median number of runs of the operators in it.
 void count_calls(const std::vector<GraphNode>& nodes, Owners& owners) {
   std::map<std::uint32_t, std::vector<std::uint64_t>> runs;
   for (const GraphNode& node : nodes) {
     if (!node.site.is_layer()) continue;
     LayerId layer = node.site.layer();
-    for (std::size_t depth = 0; depth < kMostScopes && layer < owners.layers.size(); ++depth) {
+    for (std::size_t depth = 0; depth < kMaxScopes && layer < owners.layers.size(); ++depth) {
       runs[Site{layer, node.site.phase()}.index()].push_back(node.runs);
       layer = owners.layers[layer].parent;
     }

@@ -95,7 +95,8 @@ std::size_t whole_steps(const std::vector<StepContent>& contents) {
   return thin && !contents[count - 2].compiles ? count - 1 : count;
 }
 
-/// When the devices had finished what was launched before `step`, if it had to queue behind that.
+/// When the devices finished the work launched before `step`, if the step's own work queued behind
+/// it. Otherwise 0.
 Nanos end_of_backlog(const TraceProcess& process, std::span<const Launch> launches,
                      TimeRange step) {
   std::optional<std::uint32_t> first_link;  // Launches are numbered in order.
@@ -119,8 +120,8 @@ Nanos end_of_backlog(const TraceProcess& process, std::span<const Launch> launch
 }
 
 /// Steps from the host's ranges, stretched over the device work that each launched.
-ProcessSteps settle_steps(const TraceProcess& process, std::span<const Launch> launches,
-                          const std::vector<TimeRange>& ranges) {
+ProcessSteps extend_over_device_work(const TraceProcess& process, std::span<const Launch> launches,
+                                     const std::vector<TimeRange>& ranges) {
   ProcessSteps steps;
   const std::vector<StepContent> contents = survey_steps(process, launches, ranges);
   const bool any_works = std::ranges::any_of(contents, &StepContent::works);
@@ -153,7 +154,7 @@ std::optional<ProcessSteps> steps_by(StepSource source, const TraceProcess& proc
     if (ranges.empty() && !on_device.ranges.empty()) return on_device;
   }
   if (ranges.empty()) return std::nullopt;
-  return settle_steps(process, launches, ranges);
+  return extend_over_device_work(process, launches, ranges);
 }
 
 }  // namespace

@@ -5,17 +5,17 @@
 #include <optional>
 
 #include "sensors/counter.hpp"
-#include "sensors/polling/gentle_schedule.hpp"
 #include "sensors/polling/poll_schedule.hpp"
+#include "sensors/polling/sparse_schedule.hpp"
 
 namespace layerwatt {
 
-/// One counter as it is polled: when it is next due, and which readings are worth keeping.
+/// One counter as it is polled: when it is next due, and which readings need to be stored.
 class Channel {
  public:
   struct Poll {
     Reading reading;
-    bool is_news = false;
+    bool must_store = false;
   };
 
   Channel(std::unique_ptr<Counter> counter, std::uint32_t index);
@@ -24,11 +24,11 @@ class Channel {
   [[nodiscard]] Nanos due() const { return due_; }
   [[nodiscard]] bool retired() const { return due_ == INT64_MAX; }
 
-  /// With `keep`, the reading is news even if nothing changed.
+  /// With `keep`, the reading is marked to be stored even if nothing changed.
   Poll poll(bool keep);
-  /// Brings the next poll as close as a slow counter allows.
-  void hurry();
-  /// Ends its polls, and gives the reading that marks their end.
+  /// Moves the next poll to the earliest time that a slow counter allows.
+  void poll_soon();
+  /// Stops polling it, and returns a reading without a value to mark the end.
   Reading retire();
   /// Whether the energy used up to `time` has appeared, or waiting longer would not help.
   [[nodiscard]] bool has_shown(Nanos time) const;
@@ -42,7 +42,7 @@ class Channel {
   std::unique_ptr<Counter> counter_;
   std::uint32_t index_;
   PollSchedule schedule_;
-  GentleSchedule gentle_;
+  SparseSchedule sparse_;
   Nanos due_ = 0;
   Nanos last_poll_ = 0;
   Nanos last_kept_ = 0;
@@ -52,7 +52,7 @@ class Channel {
   bool failing_ = false;
 };
 
-inline constexpr Nanos kHeartbeat = 250 * kMillisecond;  // Tells a still counter from a lost one.
+inline constexpr Nanos kHeartbeat = 250 * kMillisecond;  // An unchanged value is stored this often.
 inline constexpr Nanos kLongestSettle = 400 * kMillisecond;
 
 }  // namespace layerwatt

@@ -12,7 +12,7 @@
 
 namespace layerwatt {
 
-/// What the threads share with the sampler, which a stuck one outlives.
+/// State shared with the threads. They co-own it, since one stuck in a read outlives the sampler.
 struct Sampler::Shared {
   struct Progress {
     Nanos settled = 0;
@@ -24,7 +24,7 @@ struct Sampler::Shared {
   std::condition_variable wake;
   std::condition_variable done;
   std::vector<Progress> threads;
-  Poller::News news;
+  Poller::PollResults results;
   Nanos taken_until = 0;
   Nanos requested = 0;
   bool wait_for_updates = false;
@@ -32,7 +32,7 @@ struct Sampler::Shared {
 
   void run(Poller& poller, Progress& progress, bool slow) {
     Nanos seen = 0;
-    Poller::News fresh;
+    Poller::PollResults fresh;
     std::unique_lock lock{mutex};
     while (!stopping) {
       const bool asked = std::exchange(seen, requested) != requested;
@@ -42,9 +42,9 @@ struct Sampler::Shared {
       if (slow) discount_this_thread();
       lock.lock();
       progress.polling_since = 0;
-      news.readings.insert(news.readings.end(), fresh.readings.begin(), fresh.readings.end());
+      results.readings.insert(results.readings.end(), fresh.readings.begin(), fresh.readings.end());
       fresh.readings.clear();
-      news.warnings.insert(news.warnings.end(), fresh.warnings.begin(), fresh.warnings.end());
+      results.warnings.insert(results.warnings.end(), fresh.warnings.begin(), fresh.warnings.end());
       fresh.warnings.clear();
       if (progress.settled < seen && (!wait_for_updates || poller.has_shown(seen))) {
         progress.settled = seen;
@@ -102,7 +102,7 @@ void Sampler::stop() {
   shared_->wake.notify_all();
   shared_->await(lock, [](const Shared::Progress& thread) { return thread.finished; });
   for (std::size_t index = 0; index < threads_.size(); ++index) {
-    // One that has finished takes the lock no more.
+    // A finished thread never takes the lock again, so joining it under the lock is safe.
     if (shared_->threads[index].finished) {
       threads_[index].join();
     } else {
@@ -125,9 +125,10 @@ void Sampler::request(bool wait_for_updates) {
 
 std::vector<Reading> Sampler::take() {
   const std::scoped_lock lock{shared_->mutex};
-  std::vector<Reading> readings = std::exchange(shared_->news.readings, {});
+  std::vector<Reading> readings = std::exchange(shared_->results.readings, {});
   if (threads_.size() < 2) return readings;
-  // A reading that is handed in after another thread's later one has its bracket widened.
+  // Times must not go back between calls. A reading that arrives after a later one was taken gets
+  // that later time, which only widens its interval.
   std::ranges::stable_sort(readings, {}, &Reading::time);
   for (Reading& reading : readings) {
     reading.time = shared_->taken_until = std::max(reading.time, shared_->taken_until);
@@ -143,7 +144,7 @@ Nanos Sampler::cpu_time() {
 
 Diagnostics Sampler::take_warnings() {
   const std::scoped_lock lock{shared_->mutex};
-  return std::exchange(shared_->news.warnings, {});
+  return std::exchange(shared_->results.warnings, {});
 }
 
 }  // namespace layerwatt

@@ -1,4 +1,5 @@
-// The routes from a trace to a CostTable: a whole trace, or a window of one within a live run.
+// Fills a CostTable from a trace: either a whole trace, or one that covers a few steps of a live
+// run.
 #pragma once
 
 #include <memory>
@@ -6,35 +7,35 @@
 
 #include "profile/run_costs.hpp"
 #include "schema/trace.hpp"
-#include "trace/sensing.hpp"
+#include "trace/trace_sensors.hpp"
 
 namespace layerwatt::trace {
 
-struct Study;
+struct ResolvedTrace;
 class TraceRun;
 
-class Traced {
+class TraceAnalysis {
  public:
-  /// A trace that is all that a report is about.
-  static Traced whole(Trace trace, Sensing sensing);
+  /// For a report on a whole trace.
+  static TraceAnalysis whole(Trace trace, TraceSensors sensors);
 
-  /// Some steps of a live PyTorch run.
+  /// The steps of a live PyTorch run that torch.profiler traced.
   struct Window {
     TimeRange disturbed;   ///< From the end of one step to the end of a later one.
     Nanos unix_start = 0;  ///< `disturbed.begin` on the wall clock.
     std::uint64_t steps = 0;
   };
-  static Traced window(Trace trace, std::shared_ptr<const Run> live, const Window& window);
+  static TraceAnalysis window(Trace trace, std::shared_ptr<const Run> live, const Window& window);
 
   [[nodiscard]] AnalysedRun analyse(const AnalysisOptions& options) const;
-  /// `fitted` is what `analyse` gave.
-  void play(const FittedRun& fitted, SpanSink& sink) const;
+  /// Sends spans and power to `sink`. `fitted` is the one that `analyse` returned.
+  void emit(const FittedRun& fitted, SpanSink& sink) const;
 
  private:
   [[nodiscard]] AnalysedRun analyse_whole(const AnalysisOptions& options) const;
   [[nodiscard]] AnalysedRun analyse_window(const AnalysisOptions& options) const;
 
-  std::shared_ptr<const Study> study_;
+  std::shared_ptr<const ResolvedTrace> resolved_;
   std::shared_ptr<const Run> run_;
   std::shared_ptr<const TraceRun> as_run_;
   std::optional<Window> window_;

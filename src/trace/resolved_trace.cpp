@@ -1,10 +1,11 @@
-#include "trace/study.hpp"
+#include "trace/resolved_trace.hpp"
 
 #include <algorithm>
 
 namespace layerwatt::trace {
 
-Study::Study(Trace&& read, Owners&& found) : trace{std::move(read)}, owners{std::move(found)} {
+ResolvedTrace::ResolvedTrace(Trace&& read, Owners&& found)
+    : trace{std::move(read)}, owners{std::move(found)} {
   for (std::size_t i = 0; i < trace.processes.size(); ++i) {
     launches.push_back(match_launches(trace.processes[i]));
     for (const auto& [call, work] : launches.back()) {
@@ -14,7 +15,8 @@ Study::Study(Trace&& read, Owners&& found) : trace{std::move(read)}, owners{std:
     for (std::size_t track = 0; track < owners.sites[i].size(); ++track) {
       const TraceEvents& events = trace.processes[i].tracks[track].events;
       for (std::size_t index = 0; index < events.size(); ++index) {
-        // The layer that happens to fill a bucket of gradients is not to blame for its exchange.
+        // Charge collectives to their own activity, and not to the layer that happened to fill a
+        // bucket of gradients.
         if (events[index].role != TraceRole::collective) continue;
         owners.sites[i][track][index] = Activity::collective;
       }
@@ -23,7 +25,7 @@ Study::Study(Trace&& read, Owners&& found) : trace{std::move(read)}, owners{std:
   }
 }
 
-bool Study::has_device_work() const {
+bool ResolvedTrace::has_device_work() const {
   return std::ranges::any_of(trace.processes,
                              [](const TraceProcess& process) { return !process.devices.empty(); });
 }

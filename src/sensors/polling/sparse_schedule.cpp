@@ -1,4 +1,4 @@
-#include "sensors/polling/gentle_schedule.hpp"
+#include "sensors/polling/sparse_schedule.hpp"
 
 #include <algorithm>
 
@@ -7,28 +7,28 @@ namespace {
 
 constexpr Nanos kShortestStep = 2 * kMillisecond;
 constexpr Nanos kStillWait = 20 * kMillisecond;     // For a reading that has stopped moving.
-constexpr Nanos kLongestSleep = 50 * kMillisecond;  // Shows up a period that was learnt too long.
+constexpr Nanos kLongestSleep = 50 * kMillisecond;  // Reveals an overestimated period.
 
 }  // namespace
 
-void GentleSchedule::took(Nanos duration) {
+void SparseSchedule::note_poll_cost(Nanos duration) {
   // It rises slowly, since one long poll more likely means that the thread was descheduled.
   cost_ = std::min(duration, (cost_ * 5 / 4) + (100 * kMicrosecond));
 }
 
-Nanos GentleSchedule::step() const { return std::max(kShortestStep, 2 * cost_); }
+Nanos SparseSchedule::step() const { return std::max(kShortestStep, 2 * cost_); }
 
-void GentleSchedule::caught(Nanos bracket) {
+void SparseSchedule::note_update(Nanos bracket) {
   const Nanos least = (2 * step()) + cost_;
   const bool missed = bracket > 2 * (step() + cost_);
   lead_ = std::max(least, missed ? std::min(3 * lead_, 2 * kLongestSleep) : lead_ * 3 / 4);
 }
 
-Nanos GentleSchedule::wait(PollSchedule& learnt, Nanos time) const {
+Nanos SparseSchedule::wait(PollSchedule& learnt, Nanos time) const {
   const Nanos quiet = time - learnt.last_change();
   const auto period = learnt.period();
   if (!period) return learnt.jitter(std::max(step(), std::min(quiet / 40, kStillWait)));
-  // A sensor that moves at almost every poll has no update to aim at.
+  // If the sensor changes at almost every poll, there is no point in timing polls to its updates.
   if (*period < 3 * step()) {
     return learnt.jitter(std::max({step(), 4 * cost_, std::min(quiet / 4, kStillWait)}));
   }
