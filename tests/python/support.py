@@ -31,6 +31,10 @@ def calls_of(run):
     return {key: row["calls"] for key, row in rows_of(run).items()}
 
 
+def codes_of(run):
+    return [one["code"] for one in run.report().to_dict()["diagnostics"]]
+
+
 def outside_of(run):
     return {row["name"]: row["seconds"] for row in run.report().to_dict()["outside"]}
 

@@ -1,5 +1,6 @@
 """Backward work goes to the layer that caused it."""
 
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import layerwatt
 from layerwatt._torch import adapter, compat
-from support import PAUSE, SlowBackward, calls_of, mlp, outside_of, rows_of
+from support import PAUSE, SlowBackward, calls_of, codes_of, mlp, outside_of, rows_of
 
 
 @pytest.fixture(autouse=True, params=["observer", "hooks"])
@@ -20,6 +21,7 @@ def way_of_following(request, monkeypatch):
     """Without a compiler, hooks on the graph take the observer's place."""
     if request.param == "hooks":
         monkeypatch.setattr(adapter, "engine", lambda: adapter.unobserved("a test says so."))
+    return request.param
 
 
 def with_slow_middle():
@@ -158,14 +160,29 @@ def test_what_follows_the_model_is_the_loss_and_another_model_is_not():
     assert outside.get("other", 0) + outside.get("idle", 0) >= PAUSE
 
 
-def test_graphs_made_on_other_threads_keep_their_owners():
+def test_a_graph_made_on_another_thread_keeps_its_owners():
     model = with_slow_middle()
+    with layerwatt.profile(model) as run, ThreadPoolExecutor(1) as pool:
+        pool.submit(model, torch.ones(1, 4)).result().backward(torch.ones(1, 4))
+    assert rows_of(run)["1", "backward"]["self_seconds"] >= PAUSE
+    assert "backward_owner_guessed" not in codes_of(run)
+
+
+def test_graphs_of_several_threads_keep_their_owners_or_the_report_says_so(way_of_following):
+    model, together = with_slow_middle(), threading.Barrier(3)
+
+    def call(x):
+        together.wait()
+        return model(x)
+
     with layerwatt.profile(model) as run, ThreadPoolExecutor(3) as pool:
         model(torch.ones(1, 4))
-        sum(pool.map(model, [torch.ones(1, 4)] * 3)).sum().backward()
-    row = rows_of(run)["1", "backward"]
-    assert row["calls"] == 3
-    assert row["self_seconds"] >= 3 * PAUSE
+        sum(pool.map(call, [torch.ones(1, 4)] * 3)).sum().backward()
+    assert ("backward_owner_guessed" in codes_of(run)) == (way_of_following == "hooks")
+    if way_of_following == "observer":
+        row = rows_of(run)["1", "backward"]
+        assert row["calls"] == 3
+        assert row["self_seconds"] >= 3 * PAUSE
 
 
 def test_backward_on_autograds_own_threads():

@@ -193,3 +193,10 @@ def test_the_samples_with_devices_counts_and_regions_open_whole():
     assert counted["layers"][0]["macs"] == 10 * 3 * (4 * 8 + 8 * 2)
     assert [(one["name"], one["calls"]) for one in counted["regions"]] == [("train", 10)]
     assert counted["loss"]["blocks"][-1]["mean_loss"] == 0.1
+
+
+def test_the_sample_with_observed_counts_and_a_second_backward_thread_opens_whole():
+    """`worker_job.py` recorded it."""
+    rows = layerwatt.load(SAMPLES / "format-1-observed.lw").to_dict()["layers"]
+    model = [(one["calls"], one["macs"], one["macs_basis"]) for one in rows if one["name"] == ""]
+    assert model == [(3, 3 * 16, "counted"), (3, 3 * 32, "counted")]
