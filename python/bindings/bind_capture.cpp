@@ -21,12 +21,12 @@ Engine& engine_at(std::uintptr_t address) {
 std::vector<std::uint64_t> weigh(PythonCapture& self, const nb::list& weights,
                                  const std::vector<LayerId>& layers, bool stores,
                                  bool has_optimizer) {
-  using Weight = std::tuple<LayerId, std::uint64_t, std::array<std::uint64_t, 4>>;
+  using Weight = std::tuple<LayerId, std::array<std::uint64_t, 4>, std::array<std::uint64_t, 4>>;
   std::array<std::vector<count::LayerTensor>, 4> held;
   for (const nb::handle one : weights) {
-    const auto [layer, tensor, sizes] = nb::cast<Weight>(one);
+    const auto [layer, keys, sizes] = nb::cast<Weight>(one);
     for (std::size_t kind = 0; kind < held.size(); ++kind) {
-      held[kind].push_back({tensor, layer, sizes[kind]});
+      held[kind].push_back({keys[kind], layer, sizes[kind]});
     }
   }
   std::array<std::vector<std::uint64_t>, 4> sums;
@@ -140,6 +140,7 @@ void bind_capture(nb::module_& module) {
       .def("watch_cuda", &Self::watch_cuda)
       .def("add_cuda_device", [](Self& self, int ordinal) { self.core()->devices().add(ordinal); })
       .def_prop_ro("wants_saved_bytes", [](Self& self) { return self.core()->wants_saved_bytes(); })
+      .def("saved_bytes_roots", [](Self& self) { return self.core()->saved_bytes_roots(); })
       .def(
           "begin_backward",
           [](Self& self, Token token, bool whole, bool accumulates, bool one_thread,

@@ -136,7 +136,7 @@ void PythonCapture::leave_module(Token token, nb::handle output) {
   const Stopwatch stopwatch{core_->own_time(), countdown_};
   if (!output || !tensors_) {
     core_->leave(token);
-  } else if (void* const tensor = tensors_->as_tensor(output.ptr())) {
+  } else if (void* const tensor = tensors_->as_plain_tensor(output.ptr())) {
     core_->leave(token, std::span{&tensor, 1});
   } else {
     // Holding the tensors keeps another thread from freeing them while Python is called.

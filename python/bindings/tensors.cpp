@@ -35,7 +35,12 @@ void Tensors::collect(PyObject* value, std::vector<nb::object>& found) const {
 void Tensors::collect(PyObject* value, int depth, int& budget,
                       std::vector<nb::object>& found) const {
   if (is_instance(value, torch_.tensor)) {
-    found.push_back(nb::borrow(value));
+    // A jagged tensor has no size of its own, and keeps its elements in another.
+    const nb::object state =
+        as_plain_tensor(value) != nullptr ? nb::object{} : attributes_of(value);
+    PyObject* const inner = state ? PyDict_GetItemString(state.ptr(), "_values") : nullptr;
+    found.push_back(
+        nb::borrow(inner != nullptr && is_instance(inner, torch_.tensor) ? inner : value));
   } else if (depth == 0 || --budget < 0) {
     return;
   } else if (PyTuple_Check(value) || PyList_Check(value)) {

@@ -39,6 +39,11 @@ class Tensors {
   /// Equal for calls that must do the same work, and 0 if this one may do anything.
   [[nodiscard]] std::uint64_t key_of(const Binding& binding, PyObject* module,
                                      std::span<PyObject* const> arguments, bool has_keywords) const;
+  /// The same, but null for a subclass.
+  [[nodiscard]] void* as_plain_tensor(PyObject* object) const {
+    return reinterpret_cast<PyObject*>(Py_TYPE(object)) == torch_.tensor.ptr() ? tensor_in(object)
+                                                                               : nullptr;
+  }
 
  private:
   void collect(PyObject* value, int depth, int& budget, std::vector<nb::object>& found) const;

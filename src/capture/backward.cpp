@@ -95,7 +95,9 @@ bool Capture::begin_backward(const BackwardCall& call) {
   if (devices_.may_be_used(!outer.busy)) pass->place = devices_.locate(Activity::other, {}).place;
   pass->probes_memory = pass->place && !is_passed_over && std::has_single_bit(++passes_begun_);
   const bool may_measure = !outer.in_backward && !pass->embedded && !pass->context.unsampled;
-  if (call.not_saved && may_measure) pass->saved = std::make_shared<SavedBytes>(*call.not_saved);
+  if (call.not_saved && may_measure) {
+    pass->saved = std::make_shared<SavedBytes>(*call.not_saved, saved_bytes_roots());
+  }
   const std::shared_ptr<ThreadState> caller = find_thread(thread.id);
   if (!caller) return false;
   pass->threads.push_back(caller);
@@ -155,11 +157,7 @@ void Capture::end_backward(Token token) {
   if (pass->context.layer == kNoLayer) sampler_.found_in_backward(pass->top_level_calls);
   if (pass->outer && pass->reached_model) pass->outer->reached_model = true;
   if (!pass->saved || (pass->outer && pass->outer->saved == pass->saved)) return;
-  for (const LayerId layer : pass->saved->finish(parents_, session_->work())) {
-    unmeasured_.erase(layer);
-  }
-  for (auto& [layer, passes_left] : unmeasured_) --passes_left;
-  std::erase_if(unmeasured_, [](const auto& entry) { return entry.second == 0; });
+  schedule_.end_pass(pass->saved->finish(schedule_, parents_, session_->work()));
 }
 
 /// The thread's lock is held. After an error, passes inside this one may still be open.

@@ -12,8 +12,6 @@ namespace {
 // A graph can outlive the thread that made it, so a thread's table is kept after it has ended. A
 // server that starts a thread for each request would otherwise keep them all.
 constexpr std::size_t kMostThreads = 256;
-// Two models may take turns, so the next backward pass need not hold the call that is looked for.
-constexpr int kPassesToMeasure = 4;
 
 }  // namespace
 
@@ -175,7 +173,11 @@ Entered Capture::enter_module(const ModuleCall& call) {
       frame.known = known != nullptr;
       if (frame.known) frame.work = *known;
       // A hook that unpacks a saved tensor may run anything, as a checkpoint's does.
-      if (!mode.hooks_saved_tensors) node_key = frame.key;
+      if (!mode.hooks_saved_tensors) {
+        node_key = frame.key;
+      } else if (!outer.in_backward) {
+        ++thread.hooked_calls;
+      }
     }
     const Frame& pushed = thread.spans.push(frame, engine_->next_node(), start);
     thread.spans.origins().edit(pushed.call).key = node_key;
@@ -235,7 +237,8 @@ void Capture::leave(Token token, std::optional<std::span<void* const>> outputs) 
   const bool top_level = frame.top_level;
   const Origins::Sequence next = engine_->next_node();
   const Origins::Call* const call = top_level ? thread.spans.origins().find(frame.call) : nullptr;
-  const bool made_graph = top_level && (call == nullptr || call->begin != next);
+  const std::uint64_t nodes = call != nullptr ? next - call->begin : 1;
+  const bool has_rule = frame.context.forward_replaced;
   const bool is_counted = counts_ && site.is_layer();
   if (is_counted) finish_call(thread, frame, outputs.has_value());
   thread.spans.pop_to(depth, next, memory);
@@ -244,17 +247,21 @@ void Capture::leave(Token token, std::optional<std::span<void* const>> outputs) 
   update_watch(*engine_);
   if (!is_counted || site.phase() != Phase::forward) return;
   if (outputs) thread.outputs.add(site.layer(), *outputs, parents_);
-  if (top_level) finish_top_level(thread, site.layer(), made_graph);
+  if (!top_level) return;
+  if (outputs && !has_rule) mark_tangents(thread, *outputs);
+  finish_top_level(thread, site.layer(), nodes);
 }
 
-void Capture::finish_top_level(ThreadState& thread, LayerId layer, bool made_graph) {
-  const std::uint64_t bytes = thread.outputs.finish(layer, parents_, session_->work());
-  if (!made_graph) return;
-  const auto [largest, is_first] = largest_graphs_.try_emplace(layer, bytes);
-  if (!is_first && bytes <= largest->second) return;
-  largest->second = bytes;
-  unmeasured_[layer] = kPassesToMeasure;
-  session_->work().note_graph();
+void Capture::finish_top_level(ThreadState& thread, LayerId layer, std::uint64_t nodes) {
+  std::uint64_t hooked = std::exchange(thread.hooked_calls, 0);
+  if (nodes > 0) {
+    if (engine_->mode().hooks_saved_tensors) ++hooked;
+    if (schedule_.add_call(layer, {thread.outputs.total(), nodes, hooked}, thread.outputs.held(),
+                           parents_)) {
+      session_->work().note_graph();
+    }
+  }
+  thread.outputs.finish(layer, parents_, session_->work());
 }
 
 void Capture::mark(EventKind kind, std::uint32_t value) {

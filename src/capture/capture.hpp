@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -56,7 +57,8 @@ struct BackwardCall {
   bool whole = true;        ///< The engine will work out every gradient in the graph.
   bool accumulates = true;  ///< It adds gradients to parameters, and does not return them.
   bool one_thread = true;   ///< No device has workers of its own.
-  /// If `wants_saved_bytes`, the storages that the pass may read although they were not saved.
+  /// If `wants_saved_bytes` and `whole`, the storages that the pass may read although they were not
+  /// saved. Only the weights of `saved_bytes_roots` are needed.
   std::optional<std::vector<std::uintptr_t>> not_saved;
 };
 
@@ -100,7 +102,8 @@ class Capture : public std::enable_shared_from_this<Capture> {
   std::vector<RuleCall> take_rule_calls();
   [[nodiscard]] bool has_rule_calls() const { return has_rule_calls_; }
 
-  [[nodiscard]] bool wants_saved_bytes() const { return !unmeasured_.empty(); }
+  [[nodiscard]] bool wants_saved_bytes() const { return schedule_.is_due(); }
+  [[nodiscard]] std::vector<LayerId> saved_bytes_roots() const { return schedule_.roots(parents_); }
   /// Whether its nodes are to be reported.
   bool begin_backward(const BackwardCall& call);
   void end_backward(Token token);
@@ -127,7 +130,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   std::shared_ptr<ThreadState> add_thread();
   std::shared_ptr<ThreadState> find_thread(std::uint64_t id);
   std::optional<Site> site_of(const ModuleCall& call, const Context& context);
-  void finish_top_level(ThreadState& thread, LayerId layer, bool made_graph);
+  void finish_top_level(ThreadState& thread, LayerId layer, std::uint64_t nodes);
   /// Works out what the thread needs to hear of. Its lock is held.
   void choose_watch(ThreadState& thread) const;
 
@@ -143,6 +146,9 @@ class Capture : public std::enable_shared_from_this<Capture> {
                          const std::optional<DeviceMemory>& memory);
 
   // counting.cpp
+  static void note_read(ThreadState& thread, const count::OperatorCall& call, bool makes_graph);
+  count::UnseenWork::Source source_of(ThreadState& thread);
+  void mark_tangents(ThreadState& thread, std::span<void* const> outputs);
   void credit(ThreadState& thread, CountedOperator& counted, bool makes_graph);
   void finish_call(ThreadState& thread, const Frame& frame, bool returned);
   void settle_unseen(ThreadState& thread, bool failed);
@@ -162,10 +168,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   StepSampler sampler_;
   std::vector<LayerId> parents_;
   std::uint64_t passes_begun_ = 0;
-  /// By top-level layer: the output bytes of its largest call that made a graph, and how many more
-  /// passes may look for what that call saved.
-  std::map<LayerId, std::uint64_t> largest_graphs_;
-  std::map<LayerId, int> unmeasured_;
+  SavedBytesSchedule schedule_;
 
   std::mutex mutex_;  // For the rest. No thread's or pass's lock is taken while it is held.
   std::map<std::uint64_t, std::shared_ptr<ThreadState>> threads_;
@@ -173,6 +176,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   std::vector<RuleCall> rule_calls_;
   std::atomic<bool> has_rule_calls_ = false;
   OperatorNames warned_;
+  std::set<LayerId> hiding_layers_;  // Their forward pass has run a kernel outside torch.
 };
 
 }  // namespace layerwatt::capture

@@ -1,11 +1,13 @@
 // Gives the operators that a capture hears of to its layers.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/text.hpp"
 #include "capture/capture.hpp"
 #include "capture/threads.hpp"
+#include "capture/value_reader.hpp"
 #include "count/checked.hpp"
 #include "record/stopwatch.hpp"
 
@@ -25,6 +27,13 @@ void Capture::begin_operator(ThreadState& thread, const Call& call) {
   const Overload* const overload =
       thread.counter.begin(call, thread.wants_values || thread.unseen.is_following());
   if (thread.counter.is_muted()) update_watch(*engine_);
+  if (overload == nullptr && thread.wants_values) {
+    // A tensor that was saved only for its shape gets no further than a composite operator.
+    ValueReader reader;
+    call.arguments(reader);
+    const std::scoped_lock lock{thread.lock};
+    note_read(thread, {.arguments = std::move(reader.values)}, call.makes_graph());
+  }
   if (overload == nullptr || !thread.in_plain_node) return;
 
   // A node that turns gradients on is running a checkpointed function again. Its modules have
@@ -57,6 +66,28 @@ void Capture::end_operator(ThreadState& thread, const Call& call) {
   if (!thread.spans.frames().empty()) credit(thread, *counted, call.makes_graph());
 }
 
+/// The thread's lock is held.
+void Capture::note_read(ThreadState& thread, const count::OperatorCall& call, bool makes_graph) {
+  if (thread.visits.empty() || !thread.visits.back().pass->saved) return;
+  Visit& visit = thread.visits.back();
+  const Context& context = thread.spans.context();
+  const bool recomputes = !is_at_node(thread) || (makes_graph && !visit.makes_graph);
+  visit.recomputed = visit.recomputed || recomputes;
+  const bool reads_saved = context.charged.is_layer() && context.keeper != kNoLayer &&
+                           (recomputes || (visit.counted && visit.in_node && !visit.recomputed));
+  visit.pass->saved->note(call, reads_saved ? &context : nullptr, recomputes);
+}
+
+count::UnseenWork::Source Capture::source_of(ThreadState& thread) {
+  using Source = count::UnseenWork::Source;
+  const Frame& frame = thread.spans.frames().back();
+  if (thread.counter.functions() > frame.functions) return Source::function;
+  if (!is_at_node(thread)) return Source::plain;
+  // Where the forward pass hid a kernel, zeros in the backward one are there to be filled.
+  const std::scoped_lock lock{mutex_};
+  return hiding_layers_.contains(frame.context.layer) ? Source::function : Source::node;
+}
+
 void Capture::credit(ThreadState& thread, CountedOperator& counted, bool makes_graph) {
   Frame& frame = thread.spans.frames().back();
   const Context& context = frame.context;
@@ -68,15 +99,7 @@ void Capture::credit(ThreadState& thread, CountedOperator& counted, bool makes_g
       site.is_layer() &&
       (visit == nullptr ? !frame.known
                         : visit->counted && (visit->in_node || counted.call.name == "aten::sum"));
-  if (thread.wants_values && !thread.visits.empty() && thread.visits.back().pass->saved) {
-    Visit& latest = thread.visits.back();
-    const bool recomputes = visit == nullptr || (makes_graph && !visit->makes_graph);
-    latest.recomputed = latest.recomputed || recomputes;
-    const bool reads_saved =
-        site.is_layer() && context.keeper != kNoLayer &&
-        (recomputes || (latest.counted && latest.in_node && !latest.recomputed));
-    latest.pass->saved->note(counted.call, reads_saved ? &context : nullptr);
-  }
+  if (thread.wants_values) note_read(thread, counted.call, makes_graph);
   if (!is_charged) return;
   if (visit != nullptr) {
     site = {site.layer(), makes_graph && !visit->makes_graph ? Phase::recompute : Phase::backward};
@@ -86,8 +109,7 @@ void Capture::credit(ThreadState& thread, CountedOperator& counted, bool makes_g
   const bool may_hide_kernels = visit == nullptr || visit->is_custom;
   if (!is_replaced && may_hide_kernels &&
       (counted.overload->allocates || thread.unseen.is_following())) {
-    // A node may rightly give zeros as a gradient, so only a forward pass counts as a function.
-    thread.unseen.note(counted.call, site.index(), thread.counter.functions() > frame.functions);
+    thread.unseen.note(counted.call, site.index(), source_of(thread));
   }
 
   std::uint64_t& key = visit != nullptr ? visit->key : frame.key;
@@ -132,6 +154,15 @@ void Capture::settle_unseen(ThreadState& thread, bool failed) {
   }
 }
 
+/// At the end of a top-level call. Looking at each operator's arguments would cost every job.
+void Capture::mark_tangents(ThreadState& thread, std::span<void* const> outputs) {
+  if (std::ranges::none_of(outputs, [&](void* one) { return engine_->has_tangent(one); })) return;
+  const std::scoped_lock lock{thread.lock};
+  for (const count::LayerTensor& one : thread.outputs.held()) {
+    mark_incomplete(thread, {one.layer, Phase::forward}, "forward-mode gradients");
+  }
+}
+
 void Capture::mark_incomplete(ThreadState& thread, Site site, std::string_view cause) {
   session_->work().mark_incomplete(site);
   if (cause == count::kUnseenKernel && thread.wants_values && !thread.visits.empty()) {
@@ -139,6 +170,9 @@ void Capture::mark_incomplete(ThreadState& thread, Site site, std::string_view c
   }
   {
     const std::scoped_lock lock{mutex_};
+    if (cause == count::kUnseenKernel && site.phase() == Phase::forward) {
+      hiding_layers_.insert(site.layer());
+    }
     if (warned_.contains(cause)) return;
     warned_.emplace(cause);
   }

@@ -33,14 +33,17 @@ Overload* OperatorCounter::overload_of(const Call& call) {
   // A library's operator can be unregistered, and its name's address then go to another.
   auto known = overloads_.find(name);
   if (known == overloads_.end() || known->second.name != name) {
-    const Nature nature = call.nature();
+    Nature nature = call.nature();
     if (nature == Nature::note) return nullptr;
     if (nature == Nature::function) return &function;
+    const bool allocates = count::UnseenWork::allocates(name);
+    // Handing a tensor to NumPy must be heard of, though it calls nothing.
+    if (allocates && nature == Nature::composite) nature = Nature::view;
     const Overload overload{name,
                             nature,
                             count::find_rule(name, hint_of(nature)),
                             user_rules_ != nullptr && user_rules_->contains(name),
-                            count::UnseenWork::allocates(name),
+                            allocates,
                             std::string_view{name}.starts_with("aten::")};
     known = overloads_.insert_or_assign(name, overload).first;
   }

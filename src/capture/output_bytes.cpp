@@ -32,7 +32,7 @@ void OutputBytes::add(LayerId layer, std::span<void* const> tensors,
   has_record_ = true;
 }
 
-std::uint64_t OutputBytes::finish(LayerId top, std::span<const LayerId> parents, WorkLog& log) {
+void OutputBytes::finish(LayerId top, std::span<const LayerId> parents, WorkLog& log) {
   std::uint64_t& largest = largest_total_[top];
   if (std::exchange(has_record_, false) || total_ > largest) {
     largest = std::max(largest, total_);
@@ -45,7 +45,7 @@ std::uint64_t OutputBytes::finish(LayerId top, std::span<const LayerId> parents,
   }
   release();
   sums_.clear();
-  return std::exchange(total_, 0);
+  total_ = 0;
 }
 
 void OutputBytes::fold(LayerId top, std::span<const LayerId> parents) {

@@ -20,8 +20,11 @@ class OutputBytes {
 
   /// The engine's tensors, which are not kept alive. `parents` is by layer.
   void add(LayerId layer, std::span<void* const> tensors, std::span<const LayerId> parents);
-  /// Ends a top-level call, and gives the bytes of all the outputs in it.
-  std::uint64_t finish(LayerId top, std::span<const LayerId> parents, WorkLog& log);
+  /// The outputs of the open top-level call.
+  [[nodiscard]] std::span<const count::LayerTensor> held() const { return held_; }
+  [[nodiscard]] std::uint64_t total() const { return total_; }
+  /// Ends that call.
+  void finish(LayerId top, std::span<const LayerId> parents, WorkLog& log);
 
  private:
   /// Adds the held outputs to `sums_`.

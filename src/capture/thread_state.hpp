@@ -128,6 +128,7 @@ struct ThreadState {
   KnownWork known;
   std::vector<Step> path;  ///< Kept only to spare an allocation at each node.
   int countdown = Stopwatch::kFirstCountdown;
+  std::uint64_t hooked_calls = 0;  ///< Under saved-tensor hooks, in the open top-level call.
   bool wants_operators = false;
   bool wants_values = false;
   bool wants_nodes = false;

@@ -16,20 +16,26 @@ class ValueReader : public v1::detail::Values {
   virtual ~ValueReader() = default;
 
   void tensor(const v1::detail::TensorInfo& tensor) override {
-    add() = {.kind = Kind::dense,
+    count::Value& value = add();
+    value = {.kind = Kind::dense,
              .shape = {tensor.sizes, tensor.sizes + tensor.rank},
              .needs_gradient = tensor.needs_gradient,
              .type = tensor.type,
              .storage = reinterpret_cast<std::uintptr_t>(tensor.storage.address),
              .storage_bytes = tensor.storage.bytes,
              .holds_integers = tensor.holds_integers};
+    if (tensor.last_offset != nullptr) {
+      value.items.push_back({.kind = Kind::number, .number = *tensor.last_offset});
+    }
   }
   void sparse(const v1::detail::TensorInfo& tensor, std::uint64_t stored_elements) override {
     add() = {.kind = Kind::sparse,
              .shape = {tensor.sizes, tensor.sizes + tensor.rank},
              .needs_gradient = tensor.needs_gradient,
              .number = static_cast<std::int64_t>(stored_elements),
-             .type = tensor.type};
+             .type = tensor.type,
+             .storage = reinterpret_cast<std::uintptr_t>(tensor.storage.address),
+             .storage_bytes = tensor.storage.bytes};
   }
   void open_ragged(bool needs_gradient) override {
     add() = {.kind = Kind::ragged, .needs_gradient = needs_gradient};

@@ -233,15 +233,25 @@ WorkCount trilinear(const OperatorCall& call) {
   return {elements(volume)};
 }
 
-Formula grouped_product(std::size_t left) {
-  return [left](const OperatorCall& call) -> WorkCount {
-    const Value& first = dense(call.arguments, left);
-    const Value& second = dense(call.arguments, left + 1);
-    // A 2-D operand's groups only partition one of its axes, so the number of groups multiplies the
-    // work only if both operands are 3-D.
-    const bool stacks = first.shape.size() == 3 && second.shape.size() == 3;
-    const std::uint64_t rows = stacks ? apart_from(first, -1) : extent(first, -2);
-    return {times(rows, times(extent(first, -1), extent(second, -1)))};
+Formula grouped_product(std::size_t offsets) {
+  return [offsets](const OperatorCall& call) -> WorkCount {
+    const Value& first = dense(call.arguments, 0);
+    const Value& second = dense(call.arguments, 1);
+    const bool stacks_first = first.shape.size() == 3;
+    const bool stacks_second = second.shape.size() == 3;
+    if (stacks_first && stacks_second) return {times(elements(first), extent(second, -1))};
+    // The groups partition one axis of a 2-D operand, and what lies past the last is left out.
+    std::uint64_t rows = extent(first, -2);
+    std::uint64_t depth = extent(first, -1);
+    std::uint64_t columns = extent(second, -1);
+    std::uint64_t& of_first = stacks_second ? rows : depth;
+    std::uint64_t& grouped = stacks_first ? columns : of_first;
+    const Value& ends = dense(call.arguments, offsets);
+    if (!ends.items.empty()) {
+      grouped = std::min(grouped, static_cast<std::uint64_t>(ends.items.back().number));
+    }
+    // Offsets with no memory are those of a model without data, whose groups fill the axis.
+    return {times(rows, times(depth, columns)), 0, ends.items.empty() && ends.storage != 0};
   };
 }
 

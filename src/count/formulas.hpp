@@ -29,7 +29,7 @@ WorkCount sampled_product(const OperatorCall& call);
 WorkCount summed_batch_product(const OperatorCall& call);
 WorkCount outer_product(const OperatorCall& call);
 WorkCount trilinear(const OperatorCall& call);
-Formula grouped_product(std::size_t left);
+Formula grouped_product(std::size_t offsets);
 /// For `(input, grad_output, weight, output_mask)`.
 WorkCount linear_backward(const OperatorCall& call);
 WorkCount matmul_backward(const OperatorCall& call);

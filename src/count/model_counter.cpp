@@ -80,7 +80,8 @@ void ModelCounter::add(const OperatorCall& call, std::optional<std::uint64_t> ma
     if (autograd.recording && autograd.next_node > 0) mark(autograd.next_node - 1, index);
   }
   std::optional<WorkCount> amount = macs ? WorkCount{*macs} : count_operator(call);
-  unseen_.note(call, owner_of(index, phase), autograd.in_function);
+  unseen_.note(call, owner_of(index, phase),
+               autograd.in_function ? UnseenWork::Source::function : UnseenWork::Source::plain);
   if (!amount || amount->estimated) {
     owner.uncounted.emplace(phase, call.name);
     return;

@@ -15,7 +15,7 @@ struct Value {
     number,
     real,
     list,
-    dense,   ///< `items` has its values if they are the offsets of packed sequences, and were read.
+    dense,   ///< If it holds offsets, `items` has those that were read: all, or the last.
     sparse,  ///< `number` is how many elements it stores.
     ragged,  ///< It has no shape. `items` has the dense tensors that it is a batch of.
   };

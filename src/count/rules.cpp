@@ -24,7 +24,9 @@ void add_products(RuleTable& table) {
   table.add("addbmm", summed_batch_product);
   table.add("addr", outer_product);
   table.add("_trilinear", trilinear);
-  table.add("_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2", grouped_product(0));
+  table.add("_grouped_mm", grouped_product(2));
+  table.add("_scaled_grouped_mm", grouped_product(4));
+  table.add("_scaled_grouped_mm_v2", grouped_product(8));
   table.add("linear_backward mkldnn_linear_backward", linear_backward);
   table.add("matmul_backward", matmul_backward);
 }

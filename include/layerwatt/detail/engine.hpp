@@ -23,6 +23,8 @@ struct TensorInfo {
   const void* address = nullptr;
   Storage storage;
   bool holds_integers = false;
+  /// Of a vector of offsets, if it can be read without waiting for a device.
+  const std::int32_t* last_offset = nullptr;
 };
 
 /// Takes an operator's arguments or results, in order.
@@ -128,6 +130,8 @@ class Engine {
   /// freed as usual.
   [[nodiscard]] virtual Storage reserve(void* tensor) noexcept = 0;
   virtual void release(const void* storage) noexcept = 0;
+  /// Whether it carries a forward-mode gradient, which operators work out without reporting it.
+  [[nodiscard]] virtual bool has_tangent(void* /*tensor*/) noexcept { return false; }
 
  protected:
   ~Engine() = default;

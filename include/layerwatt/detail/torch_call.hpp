@@ -3,6 +3,8 @@
 #pragma once
 
 #include <ATen/NestedTensorImpl.h>
+#include <ATen/SparseCsrTensorImpl.h>
+#include <ATen/SparseTensorImpl.h>
 #include <ATen/core/class_type.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/function.h>
@@ -70,6 +72,35 @@ inline Storage storage_of(const c10::TensorImpl& tensor) {
   return {storage, storage->nbytes()};
 }
 
+/// A sparse tensor's values and indices, or nothing for any other.
+inline std::vector<at::Tensor> sparse_parts(const c10::TensorImpl& tensor) {
+  if (const auto* const listed = dynamic_cast<const at::SparseTensorImpl*>(&tensor)) {
+    return {listed->values(), listed->indices()};
+  }
+  if (const auto* const compressed = dynamic_cast<const at::SparseCsrTensorImpl*>(&tensor)) {
+    return {compressed->values(), compressed->compressed_indices(), compressed->plain_indices()};
+  }
+  return {};
+}
+
+/// The storage of the values stands for all the parts.
+inline Storage storage_of(const std::vector<at::Tensor>& parts) {
+  Storage storage = parts.empty() ? Storage{} : storage_of(*parts.front().unsafeGetTensorImpl());
+  storage.bytes = 0;
+  for (const at::Tensor& part : parts) {
+    if (has_size(*part.unsafeGetTensorImpl())) storage.bytes += part.nbytes();
+  }
+  return storage;
+}
+
+inline const std::int32_t* last_offset_of(const at::Tensor& tensor, const Storage& storage) {
+  const bool is_readable = storage.bytes > 0 && tensor.is_cpu() && tensor.dim() == 1 &&
+                           tensor.numel() > 0 && !tensor._is_zerotensor();
+  if (!is_readable) return nullptr;
+  return static_cast<const std::int32_t*>(tensor.const_data_ptr()) +
+         ((tensor.numel() - 1) * tensor.stride(0));
+}
+
 inline void describe_ragged(const at::Tensor& tensor, Values& values) {
   const at::Tensor& shapes = at::native::get_nested_tensor_impl(tensor)->get_nested_sizes();
   values.open_ragged(tensor.requires_grad());
@@ -90,19 +121,21 @@ inline void describe_tensor(const at::Tensor& tensor, Values& values) {
     describe_ragged(tensor, values);
     return;
   }
-  const TensorInfo info{tensor.sizes().data(),
-                        tensor.sizes().size(),
-                        tensor.requires_grad(),
-                        static_cast<int>(tensor.scalar_type()),
-                        &impl,
-                        storage_of(impl),
-                        c10::isIntegralType(tensor.scalar_type(), true)};
+  TensorInfo info{tensor.sizes().data(),
+                  tensor.sizes().size(),
+                  tensor.requires_grad(),
+                  static_cast<int>(tensor.scalar_type()),
+                  &impl,
+                  storage_of(impl),
+                  c10::isIntegralType(tensor.scalar_type(), true)};
   if (tensor.is_sparse() || tensor.is_sparse_csr() || impl.is_sparse_compressed()) {
     const at::DisableRecordFunctionGuard unobserved;
     const c10::AutoGradMode no_nodes{false};
     const at::Tensor stored = tensor.is_sparse() ? tensor._values() : tensor.values();
+    info.storage = storage_of(sparse_parts(impl));
     values.sparse(info, static_cast<std::uint64_t>(stored.numel()));
   } else {
+    if (tensor.scalar_type() == at::kInt) info.last_offset = last_offset_of(tensor, info.storage);
     values.tensor(info);
   }
 }
@@ -121,10 +154,11 @@ inline void unpack_shapes(const c10::IValue& packed, std::vector<std::vector<std
 }
 
 /// Unpacking copies the weights, so it is done once, and only where a rule needs their shapes.
-inline void describe_packed(const c10::IValue& value, Values& values) {
+inline void describe_packed(const c10::IValue& value, Values& values, std::string_view taker) {
   const std::string kind = value.toObjectRef().name();
   const bool is_recurrent = kind.find("CellParams") != std::string::npos;
-  if (!is_recurrent && kind.find(".quantized.Conv") == std::string::npos) {
+  const bool is_cell = taker.find("_cell_dynamic") != std::string_view::npos;
+  if (!is_recurrent && !is_cell && kind.find(".quantized.Conv") == std::string::npos) {
     values.other();
     return;
   }
@@ -147,7 +181,7 @@ inline void describe_packed(const c10::IValue& value, Values& values) {
   if (is_list) values.close_list();
 }
 
-inline void describe(const c10::IValue& value, Values& values) {
+inline void describe(const c10::IValue& value, Values& values, const at::RecordFunction& taker) {
   if (value.isTensor()) {
     describe_tensor(value.toTensor(), values);
   } else if (value.isInt()) {
@@ -158,10 +192,10 @@ inline void describe(const c10::IValue& value, Values& values) {
     values.real(value.toDouble());
   } else if (value.isList()) {
     values.open_list();
-    for (const c10::IValue& item : value.toListRef()) describe(item, values);
+    for (const c10::IValue& item : value.toListRef()) describe(item, values, taker);
     values.close_list();
   } else if (value.isObject()) {
-    describe_packed(value, values);
+    describe_packed(value, values, taker.name());
   } else {
     values.other();
   }
@@ -242,10 +276,10 @@ class TorchCall : public Call {
   }
 
   void arguments(Values& values) const final {
-    for (const c10::IValue& value : inputs_of(*record_)) describe(value, values);
+    for (const c10::IValue& value : inputs_of(*record_)) describe(value, values, *record_);
   }
   void results(Values& values) const final {
-    for (const c10::IValue& value : outputs_of(*record_)) describe(value, values);
+    for (const c10::IValue& value : outputs_of(*record_)) describe(value, values, *record_);
   }
   [[nodiscard]] std::uint64_t largest_argument() const final {
     return largest_among(inputs_of(*record_));

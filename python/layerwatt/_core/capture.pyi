@@ -63,7 +63,7 @@ class Capture:
     def set_parent(self, layer: int, parent: int | None) -> None: ...
     def weigh(
         self,
-        weights: list[tuple[int, int, tuple[int, int, int, int]]],
+        weights: list[tuple[int, tuple[int, ...], tuple[int, ...]]],
         layers: list[int],
         stores: bool,
         has_optimizer: bool,
@@ -80,6 +80,7 @@ class Capture:
     def add_cuda_device(self, ordinal: int, /) -> None: ...
     @property
     def wants_saved_bytes(self) -> bool: ...
+    def saved_bytes_roots(self) -> list[int]: ...
     def begin_backward(
         self,
         token: int,

@@ -3,6 +3,7 @@
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/SequenceNumber.h>
+#include <torch/csrc/autograd/forward_grad.h>
 
 #include <layerwatt/detail/torch_call.hpp>
 
@@ -74,9 +75,9 @@ class TorchEngine final : public Engine {
     c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
     const bool is_plain = c10::default_included_set.isSupersetOf(local.included_) &&
                           !at::impl::torch_function_mode_enabled();
-    if (!is_plain) return {};
-    return {mix(local.excluded_.raw_repr(), c10::GradMode::is_enabled() ? 1 : 2) | 1U,
-            !at::SavedTensorDefaultHooks::get_tls_state().stack.empty()};
+    const bool has_hooks = !at::SavedTensorDefaultHooks::get_tls_state().stack.empty();
+    if (!is_plain) return {0, has_hooks};
+    return {mix(local.excluded_.raw_repr(), c10::GradMode::is_enabled() ? 1 : 2) | 1U, has_hooks};
   }
 
   std::uint64_t signature(void* tensor) noexcept override {
@@ -93,7 +94,7 @@ class TorchEngine final : public Engine {
     if (!has_size(impl) || !impl.dtype_initialized()) return {};
     const std::uint64_t bytes = impl.numel() * impl.dtype().itemsize();
     const Storage storage = storage_of(impl);
-    if (storage.address == nullptr) return {nullptr, impl.layout() == at::kStrided ? bytes : 0};
+    if (storage.address == nullptr) return reserve_inner(impl, bytes);
     return {impl.unsafe_storage().getWeakStorageImpl().release(), std::min(bytes, storage.bytes)};
   }
 
@@ -102,7 +103,23 @@ class TorchEngine final : public Engine {
         static_cast<c10::StorageImpl*>(const_cast<void*>(storage)));
   }
 
+  bool has_tangent(void* tensor) noexcept override {
+    auto* const impl = static_cast<c10::TensorImpl*>(tensor);
+    // Under torch.func, the operators on tangents are reported like any others.
+    if (impl->autograd_meta() == nullptr || is_wrapper(*impl)) return false;
+    if (!torch::autograd::ForwardADLevel::try_get_by_idx(0)) return false;
+    using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+    return at::Tensor{Pointer::reclaim_copy(impl)}._fw_grad(0).defined();
+  }
+
  private:
+  /// For a tensor that keeps its elements in others. One of unknown kind is taken to have `bytes`.
+  [[gnu::noinline]] Storage reserve_inner(const c10::TensorImpl& impl, std::uint64_t bytes) {
+    const std::vector<at::Tensor> parts = sparse_parts(impl);
+    if (parts.empty()) return {nullptr, bytes};
+    return {reserve(parts.front().unsafeGetTensorImpl()).address, storage_of(parts).bytes};
+  }
+
   at::RecordFunctionCallback operators_ = at::RecordFunctionCallback{begin_operator, end_operator}
                                               .scopes({at::RecordScope::FUNCTION})
                                               .needsInputs(true);

@@ -28,7 +28,11 @@ def _tensor_offset(tensor: torch.Tensor) -> int:
 
 
 def _load() -> Engine:
-    entry = ctypes.CDLL(str(adapter_build.build())).layerwatt_engine
+    file = adapter_build.build()
+    try:
+        entry = ctypes.CDLL(str(file)).layerwatt_engine
+    except OSError as error:  # As when machines with different C++ libraries share a cache.
+        raise adapter_build.BuildError(f"{error}. Delete {file} to build it again.") from error
     entry.restype = ctypes.c_void_p
     address = entry()
     with compat.no_modes():

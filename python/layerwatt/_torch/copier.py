@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import dataclasses
 import functools
 import random
 import types
 import weakref
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +16,7 @@ import torch
 from torch import nn
 
 from layerwatt._torch import compat
-from layerwatt._torch.tensors import is_plain_object
+from layerwatt._torch.tensors import is_plain_class, is_plain_object
 
 # A model may refer to a trainer or a data set. These limits keep those from being copied.
 _OBJECT_DEPTH = 4
@@ -43,6 +42,13 @@ def without_values(tensor: torch.Tensor) -> torch.Tensor:
     return copied.requires_grad_(tensor.requires_grad)
 
 
+def _slots_of(kind: type) -> list[types.MemberDescriptorType]:
+    """The `__slots__` of a class whose objects are safe to copy."""
+    members = (one for base in kind.__mro__ for one in vars(base).values())
+    is_slotted = hasattr(kind, "__slots__") and is_plain_class(kind)
+    return [one for one in members if type(one) is types.MemberDescriptorType] if is_slotted else []
+
+
 class Copier:
     """Copies modules and what they hold, with `convert` for tensors. The rest is shared.
 
@@ -56,9 +62,8 @@ class Copier:
         self._convert = convert
         self._hooks = hooks
         self._copies: dict[int, Any] = {}
-        self._originals: list[
-            Any
-        ] = []  # Kept alive, so that no other object gets one of their ids.
+        # Kept alive, so that no other object gets one of their ids.
+        self._originals: list[Any] = []
 
     def copy(self, value: Any, depth: int = _OBJECT_DEPTH) -> Any:
         kind = type(value)
@@ -140,19 +145,20 @@ class Copier:
             return self._keep(value, copy.deepcopy(value))
         if kind.__module__ == "numpy" and kind.__name__ == "ndarray":
             return self._keep(value, value.copy("K") if value.nbytes <= _ARRAY_BYTES else value)
-        if depth > 0 and dataclasses.is_dataclass(kind) and hasattr(kind, "__slots__"):
-            copied = self._keep(value, copy.copy(value))
-            for field in dataclasses.fields(value):
-                if hasattr(value, field.name):
-                    item = self.copy(getattr(value, field.name), depth - 1)
-                    object.__setattr__(copied, field.name, item)
-            return copied
-        if depth > 0 and is_plain_object(value):
-            copied = self._keep(value, kind.__new__(kind))
-            for name, item in list(vars(value).items()):
-                vars(copied)[name] = self.copy(item, depth - 1)
-            return copied
+        is_wrapper = kind in (UserDict, UserList)
+        if depth > 0 and (is_wrapper or is_plain_object(value) or _slots_of(kind)):
+            return self._object(value, depth - 1)
         return value
+
+    def _object(self, value: Any, depth: int) -> Any:
+        kind: Any = type(value)
+        copied = self._keep(value, kind.__new__(kind))
+        for name, item in list(getattr(value, "__dict__", {}).items()):
+            vars(copied)[name] = self.copy(item, depth)
+        for slot in _slots_of(kind):
+            with contextlib.suppress(AttributeError):  # It is empty.
+                slot.__set__(copied, self.copy(slot.__get__(value), depth))
+        return copied
 
     def _function(self, function: types.FunctionType) -> Any:
         """A closure that holds a module or a tensor gets its copy; any other is shared."""

@@ -14,17 +14,22 @@ from torch import nn
 from layerwatt._torch import compat
 
 
-def is_plain_object(value: object) -> bool:
-    """Whether all its state is in its `__dict__`, so that it is safe to search and to copy."""
-    kind = type(value)
-    if kind is types.SimpleNamespace:
-        return True
+def is_plain_class(kind: type) -> bool:
+    """Whether it is from outside the standard library, and its objects are only attributes."""
     return (
         kind.__new__ is object.__new__
         and not hasattr(kind, "__del__")
-        and not getattr(kind, "__slots__", None)
         and str(kind.__module__).partition(".")[0] not in sys.stdlib_module_names
-        and not isinstance(value, enum.Enum)
+        and not issubclass(kind, enum.Enum)
+    )
+
+
+def is_plain_object(value: object) -> bool:
+    """Whether all its state is in its `__dict__`, so that it is safe to search and to copy."""
+    kind = type(value)
+    return kind is types.SimpleNamespace or (
+        is_plain_class(kind)
+        and not getattr(kind, "__slots__", None)
         and bool(getattr(value, "__dict__", None))
     )
 

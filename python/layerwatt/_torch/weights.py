@@ -25,6 +25,11 @@ class Weight(NamedTuple):
     gradient_bytes: int = 0
     trained_as: int = 0  # The id of the tensor that an optimizer has for it.
     share: float = 1  # The fraction of that tensor that it makes up.
+    address: int = 0  # Of its data, which two parameters may share without being tied.
+
+    def keys(self) -> tuple[int, int, int, int]:
+        """For each of `sizes`, a number that is equal for weights that count once."""
+        return self.key, self.address or self.key, self.key, self.key
 
     def sizes(self, states: Mapping[int, int]) -> tuple[int, int, int, int]:
         """`states` has the bytes of optimizer state, by the id of each parameter."""
@@ -43,7 +48,10 @@ def _parameter(module: nn.Module, name: str, tensor: torch.Tensor) -> Weight:
     elif isinstance(scales := getattr(tensor, "SCB", None), torch.Tensor):  # bitsandbytes, 8-bit.
         size += bytes_of(scales)
     key = compat.offloaded_address(module, name) if tensor.is_meta else None
-    return Weight(key or id(tensor), elements, size, size * tensor.requires_grad, id(tensor))
+    is_dense = type(tensor) is nn.Parameter and tensor.layout == torch.strided
+    address = tensor.data_ptr() if is_dense and (tensor.is_cpu or tensor.is_cuda) else 0
+    gradient = size * tensor.requires_grad
+    return Weight(key or id(tensor), elements, size, gradient, id(tensor), address=address)
 
 
 _unpacked: weakref.WeakKeyDictionary[nn.Module, tuple[list[int], list[tuple[int, int]]]] = (
@@ -101,6 +109,9 @@ def weights_of(module: nn.Module, flattened: Mapping[str, compat.Flattened]) -> 
         weights += _packed(module, objects)
     if "qweight" in (buffers := compat.named_buffers(module)):
         weights += _integer_buffers(module, buffers)
+    for one in buffers.values():
+        if getattr(one, "is_mkldnn", False):  # `to_mkldnn` turns parameters into buffers.
+            weights.append(Weight(id(one), one.numel(), bytes_of(one)))
     return weights
 
 

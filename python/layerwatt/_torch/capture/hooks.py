@@ -137,14 +137,16 @@ class Hooks:
             if compat.compiled_autograd_is_on():
                 session.warn("compiled_autograd")
                 continue
-            is_slow = capture.wants_saved_bytes or not listener.observes
+            measures = whole and capture.wants_saved_bytes
+            is_slow = measures or not listener.observes
             try:
                 not_saved = None
-                if is_slow and capture.wants_saved_bytes:
+                if measures:
                     capture.enter(Activity.PROFILER, id(kwargs))
                     with compat.no_modes():
                         seeds = args[0] if args else kwargs.get("grad_tensors")
-                        not_saved = [*listener.layers.state(), *tensors_in(seeds)]
+                        weights = listener.layers.state(capture.saved_bytes_roots())
+                        not_saved = [*weights, *tensors_in(seeds)]
                     capture.leave(id(kwargs))
                 has_spans = capture.begin_backward(
                     id(hooks), whole, accumulates, not uses_accelerator(), not_saved
@@ -223,7 +225,8 @@ class Hooks:
                 # One optimizer's step may call another's, or its base class's.
                 if is_step and error is None and not steps:
                     listener.capture.optimizer_stepped(id(optimizer) >> 4 & 0xFFFFFFFF)
-                    if listener.rules and id(optimizer) not in listener.layers.optimizers:
+                    known = listener.layers.state_lengths.get(id(optimizer), -1)
+                    if listener.rules and known < len(getattr(optimizer, "state", ())):
                         note(listener, optimizer)
                     if listener.window is not None:
                         listener.window.after_step(optimizer)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -53,8 +54,11 @@ class Layers:
         self._losses: set[int] = set()
         self._misses: Counter[type] = Counter()
         self._fsdp_wrappers: weakref.WeakSet[nn.Module] = weakref.WeakSet()
-        self.optimizers: dict[int, weakref.ref[Any]] = {}  # Those that have stepped, by id.
+        self._optimizers: dict[int, weakref.ref[Any]] = {}  # Those that have stepped, by id.
+        self.state_lengths: dict[int, int] = {}  # Of their `state`, when it was last looked at.
+        self._described: dict[int, object] = {}  # By root, its `_version` at the last walk.
         self._optimizers_seen = 0
+        self._layers_freed = 0
 
     def add_loss(self, loss: nn.Module) -> None:
         self._losses.add(id(loss))
@@ -66,22 +70,29 @@ class Layers:
             if layer is not None:
                 self._roots[layer] = weakref.ref(unwrap(root)[0])
 
-    def roots(self) -> list[nn.Module]:
-        return [root for ref in list(self._roots.values()) if (root := ref()) is not None]
+    def roots(self, layers: Iterable[int] | None = None) -> list[nn.Module]:
+        refs = map(self._roots.get, list(self._roots) if layers is None else layers)
+        return [root for ref in refs if ref is not None and (root := ref()) is not None]
 
     def add_optimizer(self, optimizer: Any) -> None:
-        """Call it after the optimizer's first step, when its state exists."""
+        """Call it after a step that has given the optimizer state for more parameters."""
         key = id(optimizer)
-        forget = compat.never_compile(lambda _: self.optimizers.pop(key, None))
-        self.optimizers[key] = weakref.ref(optimizer, forget)
+
+        @compat.never_compile
+        def forget(_: object) -> None:
+            self._optimizers.pop(key, None)
+            self.state_lengths.pop(key, None)
+
+        self.state_lengths[key] = len(getattr(optimizer, "state", ()))
+        self._optimizers[key] = weakref.ref(optimizer, forget)
         self._optimizers_seen += 1
         if self._optimizers_seen < 4 or self._optimizers_seen.bit_count() == 1:
             self.refresh()  # Ever more rarely: a job may make a new optimizer for each step.
 
-    def state(self) -> list[torch.Tensor]:
-        """The tensors that hold the models' parameters and buffers."""
+    def state(self, roots: Iterable[int]) -> list[torch.Tensor]:
+        """The tensors that hold the parameters and buffers of those models."""
         found: list[Any] = []
-        for root in self.roots():
+        for root in self.roots(roots):
             found += (*nn.Module.parameters(root), *nn.Module.buffers(root))
             for module in nn.Module.modules(root) if compat.is_distributed() else ():
                 found += compat.gathered_weights(module)
@@ -98,9 +109,10 @@ class Layers:
 
     def refresh(self) -> None:
         """Updates the session with new modules, and with changed weights and optimizer state."""
-        with self._lock:
+        with self._lock, compat.no_modes():
             for root in self.roots():
-                self._describe(root)
+                if self._described.get(self._ids.get(id(root), -1)) != self._version(root):
+                    self._describe(root)
 
     def resolve(self, module: nn.Module, nested: bool) -> None:
         """Binds a module at its first call. `nested` means in a layer, the input or the loss."""
@@ -138,6 +150,11 @@ class Layers:
             found |= flattened_in(wrapper)
         return found
 
+    def _version(self, root: nn.Module) -> object:
+        """While it stays the same, `_describe` would find nothing new."""
+        others = self._optimizers_seen, len(self._compiled), len(self._fsdp_wrappers)
+        return compat.structure_hash(root), self._layers_freed, others
+
     def _describe(self, root: nn.Module) -> int | None:
         """Gives ids to the modules under the root, and tells the run of them and their weights."""
         nodes = layer_tree(root, self._losses)
@@ -147,7 +164,7 @@ class Layers:
         flattened = self._flattened() | flattened_in(root)
         if unwrap(root)[0] is not root and flattened:
             self._fsdp_wrappers.add(root)
-        optimizers = [one for ref in list(self.optimizers.values()) if (one := ref()) is not None]
+        optimizers = [one for ref in list(self._optimizers.values()) if (one := ref()) is not None]
         states = {key: size for one in optimizers for key, size in state_bytes(one).items()}
 
         held, lazy = [], set()
@@ -155,11 +172,13 @@ class Layers:
             for holder, node in zip(ids, nodes, strict=True):
                 for one in (node.module, *node.shared):
                     weights = weights_of(one, flattened.get(id(one), {}))
-                    held += [(holder, it.key, it.sizes(states)) for it in weights or ()]
+                    held += [(holder, it.keys(), it.sizes(states)) for it in weights or ()]
                     above: int | None = holder
                     while weights is None and above is not None:
                         lazy.add(above)
                         above = self._places[above].parent
+            if ids:
+                self._described[ids[0]] = self._version(nodes[0].module)
         own = {layer: node.module for layer, node in zip(ids, nodes, strict=True)}
         sized = [one for one in own if one not in lazy]
         counted = self._capture.weigh(held, sized, self._rules is not None, bool(optimizers))
@@ -245,7 +264,7 @@ class Layers:
                 self._capture.unbind(address)
                 self._watched.pop(address, None)
                 self._losses.discard(address)
-                self._ids.pop(address, None)
+                self._layers_freed += self._ids.pop(address, None) is not None
 
             self._watched[address] = weakref.ref(module, forget)
         self._capture.bind(module, role, layer, stock, has_rule)

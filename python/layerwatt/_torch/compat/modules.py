@@ -69,13 +69,39 @@ def named_buffers(module: nn.Module) -> dict[str, Any]:
     return dict(nn.Module.named_buffers(module, recurse=False) if table is None else table.items())
 
 
+def structure_hash(root: nn.Module) -> object:
+    """It changes with the modules under the root and with their parameters, but not their values.
+
+    It must be quick for a mixture of experts, which can have a hundred thousand modules.
+    """
+    parts: list[object] = []
+    pending: list[nn.Module | None] = [root]
+    seen = {id(None)}
+    while pending:
+        module = pending.pop()
+        parts.append(id(module))
+        if id(module) in seen:
+            continue
+        seen.add(id(module))
+        state = vars(module)
+        if "_modules" not in state or "_parameters" not in state:
+            return object()  # Equal to nothing.
+        parts += (len(state), *state["_modules"].keys())
+        pending += state["_modules"].values()
+        for one in state["_parameters"].values():
+            parts += (id(one), type(one))
+            if one is not None and not isinstance(one, nn.parameter.UninitializedTensorMixin):
+                parts += (one.requires_grad, one.dtype, one.shape, one.device)
+    return hash(tuple(parts))
+
+
 def packed_objects(module: nn.Module) -> list[Any]:
     """The C++ objects in which a quantised layer keeps its weights."""
     state = vars(module)
-    found = (state.get(name) for name in ("_packed_params", "_packed_weight", "param"))
-    objects = [one for one in found if isinstance(one, torch.ScriptObject)]
-    cells = (state.get(f"_packed_weight_{side}") for side in ("ih", "hh"))
-    return objects + [one for one in cells if isinstance(one, torch.ScriptObject)]
+    if torch.ScriptObject not in map(type, state.values()):
+        return []
+    found = (one for name, one in state.items() if "_packed_" in name or name == "param")
+    return [one for one in found if isinstance(one, torch.ScriptObject)]
 
 
 def unpacked_tensors(packed: Any) -> list[torch.Tensor]:

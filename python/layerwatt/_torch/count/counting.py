@@ -75,8 +75,8 @@ class _Attempt:
             if weights is None:  # A lazy module, of which only the copy has its sizes.
                 weights = weights_of(copies.get(id(module), module), flattened)
             for weight in weights or ():
-                for kind, size in zip(_WEIGHT_HOLDINGS, weight.sizes(states), strict=True):
-                    self.counter.hold(layer, kind, weight.key, size)
+                for held in zip(_WEIGHT_HOLDINGS, weight.keys(), weight.sizes(states), strict=True):
+                    self.counter.hold(layer, *held)
 
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         is_lazy = nn.parameter.is_lazy(tensor)
@@ -126,9 +126,14 @@ def _restore_tensors(kind: type, before: Mapping[str, Any]) -> None:
 
 
 def _share(tensor: torch.Tensor) -> torch.Tensor:
-    """Only parameters share their memory: operators write to buffers without saying so."""
+    """Only parameters share their memory, and not frozen vectors: those may be a batch norm's
+    statistics, to which operators write without saying so."""
     is_parameter = isinstance(tensor, nn.Parameter)
-    data = tensor.data if is_parameter and not tensor.is_inference() else tensor.detach().clone()
+    is_frozen_vector = (
+        type(tensor) is nn.Parameter and tensor.dim() < 2 and not tensor.requires_grad
+    )
+    shares = is_parameter and not is_frozen_vector and not tensor.is_inference()
+    data = tensor.data if shares else tensor.detach().clone()
     if not is_parameter:
         return data.requires_grad_(True) if tensor.requires_grad else data
     if type(tensor) is nn.Parameter or not isinstance(type(tensor), type(nn.Parameter)):
