@@ -63,7 +63,7 @@ class Capture:
     def set_parent(self, layer: int, parent: int | None) -> None: ...
     def weigh(
         self,
-        weights: list[tuple[int, tuple[int, ...], tuple[int, ...]]],
+        weights: list[tuple[int, tuple[int, int, int, int], tuple[int, int, int, int]]],
         layers: list[int],
         stores: bool,
         has_optimizer: bool,

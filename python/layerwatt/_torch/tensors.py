@@ -7,6 +7,7 @@ import enum
 import sys
 import types
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import nn
@@ -14,7 +15,7 @@ from torch import nn
 from layerwatt._torch import compat
 
 
-def is_plain_class(kind: type) -> bool:
+def is_plain_class(kind: Any) -> bool:
     """Whether it is from outside the standard library, and its objects are only attributes."""
     return (
         kind.__new__ is object.__new__

@@ -90,7 +90,7 @@ def structure_hash(root: nn.Module) -> object:
         pending += state["_modules"].values()
         for one in state["_parameters"].values():
             parts += (id(one), type(one))
-            if one is not None and not isinstance(one, nn.parameter.UninitializedTensorMixin):
+            if one is not None and not nn.parameter.is_lazy(one):
                 parts += (one.requires_grad, one.dtype, one.shape, one.device)
     return hash(tuple(parts))
 
