@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "count/observed.hpp"
+#include "count/api_work.hpp"
 #include "energy/split.hpp"
 
 namespace layerwatt::v1::detail {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "count/stored.hpp"
+#include "count/legacy_format.hpp"
 
 namespace layerwatt::count {
 namespace {

@@ -1,7 +1,7 @@
 #include "count/profile_work.hpp"
 
+#include "count/api_work.hpp"
 #include "count/legacy_work.hpp"
-#include "count/observed.hpp"
 
 namespace layerwatt::count {
 namespace {

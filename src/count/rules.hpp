@@ -26,7 +26,7 @@ std::optional<WorkCount> apply(const Rule& rule, const OperatorCall& call);
 /// Finds the operator's rule, and applies it.
 std::optional<WorkCount> count_operator(const OperatorCall& call);
 
-/// Whether the operator's MACs are counted as a whole, also where torch could break it up.
+/// Whether `count()` takes the operator as a whole, also where torch could break it up.
 bool has_formula(std::string_view name);
 
 }  // namespace layerwatt::count

@@ -25,6 +25,7 @@ inline constexpr std::size_t kMaxDepth = 1024;
 inline constexpr std::size_t kMaxDevices = 64;
 inline constexpr std::size_t kMaxLayers = std::size_t{1} << 20U;
 
+/// These are stored in three bits, so a new kind needs a new version of the chunk of events.
 enum class EventKind : std::uint8_t {
   enter,           ///< `value` is a CostKey.
   exit,            ///< Closes the lane's innermost span. For a kernel, `value` numbers its launch.

@@ -1,7 +1,7 @@
 #include <random>
 
+#include "count/legacy_format.hpp"
 #include "count/rules.hpp"
-#include "count/stored.hpp"
 #include "support.hpp"
 
 namespace layerwatt::test {

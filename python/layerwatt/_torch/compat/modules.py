@@ -1,4 +1,8 @@
-"""Private names of `nn.Module`: how it is called, and where it keeps its hooks and weights."""
+"""Private names of `nn.Module`: how it is called, and where it keeps its hooks and weights.
+
+The hot path runs no Python, so python/bindings also reads the tables of hooks, `_parameters`,
+`_call_impl` and `_compiled_call_impl`. Where one is missing, a call takes the slower path.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-#include "count/stored.hpp"
+#include "count/legacy_format.hpp"
 
 #include "base/text.hpp"
 

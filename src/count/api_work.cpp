@@ -1,4 +1,4 @@
-#include "count/observed.hpp"
+#include "count/api_work.hpp"
 
 #include <nlohmann/json.hpp>
 
