@@ -117,8 +117,9 @@ Route PythonCapture::enter_layer(Token token, std::span<PyObject* const> call, b
   const Stopwatch stopwatch{core_->own_time(), countdown_};
   PyObject* const module = call.front();
   const Binding* const binding = modules_.find(token_of(module));
-  if (binding == nullptr || binding->role != Role::layer || binding->has_rule)
+  if (binding == nullptr || binding->role != Role::layer || binding->has_rule) {
     return Route::wrapper;
+  }
   const std::span<PyObject* const> given = call.subspan(1);
   const bool may_be_known = binding->stock != Stock::no && tensors_;
   const std::uint64_t key =

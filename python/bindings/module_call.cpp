@@ -48,8 +48,9 @@ PyObject* call_module(PyObject* callable, PyObject* const* arguments, std::size_
       })) {
     return nullptr;
   }
-  if (route == Route::wrapper)
+  if (route == Route::wrapper) {
     return PyObject_Vectorcall(self->wrapper, arguments, flags, keywords);
+  }
 
   Py_INCREF(owner);
   PyObject* output = PyObject_VectorcallMethod(route == Route::forward ? forward : call_impl,

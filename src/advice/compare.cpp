@@ -102,8 +102,9 @@ std::string covered_components(const Profile& profile) {
     if (domain.joules) parts.insert(domain.component);
   }
   std::string names;
-  for (const Component part : parts)
+  for (const Component part : parts) {
     names.append(names.empty() ? "" : " and ").append(name_of(part));
+  }
   return names;
 }
 

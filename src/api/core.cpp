@@ -87,8 +87,9 @@ void Core::store_work() {
     for (const layerwatt::Phase phase : kPhases) {
       const auto& [known, macs, elementwise, incomplete] =
           layer.work[static_cast<std::size_t>(phase)];
-      if (known)
+      if (known) {
         work.sites[Site{layer.id, phase}.index()] = {macs, elementwise, {}, {}, !incomplete};
+      }
     }
   }
   for (const auto& [key, total] : operators_) {

@@ -124,8 +124,9 @@ CostTable fill_table(const RunInfo& info, const RunSummary& summary, const Stead
 /// A row for each layer and phase that was called, without its costs.
 std::vector<IsolatedLayer> list_calls(const CostTable& table, const CallsByLayer& by_layer) {
   std::vector<std::array<bool, 2>> settled;
-  for (const auto& [forward, backward] : by_layer)
+  for (const auto& [forward, backward] : by_layer) {
     settled.push_back({forward.self.settled, backward.self.settled});
+  }
   table.tree.roll_up([&](LayerId parent, LayerId child) {
     for (std::size_t phase = 0; phase < 2; ++phase) settled[parent][phase] &= settled[child][phase];
   });
@@ -160,8 +161,9 @@ class CallCosts {
     if (cost.calls == 0) return std::nullopt;
     const auto calls = static_cast<double>(cost.calls);
     CallCost call{cost.total.seconds / calls};
-    if (const auto& energy = cost.total.energy)
+    if (const auto& energy = cost.total.energy) {
       call.energy = {energy->joules / calls, energy->low / calls, energy->high / calls};
+    }
     return call;
   }
 
@@ -184,8 +186,9 @@ void set_costs_in_run(Isolation& isolation, const Profile& run) {
         {Code::in_run_source_differs, name_of(run.source), name_of(isolation.source)});
   }
   for (const Diagnostic& warning : run.warnings) {
-    if (!has_alike(isolation.warnings, warning))
+    if (!has_alike(isolation.warnings, warning)) {
       isolation.warnings.push_back({Code::from_run, warning});
+    }
   }
 }
 

@@ -72,6 +72,15 @@ bool is_open_elsewhere(const ThreadState& thread, BackwardPass& pass, CallRef or
   });
 }
 
+/// Before a node of a pass that several threads may be running. The thread's lock is not held.
+void meet_other_threads(ThreadState& thread, BackwardPass& pass, bool is_first_node) {
+  if (is_first_node && !pass.embedded && (pass.runners > 1 || pass.caller != thread.id)) {
+    pause_others(thread, pass);
+  }
+  if (pass.runners <= 1) return;
+  for (Step& step : thread.path) step.is_elsewhere = is_open_elsewhere(thread, pass, step.origin);
+}
+
 }  // namespace
 
 bool Capture::begin_backward(const BackwardCall& call) {
@@ -81,8 +90,8 @@ bool Capture::begin_backward(const BackwardCall& call) {
   const auto pass = std::make_shared<BackwardPass>();
   pass->token = call.token;
   pass->caller = thread.id;
-  pass->embedded = !call.accumulates && outer.layer != kNoLayer &&
-                   !(outer.charged.is_layer() && outer.charged.phase() == Phase::backward);
+  const bool is_in_node = outer.charged.is_layer() && outer.charged.phase() == Phase::backward;
+  pass->embedded = !call.accumulates && outer.layer != kNoLayer && !is_in_node;
   pass->outermost = !outer.in_backward && outer.layer == kNoLayer;
   const bool is_passed_over = pass->outermost && !outer.unsampled && !sampler_.follows_backward();
   pass->context = outer;
@@ -133,7 +142,7 @@ void Capture::end_backward(Token token) {
   std::unique_lock lock{mutex_};
   const auto found = std::ranges::find(passes_, token, &BackwardPass::token);
   if (found == passes_.end()) return;
-  const std::shared_ptr<BackwardPass> pass = *found;
+  const std::shared_ptr<BackwardPass> pass = std::move(*found);
   passes_.erase(found);
   lock.unlock();
 
@@ -327,12 +336,7 @@ void Capture::begin_node(ThreadState& thread, const Node& node) {
     const std::vector<Frame>& frames = thread.spans.frames();
     const bool stays = !path.empty() && frames.back().origin == path.back().origin;
     lock.unlock();
-    if (is_first && !pass->embedded && (pass->runners > 1 || pass->caller != thread.id)) {
-      pause_others(thread, *pass);
-    }
-    for (std::size_t step = 0; pass->runners > 1 && step < path.size(); ++step) {
-      path[step].is_elsewhere = is_open_elsewhere(thread, *pass, path[step].origin);
-    }
+    meet_other_threads(thread, *pass, is_first);
     if (pass->probes_memory && moves && !stays) {
       const auto& place =
           path.empty() || !path.back().call.place ? pass->place : path.back().call.place;

@@ -8,9 +8,9 @@ Context Context::inside(Site site) const {
   if (site.is_layer()) {
     inner.layer = site.layer();
     inner.charged = site;
-    const bool starts_recompute =
-        site.phase() == Phase::recompute &&
-        !(charged.is_layer() && charged.phase() == Phase::recompute && keeper != kNoLayer);
+    const bool is_recomputing =
+        charged.is_layer() && charged.phase() == Phase::recompute && keeper != kNoLayer;
+    const bool starts_recompute = site.phase() == Phase::recompute && !is_recomputing;
     if (site.phase() == Phase::backward || starts_recompute) inner.keeper = site.layer();
     return inner;
   }

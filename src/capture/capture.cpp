@@ -135,6 +135,21 @@ std::optional<Site> Capture::site_of(const ModuleCall& call, const Context& cont
   return wanted ? Site{call.layer, Phase::forward} : Activity::unsampled;
 }
 
+/// Gives the frame the work of an equal call, if one is known. Returns the key under which the work
+/// of its nodes may be reused, or 0.
+std::uint64_t Capture::recall_work(ThreadState& thread, Frame& frame, std::uint64_t call_key) {
+  const Engine::Mode mode = call_key != 0 ? engine_->mode() : Engine::Mode{};
+  if (mode.signature == 0) return 0;
+  frame.key = mix(call_key, mode.signature) | 1U;
+  const WorkCount* const known = thread.known.find(frame.key);
+  frame.known = known != nullptr;
+  if (frame.known) frame.work = *known;
+  // A hook that unpacks a saved tensor may run anything, as a checkpoint's does.
+  if (!mode.hooks_saved_tensors) return frame.key;
+  if (!thread.spans.context().in_backward) ++thread.hooked_calls;
+  return 0;
+}
+
 Entered Capture::enter_module(const ModuleCall& call) {
   if (!is_open()) return {};
   ThreadState& thread = own();
@@ -163,22 +178,8 @@ Entered Capture::enter_module(const ModuleCall& call) {
       lock.lock();
       if (thread.closed) return {};
     }
-    std::uint64_t node_key = 0;
-    if (const Engine::Mode mode =
-            call.key != 0 && site->is_layer() ? engine_->mode() : Engine::Mode{};
-        mode.signature != 0) {
-      is_plain = true;
-      frame.key = mix(call.key, mode.signature) | 1U;
-      const WorkCount* const known = thread.known.find(frame.key);
-      frame.known = known != nullptr;
-      if (frame.known) frame.work = *known;
-      // A hook that unpacks a saved tensor may run anything, as a checkpoint's does.
-      if (!mode.hooks_saved_tensors) {
-        node_key = frame.key;
-      } else if (!outer.in_backward) {
-        ++thread.hooked_calls;
-      }
-    }
+    const std::uint64_t node_key = site->is_layer() ? recall_work(thread, frame, call.key) : 0;
+    is_plain = frame.key != 0;
     const Frame& pushed = thread.spans.push(frame, engine_->next_node(), start);
     thread.spans.origins().edit(pushed.call).key = node_key;
     thread.ran_layer = thread.ran_layer || is_layer;

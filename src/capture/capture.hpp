@@ -130,6 +130,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   std::shared_ptr<ThreadState> add_thread();
   std::shared_ptr<ThreadState> find_thread(std::uint64_t id);
   std::optional<Site> site_of(const ModuleCall& call, const Context& context);
+  std::uint64_t recall_work(ThreadState& thread, Frame& frame, std::uint64_t call_key);
   void finish_top_level(ThreadState& thread, LayerId layer, std::uint64_t nodes);
   /// Works out what the thread needs to hear of. Its lock is held.
   void choose_watch(ThreadState& thread) const;

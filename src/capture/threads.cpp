@@ -17,6 +17,7 @@ struct OpenCaptures {
 
 // Never destroyed, since autograd's workers outlive main(). A forked child starts a new list,
 // because the lock of the old one may be held.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): with no memory, loading fails anyway.
 OpenCaptures* open_captures = new OpenCaptures;
 std::atomic<unsigned> forks_so_far = 0;
 std::atomic<unsigned> changes = 0;  // To the list.

@@ -43,8 +43,9 @@ std::string format_survey(const DeviceSurvey& survey, bool ascii) {
   }
   out += survey.sensors.empty() ? "No sensor can be read.\n" : align(rows, {rule, 2});
   if (!survey.notes.empty()) out += '\n';
-  for (const Diagnostic& note : survey.notes)
+  for (const Diagnostic& note : survey.notes) {
     out += wrap("- " + printable(message(note), ascii), "  ");
+  }
   return out;
 }
 

@@ -79,8 +79,9 @@ Pairs packed_pairs(const OperatorCall& call, std::size_t place, std::uint64_t qu
                    std::uint64_t keys) {
   const Value& query_offsets = dense(call.arguments, place);
   const Value& key_offsets = dense(call.arguments, place + 1);
-  if (elements(query_offsets) < 2 || query_offsets.shape != key_offsets.shape)
+  if (elements(query_offsets) < 2 || query_offsets.shape != key_offsets.shape) {
     throw UnsupportedArguments{};
+  }
   const std::uint64_t sequences = elements(query_offsets) - 1;
   Pairs pairs;
   if (query_offsets.items.size() == sequences + 1 && key_offsets.items.size() == sequences + 1) {

@@ -33,8 +33,9 @@ void add_batches(const Run& run, ProcessCosts& costs) {
   // Saved bytes are measured for a whole top-level call, so a layer in it with none has 0.
   for (const LayerId id : table.tree.order) {
     const LayerId parent = table.tree.nodes[id].parent;
-    if (!made_graph || (parent != kNoLayer && table.memory[parent].saved))
+    if (!made_graph || (parent != kNoLayer && table.memory[parent].saved)) {
       table.memory[id].grow_to({.saved = 0});
+    }
   }
   table.inherit_call_bytes();
 }

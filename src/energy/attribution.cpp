@@ -84,8 +84,9 @@ Attribution attribute(const Run& run, const TimeStatsByKey& uses, const SensorSu
   sources.total = result.joules > 0 ? result.stddev / result.joules : 0;
   const std::vector<Draws> errors = draw_joule_errors(sources, uses, joules);
   for (std::size_t key = 0; key < keys; ++key) {
-    if (result.by_key[key].joules)
+    if (result.by_key[key].joules) {
       result.by_key[key].draws.assign(errors[key].begin(), errors[key].end());
+    }
   }
   return result;
 }

@@ -37,8 +37,9 @@ Columns choose_columns(const RunInfo& info, std::span<const TimeStats> sites, st
       fresh.pooled = true;
       column = brief.emplace(brief.value_or(column));
     } else if (fresh.pooled) {
-      if (pools.size() >= most / 4 && !pools.contains({fresh.type, fresh.phase}))
+      if (pools.size() >= most / 4 && !pools.contains({fresh.type, fresh.phase})) {
         fresh.type = SIZE_MAX;
+      }
       column = pools.emplace(std::pair{fresh.type, fresh.phase}, column).first->second;
     }
     if (column == columns.list.size()) columns.list.push_back(fresh);

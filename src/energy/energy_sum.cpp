@@ -36,8 +36,9 @@ Energy EnergyTotal::interval() const {
 std::optional<Energy> EnergyTotal::interval_of(const EnergySum& part) const {
   if (!part.joules || part.incomplete) return std::nullopt;
   const double value = *part.joules;
-  if (part.draws.empty())
+  if (part.draws.empty()) {
     return Energy{value, std::max(0.0, value - part.below), value + part.above};
+  }
   const double margin = kSigmas * part.stddev();
   // Errors in watts are ratios, so a wide interval reaches further up than down.
   const double high = value > 0 ? value * std::exp(std::min(margin / value, 50.0)) : 0;

@@ -28,8 +28,9 @@ class TimelineEnergy {
  public:
   TimelineEnergy(const Run& timeline, std::span<const PowerModel> models) {
     for (const PowerModel& model : models) {
-      if (model.sensor.device == timeline.info().viewed_device)
+      if (model.sensor.device == timeline.info().viewed_device) {
         sensors_.emplace_back(timeline, model);
+      }
     }
   }
 

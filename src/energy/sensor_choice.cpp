@@ -114,8 +114,9 @@ Diagnostic describe_method(const RunInfo& info, const std::vector<SensorSummary>
   for (auto one = live.begin(); one != live.end();) {
     const auto shared = kind(*one);
     std::string names;
-    for (; one != live.end() && kind(*one) == shared; ++one)
+    for (; one != live.end() && kind(*one) == shared; ++one) {
       names += (names.empty() ? "" : ", ") + one->name;
+    }
     clauses.push_back({Code::clause_by_sensor, shared.first, shared.second, names});
   }
   const auto gpus = std::ranges::count(live, Component::gpu, &SensorSummary::component);
@@ -292,8 +293,9 @@ SensorChoice choose_sensors(const Run& run, std::optional<double> watts_per_core
   const RunInfo& info = run.info();
   SensorChoice choice = choose_sensors(info, watts_per_core, [&](std::uint32_t counter) {
     SensorSummarizer summarizer{info, counter, watts_per_core};
-    for (ReadingStream readings{run, counter}; const auto reading = readings.next();)
+    for (ReadingStream readings{run, counter}; const auto reading = readings.next();) {
       summarizer.take(*reading);
+    }
     return summarizer.summary();
   });
   for (SensorSummary& sensor : choice.live) {

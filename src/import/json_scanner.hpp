@@ -89,8 +89,9 @@ class JsonScanner {
     while (!is(*at_, kSpace | kStructure)) ++at_;
     const std::string_view word{start, at_};
     failed_ = failed_ || word.empty();
-    if (first > '9' && word != "true" && word != "false" && word != "null")
+    if (first > '9' && word != "true" && word != "false" && word != "null") {
       saw_invalid_json_ = true;
+    }
     return word;
   }
   void skip() { value(); }

@@ -153,8 +153,9 @@ void ProfileBuilder::add_outside(const CostTable& table) {
     sums[kActivityNames[activity]].add_child(table.at(static_cast<Activity>(activity)));
   }
   for (const auto& [name, sum] : sums) {
-    if (sum.seconds > 0 || sum.energy.joules)
+    if (sum.seconds > 0 || sum.energy.joules) {
       add_cost(outside_[name], {sum.seconds, table.energy.interval_of(sum.energy)});
+    }
   }
 }
 
@@ -184,8 +185,9 @@ void ProfileBuilder::add_layers(CostTable& table) {
 
 Profile ProfileBuilder::finish(RunSummary summary, TraceSummary trace) && {
   ProfileDraft profile{std::move(summary)};
-  if (models_differ_)
+  if (models_differ_) {
     profile.warnings.insert(profile.warnings.begin(), Diagnostic{Code::models_differ});
+  }
   for (const Activity activity : kOutsideRows) {
     if (!outside_.contains(name_of(activity))) continue;
     profile.outside.push_back({activity, outside_[name_of(activity)]});
@@ -211,8 +213,9 @@ Profile ProfileBuilder::finish(RunSummary summary, TraceSummary trace) && {
     profile.layers.back().depth = tree.nodes[place].depth;
   }
   profile.operations = operations_.finish(std::move(trace));
-  if (profile.energy && profile.seconds > 0)
+  if (profile.energy && profile.seconds > 0) {
     profile.mean_watts = profile.energy->joules / profile.seconds;
+  }
   profile.carbon = carbon_of(profile.energy, profile.grid);
   profile.diminishing_returns = find_diminishing_returns(profile.loss_curve);
   profile.advice = advise(profile);

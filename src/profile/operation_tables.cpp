@@ -55,8 +55,9 @@ Operations OperationTables::finish(TraceSummary trace) const {
   }
   std::ranges::stable_sort(operations.kernels, std::greater{}, &Kernel::seconds);
   operations.operators = rank_operators(operators_);
-  for (const auto& [layer, sums] : by_layer_)
+  for (const auto& [layer, sums] : by_layer_) {
     operations.by_layer.push_back({layer, rank_operators(sums)});
+  }
   return operations;
 }
 

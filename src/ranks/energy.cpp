@@ -93,8 +93,9 @@ Diagnostics of_all_processes(Diagnostics method) {
     if (part.code() != Code::method_estimated) continue;
     std::vector<Diagnostic::Argument> arguments = part.arguments();
     auto& whose = std::get<std::int64_t>(arguments.front());
-    if (whose == static_cast<std::int64_t>(CpuTimeOf::process))
+    if (whose == static_cast<std::int64_t>(CpuTimeOf::process)) {
       whose = static_cast<std::int64_t>(CpuTimeOf::processes);
+    }
     part = Diagnostic::named(name_of(part.code()), std::move(arguments)).value();
   }
   return method;

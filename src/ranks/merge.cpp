@@ -133,8 +133,9 @@ Profile JobMerger::finish(const Diagnostics& warnings) && {
   if (workers.size() == 1) job.idle_watts = workers.front().summary.idle_watts;
   if (workers.size() > 1) {
     job.method.push_back({Code::method_summed, workers.size()});
-    if (job.source == Source::measured || job.source == Source::mixed)
+    if (job.source == Source::measured || job.source == Source::mixed) {
       job.method.push_back({Code::method_shared_counters});
+    }
   }
   sum_overhead(all, workers.size(), job);
   list_ranks(workers, job);

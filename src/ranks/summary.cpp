@@ -23,8 +23,9 @@ void add_regions(std::vector<RegionCost>& sums, const std::vector<RegionCost>& r
     sum.joules = add_known(sum.joules, part.joules);
     accumulate(sum.tokens, part.tokens);
     sum.joules_per_token.reset();
-    if (sum.joules && sum.tokens)
+    if (sum.joules && sum.tokens) {
       sum.joules_per_token = *sum.joules / static_cast<double>(*sum.tokens);
+    }
   }
 }
 

@@ -91,8 +91,9 @@ Profile Results::profile_one(ProfileInput input, const AnalysisOptions& options,
 Profile Results::profile_job(ranks::JobProcesses job, AnalysisOptions options) {
   const ranks::SharedCounters shared = ranks::share_counters(job.processes);
   Nanos start = INT64_MAX;
-  for (const ranks::Process& process : job.processes)
+  for (const ranks::Process& process : job.processes) {
     start = std::min(start, process.info().unix_start);
+  }
   ranks::JobMerger merger;
   for (const ranks::Process& process : job.processes) {
     options.sharing = process.member.launcher ? shared.among_launchers : shared.among_workers;

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -54,7 +55,9 @@ constexpr std::size_t argument_count(Code code) {
 template <std::size_t kCount>
 struct CodeTaking {
   consteval CodeTaking(Code checked) : code{checked} {
-    if (argument_count(checked) != kCount) throw "This code takes another number of arguments.";
+    if (argument_count(checked) != kCount) {
+      throw std::logic_error{"This code takes another number of arguments."};
+    }
   }
   Code code;
 };

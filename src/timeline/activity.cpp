@@ -79,8 +79,9 @@ RunActivity measure_activity(const Run& run, std::optional<TimeRange> left_out) 
     ActivityObserver observer{view, left_out};
     activity.devices[device] = std::move(observer.uses);
     Diagnostics repeated;
-    if (!info.devices[device].idle_between_spans)
+    if (!info.devices[device].idle_between_spans) {
       on_devices.push_back(observer.steps.finish(info, repeated));
+    }
   }
   activity.steps = steps_of_busiest_device(on_devices).value_or(activity.steps);
   return activity;

@@ -1,6 +1,7 @@
 // The layer hierarchy: parents, the names used in reports, and summing children into parents.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,16 +28,17 @@ struct LayerTree {
   /// children have been added to it.
   template <typename Add>
   void roll_up(const Add& add) const {
-    for (auto id = order.rbegin(); id != order.rend(); ++id) {
-      if (nodes[*id].parent != kNoLayer) add(nodes[*id].parent, *id);
-    }
+    std::for_each(order.rbegin(), order.rend(), [&](LayerId id) {
+      if (nodes[id].parent != kNoLayer) add(nodes[id].parent, id);
+    });
   }
   /// The same for each phase: `add` gets the indices of the parent's site and the child's.
   template <typename Add>
   void roll_up_sites(const Add& add) const {
     roll_up([&](LayerId parent, LayerId child) {
-      for (const Phase phase : kPhases)
+      for (const Phase phase : kPhases) {
         add(Site{parent, phase}.index(), Site{child, phase}.index());
+      }
     });
   }
 

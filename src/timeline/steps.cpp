@@ -174,8 +174,9 @@ Steps StepFinder::Candidate::summarise(UnseenStepParts unseen) const {
   StepStatistics statistics = later_;
   for (std::size_t i = steps.warmup; i < first_.size(); ++i) statistics.add(first_[i]);
   std::vector<StepPart::Index> parts;
-  if (unseen.device)
+  if (unseen.device) {
     parts = {StepPart::kernel_launch, StepPart::device_compute, StepPart::device_copy};
+  }
   if (unseen.collectives) parts.push_back(StepPart::collectives);
   statistics.describe(steps, parts);
   return steps;
@@ -185,8 +186,9 @@ std::optional<Steps> steps_of_busiest_device(std::span<const Steps> devices) {
   std::optional<Steps> busiest;
   for (const Steps& steps : devices) {
     if (!steps.breakdown) continue;
-    if (!busiest || steps.breakdown->host_compute > busiest->breakdown->host_compute)
+    if (!busiest || steps.breakdown->host_compute > busiest->breakdown->host_compute) {
       busiest = steps;
+    }
   }
   if (!busiest) return busiest;
   // StepFinder counts all work as `host_compute`, even on a device's timeline, so move it.

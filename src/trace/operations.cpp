@@ -157,8 +157,9 @@ void tabulate_operations(const ResolvedTrace& resolved, const KernelJoules& joul
     eager.add(event.eager, length);
   });
   for (const auto& [key, value] : joules) {
-    if (const auto row = rows.known(OperationCost::Kind::kernel, Site::at(key.first), key.second))
+    if (const auto row = rows.known(OperationCost::Kind::kernel, Site::at(key.first), key.second)) {
       rows[*row].joules = value;
+    }
   }
 
   summary.half_share = half.share();

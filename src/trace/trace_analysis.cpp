@@ -12,8 +12,9 @@ void fill_calls(const Owners& owners, CostTable& table) {
   for (std::size_t index = 0; index < table.sites.size(); ++index) {
     SelfCost& cost = table.sites[index];
     cost.calls = index < owners.calls.size() ? owners.calls[index] : 0;
-    if (owners.from_scopes || Site::at(index).phase() == Phase::backward)
+    if (owners.from_scopes || Site::at(index).phase() == Phase::backward) {
       cost.call_stddev_seconds.reset();
+    }
   }
 }
 
@@ -72,8 +73,9 @@ void note_gaps(const ResolvedTrace& resolved, bool live, Diagnostics& warnings) 
   if (resolved.owners.overflowed) {
     warnings.push_back({Code::trace_too_many_layers});
   }
-  if (resolved.owners.layers.empty())
+  if (resolved.owners.layers.empty()) {
     warnings.push_back({Code::trace_no_layers, resolved.trace.framework == "pytorch"});
+  }
 }
 
 }  // namespace

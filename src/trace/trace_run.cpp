@@ -21,8 +21,9 @@ void log_track(const TraceEvents& events, const KeyOf& key_of, const ExitValue& 
   log.next_track();
   const auto enter = [&](std::size_t index, TimeRange range, Level outer) {
     const CostKey key = key_of(index);
-    if ((key == outer.key && !always) || outer.depth + 1 == kMaxDepth)
+    if ((key == outer.key && !always) || outer.depth + 1 == kMaxDepth) {
       return Level{outer.key, outer.depth};
+    }
     log.enter(range.begin, key);
     return Level{key, outer.depth + 1, index};
   };
@@ -89,8 +90,9 @@ void TraceRun::add_device(const ResolvedTrace& resolved, const TracedDevice& dev
         return key_of(resolved.owners.sites[i][track][index], first[index].name);
       };
       const auto base = static_cast<std::uint32_t>(launch_times_.size());
-      for (const Nanos time : launch_times_of(process, resolved.launches[i], track))
+      for (const Nanos time : launch_times_of(process, resolved.launches[i], track)) {
         launch_times_.push_back(time + shift);
+      }
       log_track(
           events, key, [&](std::size_t index) { return base + static_cast<std::uint32_t>(index); },
           true, log);
@@ -101,8 +103,9 @@ void TraceRun::add_device(const ResolvedTrace& resolved, const TracedDevice& dev
 }
 
 CostKey TraceRun::key_of(Site owner, NameId kernel) {
-  if (const auto known = keys_.find({owner.index(), kernel}); known != keys_.end())
+  if (const auto known = keys_.find({owner.index(), kernel}); known != keys_.end()) {
     return known->second;
+  }
   if (keys_.size() >= kMaxKernels) {
     unkeyed_.insert(kernel);
     return owner.index();

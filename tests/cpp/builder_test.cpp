@@ -8,15 +8,16 @@
 namespace layerwatt::test {
 namespace {
 
-static_assert(!std::is_assignable_v<decltype((std::declval<Profile&>().seconds)), double>,
+static_assert(!std::is_assignable_v<decltype(*&std::declval<Profile&>().seconds), double>,
               "A profile cannot be edited.");
 
 /// Layer N is named "N", so that the same layer has the same name in the tables of one seed.
 CostTable random_table(std::uint32_t seed, std::mt19937& random) {
   std::mt19937 shape{seed};
   std::vector<LayerInfo> layers{{.type = "Net"}};
-  for (LayerId id = 1; id < 30; ++id)
+  for (LayerId id = 1; id < 30; ++id) {
     layers.push_back({static_cast<LayerId>(shape() % id), std::to_string(id), "Layer"});
+  }
   CostTable table{layers};
   for (std::size_t index = 0; index < table.sites.size(); ++index) {
     SelfCost& cost = table.sites[index];

@@ -52,7 +52,7 @@ TEST(CountRules, PackedAttentionIsExactOnlyWhereItsLengthsAreKnown) {
         {"aten::_efficient_attention_forward",
          {packed, packed, packed, {}, offsets, offsets, number_of(longest), number_of(longest)}});
   };
-  constexpr std::uint64_t kPair = 4 * 2 * std::uint64_t{16};
+  constexpr std::uint64_t kPair = std::uint64_t{4} * 2 * 16;
   Value offsets = tensor_of({4});
   EXPECT_EQ(count_packed(offsets, 4), (WorkCount{48 * kPair, 48 * std::uint64_t{4}, false}));
   EXPECT_EQ(count_packed(offsets, 8), (WorkCount{72 * kPair, 72 * std::uint64_t{4}, true}));

@@ -12,7 +12,7 @@
 namespace layerwatt::test {
 namespace {
 
-using Values = std::map<std::string, std::optional<std::uint64_t>>;
+using ValuesByName = std::map<std::string, std::optional<std::uint64_t>>;
 
 class Hwmon : public testing::Test {
  protected:
@@ -55,10 +55,10 @@ class Hwmon : public testing::Test {
                                              {"events/energy-psys.scale", "9e-8"}});
   }
 
-  Values values() {
+  ValuesByName values() {
     sensors = find_sensors(options);
     sensors.counters.pop_back();  // CPU time
-    Values found;
+    ValuesByName found;
     for (const auto& counter : sensors.counters) {
       EXPECT_TRUE(found.emplace(counter->info().name, counter->read()).second);
     }
@@ -83,18 +83,18 @@ TEST_F(Hwmon, EachDiscreteGpuCountsOnce) {
   monitor({{"name", "xe"}, {"energy2_input", "5"}}, "0000:08:00.0");
   monitor({{"name", "amdgpu"}}, "0000:09:00.0");
   monitor({{"name", "nvme"}, {"power1_input", "9"}});
-  EXPECT_EQ(values(), (Values{{"package-0", 7},
-                              {"gpu-0000:03:00.0 (AMD)", 1},
-                              {"gpu-0000:04:00.0 (MI300X)", 2},
-                              {"gpu-0000:06:00.0 (Intel)", 3},
-                              {"gpu-0000:07:00.0 (Intel)", 4},
-                              {"gpu-0000:08:00.0 (Intel)", 5}}));
+  EXPECT_EQ(values(), (ValuesByName{{"package-0", 7},
+                                    {"gpu-0000:03:00.0 (AMD)", 1},
+                                    {"gpu-0000:04:00.0 (MI300X)", 2},
+                                    {"gpu-0000:06:00.0 (Intel)", 3},
+                                    {"gpu-0000:07:00.0 (Intel)", 4},
+                                    {"gpu-0000:08:00.0 (Intel)", 5}}));
   EXPECT_EQ(sensors.counters[1]->info().quantity, Quantity::microwatts);
   EXPECT_EQ(sensors.counters[3]->info().quantity, Quantity::microjoules);
   EXPECT_EQ(count_warnings(sensors.unused, "inside the processor's package"), 1);
   EXPECT_EQ(count_warnings(sensors.remarks, "0000:09:00.0 (AMD) is left out"), 1);
   options.leave_out_gpu = true;
-  EXPECT_EQ(values(), (Values{{"package-0", 7}}));
+  EXPECT_EQ(values(), (ValuesByName{{"package-0", 7}}));
 }
 
 TEST_F(Hwmon, RocmsOrderDecidesWhichAmdGpuIsVisible) {
@@ -107,9 +107,9 @@ TEST_F(Hwmon, RocmsOrderDecidesWhichAmdGpuIsVisible) {
   ::unsetenv("CUDA_VISIBLE_DEVICES");
   ::unsetenv("HIP_VISIBLE_DEVICES");
   ::setenv("ROCR_VISIBLE_DEVICES", "0", 1);
-  EXPECT_EQ(values(), (Values{{"gpu-0000:c1:00.0 (AMD)", 2}}));
+  EXPECT_EQ(values(), (ValuesByName{{"gpu-0000:c1:00.0 (AMD)", 2}}));
   ::setenv("ROCR_VISIBLE_DEVICES", "GPU-00000000000000ff", 1);
-  EXPECT_EQ(values(), (Values{{"gpu-0000:03:00.0 (AMD)", 1}}));
+  EXPECT_EQ(values(), (ValuesByName{{"gpu-0000:03:00.0 (AMD)", 1}}));
 }
 
 TEST_F(Hwmon, AGraceModuleIsNeverAddedToItsParts) {
@@ -117,9 +117,9 @@ TEST_F(Hwmon, AGraceModuleIsNeverAddedToItsParts) {
   grace("Module Power Socket 0", "300");
   grace("CPU Power Socket 0", "40");
   grace("SysIO Power Socket 0", "1");
-  EXPECT_EQ(values(), (Values{{"module-0", 300}}));
+  EXPECT_EQ(values(), (ValuesByName{{"module-0", 300}}));
   grace("Grace Power Socket 0", "70");
-  EXPECT_EQ(values(), (Values{{"grace-0", 70}, {"gpu-0 (NVIDIA A100)", 100'000'000}}));
+  EXPECT_EQ(values(), (ValuesByName{{"grace-0", 70}, {"gpu-0 (NVIDIA A100)", 100'000'000}}));
   EXPECT_EQ(sensors.counters[0]->info().window, 50 * kMillisecond);
 }
 
@@ -132,14 +132,14 @@ TEST_F(Hwmon, AJetsonsRailsAreUsedOnlyWhereTheyAddUp) {
   };
   rail("VDD_GPU_SOC", "1");
   rail("VDDQ_VDD2_1V8AO", "9");
-  EXPECT_EQ(values(), Values{});
+  EXPECT_EQ(values(), ValuesByName{});
   add_nvidia();
   rail("VDD_CPU_CV", "2");
   rail("VIN_SYS_5V0", "3");
   EXPECT_EQ(values(),
-            (Values{{"VDD_GPU_SOC", 5000}, {"VDD_CPU_CV", 10000}, {"VIN_SYS_5V0", 15000}}));
+            (ValuesByName{{"VDD_GPU_SOC", 5000}, {"VDD_CPU_CV", 10000}, {"VIN_SYS_5V0", 15000}}));
   rail("VDD_IN", "1200");
-  EXPECT_EQ(values(), (Values{{"VDD_IN", 6'000'000}}));
+  EXPECT_EQ(values(), (ValuesByName{{"VDD_IN", 6'000'000}}));
 }
 
 TEST_F(Hwmon, APackageIsReadByOneRouteOnly) {
@@ -148,10 +148,10 @@ TEST_F(Hwmon, APackageIsReadByOneRouteOnly) {
            {"energy1_input", "9"},
            {"energy65_label", "Esocket0"},
            {"energy65_input", "5"}});
-  EXPECT_EQ(values(), (Values{{"package-0", 5}}));
+  EXPECT_EQ(values(), (ValuesByName{{"package-0", 5}}));
   perf_unit();
   rapl();
-  EXPECT_EQ(values(), (Values{{"package-0", 7}}));
+  EXPECT_EQ(values(), (ValuesByName{{"package-0", 7}}));
 }
 
 TEST_F(Hwmon, AGpuWithNoCpuCounterIsNotCalledAnEstimate) {
@@ -163,7 +163,7 @@ TEST_F(Hwmon, AGpuWithNoCpuCounterIsNotCalledAnEstimate) {
 TEST_F(Hwmon, PerfCountsEachPackageOnceOrGivesTheRemedy) {
   perf_unit();
   if (!platform::open_perf_event(1, 0, 0)) {
-    EXPECT_EQ(values(), Values{});
+    EXPECT_EQ(values(), ValuesByName{});
     EXPECT_EQ(count_warnings(sensors.problems, "energy-pkg on CPU 0"), 1);
     GTEST_SKIP() << "This user may not open perf's events for a whole CPU.";
   }

@@ -68,7 +68,7 @@ void report_on(std::string_view bytes) {
     check_steps(results.profile().steps);
     require(!to_json(results.profile()).empty());
     CheckedSpans spans;
-    results.replay(spans);
+    results.emit(spans);
   } catch (const Error& error) {
     require(*error.what() != '\0');  // A refusal is a right answer.
   }

@@ -80,7 +80,7 @@ def test_a_home_that_cannot_be_written_to_is_no_obstacle(compiler):
     [
         (None, "Install g++"),
         ("echo 'no member named x'; exit 1", "Set CXX to another compiler"),
-        ('echo nonsense >"$output"', "Upgrade layerwatt"),
+        ('echo nonsense >"$output"', "to build it again"),
     ],
 )
 def test_without_an_adapter_only_the_counts_are_lost(compiler, monkeypatch, lines, remedy):

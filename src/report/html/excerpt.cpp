@@ -81,8 +81,9 @@ class ExcerptBuilder final : public SpanSink {
     means.back().range.end = range.end;
     means.back().seconds += to_seconds(range.length());
     means.back().joules += to_seconds(range.length()) * watts;
-    if (distance(range) < readings_.cutoff())
+    if (distance(range) < readings_.cutoff()) {
       readings_.add(distance(range), {&means, {range, watts}});
+    }
   }
 
   Excerpt finish() && {
