@@ -4,7 +4,7 @@ PYTHON ?= python3
 JOBS ?= 2
 OLD_TORCH ?= 2.4.1
 # Releases that work with it, of the packages whose newest do not.
-OLD_TORCH_PEERS ?= "transformers[torch,kernels]==5.2.0" peft==0.18.1 torchao==0.7.0
+OLD_TORCH_PEERS ?= "transformers[torch,kernels]==5.2.0" peft==0.18.1 torchao==0.7.0 keras==3.8.0
 WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.15
 # The Python test files to run. By default, all of them.
 TESTS ?=
