@@ -34,5 +34,6 @@ void bind_session(nb::module_& module);
 void bind_capture(nb::module_& module);
 void bind_count(nb::module_& module);
 void bind_bench(nb::module_& module);
+void bind_tune(nb::module_& module);
 
 }  // namespace layerwatt::python

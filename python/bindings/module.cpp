@@ -33,4 +33,5 @@ NB_MODULE(_core, module) {
   bind_capture(module);
   bind_count(module);
   bind_bench(module);
+  bind_tune(module);
 }

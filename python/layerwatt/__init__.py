@@ -12,6 +12,7 @@ from layerwatt._isolate import isolate
 from layerwatt._regions import region
 from layerwatt._report import Report, load
 from layerwatt._run import Run, profile
+from layerwatt._tune import Tuning, tune
 
 __all__ = [
     "GA",
@@ -20,6 +21,7 @@ __all__ = [
     "Grid",
     "Report",
     "Run",
+    "Tuning",
     "benchmark",
     "best_device",
     "count",
@@ -27,6 +29,7 @@ __all__ = [
     "load",
     "profile",
     "region",
+    "tune",
 ]
 __version__: str = _core.version
 

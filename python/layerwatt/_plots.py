@@ -26,10 +26,10 @@ def joules_in(phase: str, series: Mapping[str, _core.Series]) -> dict[str, list[
     return {f"{name}_{phase}": getattr(one, phase).joules for name, one in series.items()}
 
 
-def _label(name: str) -> str:
+def plain_label(name: str, longest: int = _LONGEST_LABEL) -> str:
     text = _core.printable(name)
-    if len(text) > _LONGEST_LABEL:
-        text = "..." + text[3 - _LONGEST_LABEL :]
+    if len(text) > longest:
+        text = "..." + text[3 - longest :]
     return text.replace("$", r"\$")
 
 
@@ -54,8 +54,8 @@ def _draw_lines(axes: Axes, series: dict[str, Any], named: list[str], smoothing:
             style = {"marker": "o" if len(values) == 1 else ""}
         # In two passes, since one would turn an outlier into a false step.
         smoothed = _smooth(_smooth(values, smoothing / 2), smoothing / 2)
-        (line,) = axes.plot(smoothed, label=_label(name), **style)
-        legend[_label(name) if name in named else None] = line
+        (line,) = axes.plot(smoothed, label=plain_label(name), **style)
+        legend[plain_label(name) if name in named else None] = line
     if None in legend:
         legend[f"{len(series) - len(named)} others"] = legend.pop(None)
     labels = [str(label) for label in legend]
@@ -83,8 +83,10 @@ def _draw_shapes(axes: Axes, series: dict[str, Any], kind: str, logarithmic: boo
         )
     else:
         axes.violinplot(samples, showmedians=True)
-    crowded = sum(len(_label(name)) + 2 for name in series) > 60
-    axes.set_xticks(range(1, len(series) + 1), map(_label, series), rotation=90 if crowded else 0)
+    crowded = sum(len(plain_label(name)) + 2 for name in series) > 60
+    axes.set_xticks(
+        range(1, len(series) + 1), map(plain_label, series), rotation=90 if crowded else 0
+    )
 
 
 def plot(

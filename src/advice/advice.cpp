@@ -178,12 +178,23 @@ bool has_typical_steps(const Profile& profile) {
          steps.count >= steps.warmup + least;
 }
 
+std::optional<std::string> trial_for(std::string_view kind) {
+  if (kind == "input") return "workers";
+  if (kind == "precision") return "autocast";
+  if (kind == "launch" || kind == "slow_layer") return "compile";
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<Advice> advise(const Profile& profile) {
   std::vector<Advice> advice = slow_layers(profile);
   if (has_typical_steps(profile)) {
     std::ranges::move(StepAdviser{profile}.advise(), std::back_inserter(advice));
+  }
+  const std::string& framework = profile.operations.framework;
+  if (framework != "tensorflow" && framework != "jax") {
+    for (Advice& item : advice) item.trial = trial_for(item.kind);
   }
   // Rank by the mean of the shares of time and of energy, since a long wait may use little energy.
   const double joules = profile.energy ? profile.energy->joules : 0;

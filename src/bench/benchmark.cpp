@@ -65,10 +65,7 @@ Trial summarize_trial(Setting setting, const SteadyStateMeter& meter, const Time
   const SensorChoice& choice = meter.choice();
   Trial trial{.setting = std::move(setting), .warnings = meter.warnings()};
   trial.timing = time_calls(loop, samples_in(trial.setting));
-  const auto covers = [](const SensorSummary& sensor) {
-    return sensor.component == Component::gpu || sensor.component == Component::board;
-  };
-  if (on_accelerator && std::ranges::none_of(choice.live, covers)) {
+  if (on_accelerator && !meter.covers_accelerator()) {
     trial.warnings.push_back({Code::setting_without_sensor, trial.setting.device});
   } else if (steady.joules) {
     trial.source = choice.source;

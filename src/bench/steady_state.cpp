@@ -170,6 +170,12 @@ double SteadyStateMeter::next_seconds(const std::vector<TimedLoop>& so_far,
   return left - wanted < 1.5 * wanted ? left : wanted;
 }
 
+bool SteadyStateMeter::covers_accelerator() const {
+  return std::ranges::any_of(choice_.live, [](const SensorSummary& sensor) {
+    return sensor.component == Component::gpu || sensor.component == Component::board;
+  });
+}
+
 Energy SteadyStateMeter::energy(double joules, double margin) const {
   return {joules, std::max(0.0, joules - margin) / choice_.range_factor,
           (joules + margin) * choice_.range_factor};

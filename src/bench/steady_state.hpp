@@ -39,6 +39,8 @@ class SteadyStateMeter {
   /// Joules with their interval. For an estimate, it includes the range of the power model.
   [[nodiscard]] Energy energy(double joules, double margin) const;
 
+  /// Whether a sensor covers a device. If none does, the host's energy alone would mislead.
+  [[nodiscard]] bool covers_accelerator() const;
   [[nodiscard]] const SensorChoice& choice() const { return choice_; }
   [[nodiscard]] const Diagnostics& warnings() const { return warnings_; }
 

@@ -1,10 +1,12 @@
-// Isolated layers and benchmarks as text. docs/benchmark.md describes them.
+// Isolated layers, benchmarks and tunings as text. docs/benchmark.md and docs/tune.md describe
+// them.
 #pragma once
 
 #include <string>
 
 #include "report/report.hpp"
 #include "schema/bench_results.hpp"
+#include "schema/tuning.hpp"
 
 namespace layerwatt {
 
@@ -13,5 +15,8 @@ std::string to_json(const Isolation& isolation);
 
 std::string to_table(const Benchmark& benchmark, bool ascii);
 std::string to_json(const Benchmark& benchmark);
+
+std::string to_table(const Tuning& tuning, bool ascii);
+std::string to_json(const Tuning& tuning);
 
 }  // namespace layerwatt

@@ -27,6 +27,11 @@ struct TableOptions {
 
 // How each format begins. `save_report` uses these to tell an earlier report from any other file.
 inline constexpr std::string_view kTableOpening = "layerwatt: ";
+
+/// The sentence that points from a piece of advice to its trial.
+inline std::string how_to_test(const std::string& trial) {
+  return "To measure the saving: layerwatt.tune(..., trials=[\"" + trial + "\"])";
+}
 inline constexpr std::string_view kJsonOpening = "{\n  \"schema\": 1,\n  \"seconds\":";
 inline constexpr std::string_view kCsvOpening = "kind,name,type,phase,calls,seconds,self_seconds,";
 inline constexpr std::string_view kHtmlOpening = "<!doctype html>\n<!-- A layerwatt report. -->";

@@ -13,6 +13,7 @@ struct Advice {
   std::string fix;
   double seconds = 0;  ///< At stake over the run.
   std::optional<double> joules;
+  std::optional<std::string> trial;  ///< The kind of change in `tune()` that would test the fix.
 };
 
 }  // namespace layerwatt

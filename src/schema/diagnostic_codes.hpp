@@ -288,6 +288,26 @@
     "an estimate {0#is|are} left out, and may be cheaper.") \
   X(cheapest_overlaps, "The cheapest setting's interval overlaps that of {0} other{0#|s}.") \
   \
+  /* tune(). All but the first say why a trial was rejected. */ \
+  X(savings_estimated, "There is no sensor, so each saving is an estimate from CPU time. That " \
+    "leaves out idle power, so it flatters fewer threads, and it cannot see a change in watts.") \
+  X(trial_failed, "It failed: {}.") \
+  X(trial_differs, "Its {?outputs|gradients} differ from the baseline's by {:.2g}, and the " \
+    "tolerance is {:g}.") \
+  X(trial_incomparable, "Its {?outputs|gradients} are not finite where the baseline's are, or " \
+    "have other shapes.") \
+  X(trial_over_memory, "A step holds {} bytes, and max_memory is {}.") \
+  X(trial_too_slow, "It takes {:.2f} times as long, and max_slowdown is {:g}.") \
+  X(trial_alters_training, "It alters the optimisation, so it is never chosen. Check that the " \
+    "model still converges.") \
+  X(trial_unmeasured, "Its energy is unknown, since {?no sensor measured it|the estimate cannot " \
+    "see the CPU time of a loader's workers}.") \
+  X(trial_no_saving, "It saves under 1%, or nothing.") \
+  X(trial_within_noise, "Its saving cannot be told from noise.") \
+  X(trial_out_of_time, "There was too little time to measure it. Raise max_seconds.") \
+  X(trial_unconfirmed, "Fresh runs of the best trial did not bear out a saving, or ran out of " \
+    "time.") \
+  \
   /* Where the joules come from. These make up a profile's method, and are never warnings. */ \
   X(method_measured, "Measured {: and }. {?The counters cover the whole package, other processes " \
     "included.|The counters cover whole packages and GPUs, other processes included.|It covers " \

@@ -61,6 +61,11 @@ def outputs_of(case):
     return json.loads(json.dumps(found))
 
 
+def _table_lines(text):
+    """A table may gain whole lines, as JSON may gain keys. This drops those that it has."""
+    return [line for line in text.splitlines() if not line.startswith("  To measure the saving: ")]
+
+
 def _load(path, grid=None, **options):
     return layerwatt.load(path, grid=grid and layerwatt.Grid(**grid), **options)
 
@@ -91,7 +96,7 @@ def _run_program(words):
     found = {"status": done.returncode, "stderr": done.stderr}
     if "json" in words and done.stdout:
         return found | {"json": json.loads(done.stdout)}
-    return found | {"table": done.stdout.splitlines()}
+    return found | {"table": _table_lines(done.stdout)}
 
 
 def _saved(write):
@@ -197,7 +202,7 @@ def _perfetto(report):
 
 _OUTPUTS = {
     "json": lambda report: report.to_dict(),
-    "table": lambda report: report.table(ascii=False).splitlines(),
+    "table": lambda report: _table_lines(report.table(ascii=False)),
     "csv": _csv,
     "passes": _passes,
     "tensorboard": _tensorboard,

@@ -46,6 +46,18 @@ def save_rng_state(
             restore.callback(numpy.set_state, numpy.get_state())
 
 
+def seed(devices: Iterable[torch.device]) -> None:
+    """Seeds only the generators that `save_rng_state` saves for those devices."""
+    torch.default_generator.manual_seed(0)
+    for device in devices:
+        getattr(torch, device.type).set_rng_state(
+            torch.Generator(device).manual_seed(0).get_state(), device
+        )
+    random.seed(0)
+    if numpy := sys.modules.get("numpy.random"):
+        numpy.seed(0)
+
+
 @contextmanager
 def preserved_rng(devices: Iterable[torch.device]) -> Iterator[None]:
     with ExitStack() as restore:

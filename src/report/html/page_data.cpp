@@ -8,6 +8,7 @@
 
 #include "base/text.hpp"
 #include "report/json/parts.hpp"
+#include "report/report.hpp"
 #include "report/span_kinds.hpp"
 #include "report/table/layout.hpp"
 #include "schema/step_parts.hpp"
@@ -279,7 +280,7 @@ std::string page_data(const Profile& profile, const Excerpt& excerpt, std::size_
   data["advice"] = first_rows(profile.advice, most + 1, [](const Advice& advice) {
     return Json{{"title", shown(advice.title)},
                 {"evidence", shown(advice.evidence)},
-                {"fix", shown(advice.fix)},
+                {"fix", shown(advice.fix) + (advice.trial ? " " + how_to_test(*advice.trial) : "")},
                 {"seconds", advice.seconds},
                 {"joules", or_null(advice.joules)}};
   });

@@ -158,7 +158,8 @@ Json advice_json(const std::vector<Advice>& advice) {
                     {"evidence", item.evidence},
                     {"fix", item.fix},
                     {"seconds", item.seconds},
-                    {"joules", or_null(item.joules)}});
+                    {"joules", or_null(item.joules)},
+                    {"trial", or_null(item.trial)}});
   }
   return rows;
 }

@@ -162,6 +162,7 @@ std::string advice_lines(const std::vector<Advice>& advice, const TextStyle& sty
                             item.joules ? " and " + style.joules(item.joules) : "",
                             style.text(item.evidence), style.text(item.fix)),
                 "  ");
+    if (item.trial) out += "  " + how_to_test(*item.trial) + "\n";
   }
   return out;
 }

@@ -16,8 +16,15 @@ from layerwatt import _core
 from layerwatt._torch import backends, compat
 from layerwatt._torch.bench import timing
 from layerwatt._torch.bench.call_recorder import ArgumentCopier, Arguments
-from layerwatt._torch.bench.copies import Backward, TimingCopier, clone_strided, outputs_in
-from layerwatt._torch.tensors import tensors_in
+from layerwatt._torch.bench.copies import (
+    Backward,
+    RecompilingCopier,
+    TimingCopier,
+    batch_of,
+    clone_strided,
+    outputs_in,
+    repeated,
+)
 
 
 class _Precision(NamedTuple):
@@ -54,25 +61,6 @@ def _device(given: Any) -> torch.device:
     if device is None or device.type == "meta":
         raise ValueError(f'A device cannot be {given!r}. Give one such as "cpu" or "cuda:0".')
     return device
-
-
-def _batch_of(arguments: Arguments) -> int | None:
-    """The length of the first tensor that has one."""
-    if arguments[0] and isinstance(arguments[0][0], PackedSequence):
-        return int(arguments[0][0].batch_sizes[0])
-    return next((one.size(0) for one in tensors_in(arguments) if one.dim() > 0), None) or None
-
-
-class _RecompilingCopier(TimingCopier):
-    """Compiles the copy of whatever was compiled."""
-
-    def _module(self, module: nn.Module) -> Any:
-        copied = super()._module(module)
-        if compat.compiled_inside(module) is not None:
-            return self._keep(module, getattr(module, "dynamo_ctx", torch.compile)(copied))
-        if compat.has_compiled_call(module):
-            copied.compile()
-        return copied
 
 
 class _Setting(NamedTuple):
@@ -137,7 +125,7 @@ class Bench:
     ) -> list[_Setting]:
         floats = {_name(one.dtype) for one in self._model.parameters() if one.is_floating_point()}
         as_given = _Precision(floats.pop() if len(floats) == 1 else "as given")
-        own = None if callable(self._inputs) else _batch_of(self._inputs)
+        own = None if callable(self._inputs) else batch_of(self._inputs)
         if not callable(self._inputs) and set(batch_sizes) - {own}:
             packed = any(isinstance(one, PackedSequence) for one in self._inputs[0])
             if packed or own is None:
@@ -153,18 +141,13 @@ class Bench:
 
     def _arguments(self, setting: _Setting) -> tuple[Arguments, list[torch.Tensor]]:
         given = self._inputs(setting.batch or 1) if callable(self._inputs) else self._inputs
-        own = setting.batch if callable(self._inputs) else _batch_of(given)
+        own = setting.batch if callable(self._inputs) else batch_of(given)
 
-        def resize(tensor: torch.Tensor) -> torch.Tensor:
-            if own and setting.batch and own != setting.batch and tensor.shape[:1] == (own,):
-                tensor = tensor.detach()[torch.arange(setting.batch, device=tensor.device) % own]
-            return setting.place(tensor)
-
-        copier = TimingCopier(resize)
+        copier = TimingCopier(lambda one: setting.place(repeated(one, own, setting.batch)))
         return copier.copy(given), copier.leaves
 
     def _step(self, setting: _Setting) -> timing.Step:
-        copier = _RecompilingCopier(setting.place)
+        copier = RecompilingCopier(setting.place)
         model: nn.Module = copier.copy(self._model)
         model.to(setting.device).train(self._backward)
         arguments, inputs = self._arguments(setting)

@@ -81,6 +81,32 @@ class TimingCopier(Copier):
         return copied
 
 
+def batch_of(arguments: tuple[Sequence[Any], Any]) -> int | None:
+    """The length of the first tensor that has one."""
+    if arguments[0] and isinstance(arguments[0][0], PackedSequence):
+        return int(arguments[0][0].batch_sizes[0])
+    return next((one.size(0) for one in tensors_in(arguments) if one.dim() > 0), None) or None
+
+
+class RecompilingCopier(TimingCopier):
+    """Compiles the copy of whatever was compiled."""
+
+    def _module(self, module: nn.Module) -> Any:
+        copied = super()._module(module)
+        if compat.compiled_inside(module) is not None:
+            return self._keep(module, getattr(module, "dynamo_ctx", torch.compile)(copied))
+        if compat.has_compiled_call(module):
+            copied.compile()
+        return copied
+
+
+def repeated(tensor: torch.Tensor, own: int | None, batch: int | None) -> torch.Tensor:
+    """The tensor cut or repeated to `batch` rows, if it has as many as the batch, `own`."""
+    if own and batch and own != batch and tensor.shape[:1] == (own,):
+        return tensor.detach()[torch.arange(batch, device=tensor.device) % own]
+    return tensor
+
+
 class _JoinOutputs(torch.autograd.Function):
     """Joins many outputs into one root, which avoids autograd's Python checks of each output."""
 

@@ -53,11 +53,16 @@ def steps_per_round(step: Step, devices: Collection[torch.device]) -> int:
 
 
 def repeat(
-    step: Step, seconds: float, devices: Collection[torch.device], steps: int = 1, least: int = 0
+    step: Step,
+    seconds: float,
+    devices: Collection[torch.device],
+    steps: int = 1,
+    least: int = 0,
+    rounds: float = _FEWEST_ROUNDS,
 ) -> list[int]:
-    """Runs rounds of `steps` calls for at least `seconds` and at least `least` calls. Returns the
-    time before the first round and after each."""
-    now, rounds = _core.now, max(_FEWEST_ROUNDS, least / steps)
+    """Runs rounds of `steps` calls for at least `seconds`, `least` calls and `rounds` rounds.
+    Returns the time before the first round and after each."""
+    now, rounds = _core.now, max(rounds, least / steps)
     synchronize(devices)
     marks = [now()]
     end = marks[0] + seconds * 1e9

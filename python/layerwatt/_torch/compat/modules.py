@@ -145,6 +145,11 @@ def offloaded_address(module: nn.Module, name: str) -> int | None:
     return kept.data_ptr() if isinstance(kept, torch.Tensor) else None
 
 
+def attention_implementation(model: nn.Module) -> object:
+    """That of a model from transformers."""
+    return getattr(model.config, "_attn_implementation", None)
+
+
 def _is_fsdp_hook(hook: object) -> bool:
     return "fsdp" in str(type(getattr(hook, "__self__", None)).__module__).split(".")
 
