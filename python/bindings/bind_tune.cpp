@@ -22,7 +22,10 @@ void bind_tune(nb::module_& module) {
       .def_rw("facts", &PairedTrial::facts)
       .def("add_pair", &PairedTrial::add_pair)
       .def_prop_ro("has_fault", [](const PairedTrial& self) { return self.fault().has_value(); })
-      .def_prop_ro("is_undecided", &PairedTrial::is_undecided)
+      .def("is_undecided", &PairedTrial::is_undecided)
+      .def_prop_ro(
+          "lowest_saving",
+          [](const PairedTrial& self) { return self.judge().saving.value_or(Interval{}).low; })
       .def_prop_ro("accepted_saving", [](const PairedTrial& self) {
         const TunedTrial trial = self.judge();
         return trial.rejection ? 0 : trial.saving.value_or(Interval{}).value;

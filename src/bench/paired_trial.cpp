@@ -67,14 +67,15 @@ std::optional<Diagnostic> PairedTrial::fault() const {
   return std::nullopt;
 }
 
-bool PairedTrial::is_undecided() const {
+bool PairedTrial::is_undecided(double to_beat) const {
   const std::size_t pairs = baseline_costs_.size();
   if (fault() || pairs >= kMostPairs) return false;
   const std::optional<Interval> ratio = mean_of_logs(ratios_.joules);
   if (ratio && ratio->value > kPlainLoss) return false;
   if (pairs < kFewestPairs) return true;
-  if (!ratio || ratio->value > 1 - kSmallestSaving) return false;
-  return ratios_.joules.count() < kFewestPairs || ratio->high > 1 - kSmallestSaving;
+  const double target = (1 - to_beat) * (1 - kSmallestSaving);
+  if (!ratio || ratio->value > target) return false;
+  return ratios_.joules.count() < kFewestPairs || ratio->high > target;
 }
 
 TunedTrial PairedTrial::judge() const {

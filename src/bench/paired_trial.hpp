@@ -37,7 +37,8 @@ class PairedTrial {
   [[nodiscard]] std::optional<Diagnostic> fault() const;
   /// Whether a search should measure another pair. Stopping by the results flatters them, so the
   /// figures that are reported for a winner must come from a trial that does not ask this.
-  [[nodiscard]] bool is_undecided() const;
+  /// `to_beat` is the best saving so far.
+  [[nodiscard]] bool is_undecided(double to_beat = 0) const;
   /// All but the figures that depend on other trials.
   [[nodiscard]] TunedTrial judge() const;
 

@@ -24,8 +24,9 @@ SampleCost mean_baseline(std::span<const PairedTrial> trials) {
   for (const PairedTrial& trial : trials) {
     for (const SteadyCost& cost : trial.baseline_costs()) {
       logs.seconds.add(std::log(cost.seconds));
-      if (const double joules = cost.joules.value_or(0); joules > 0)
+      if (const double joules = cost.joules.value_or(0); joules > 0) {
         logs.joules.add(std::log(joules));
+      }
     }
   }
   return {mean_of_logs(logs.joules), mean_of_logs(logs.seconds)};

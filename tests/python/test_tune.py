@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 import layerwatt
 from layerwatt import _core
 from layerwatt._torch.bench import timing
-from layerwatt._torch.tune import candidate, search
+from layerwatt._torch.tune import candidate, search, settings
 from support import Fn, Ticking, Zone, mlp
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -28,13 +28,13 @@ def short_loops(monkeypatch):
     monkeypatch.setattr(search, "_EVIDENCE_SECONDS", 0)
     monkeypatch.setattr(search, "_FRESH_PAIRS", 6)
     monkeypatch.setattr(search, "_COMPILE_SECONDS", math.inf)
-    monkeypatch.setattr(_core.Gauge, "next_seconds", lambda *_: 0.12)
+    monkeypatch.setattr(_core.Gauge, "next_seconds", lambda *_: 0.2)
 
 
 @pytest.fixture
 def no_pairs(monkeypatch):
     """Trials are made and checked, but not timed."""
-    monkeypatch.setattr(_core.PairedTrial, "is_undecided", False)
+    monkeypatch.setattr(_core.PairedTrial, "is_undecided", lambda *_: False)
 
 
 def tuned(model, args=(X,), **options):
@@ -242,6 +242,57 @@ def test_the_callers_things_are_as_they_were(error, monkeypatch):
     assert (KeyboardInterrupt in calls) == bool(error)
     torch.testing.assert_close(after[0], before[0], rtol=0, atol=0)
     assert after[1] == before[1]
+
+
+def test_a_change_of_torchs_settings_holds_only_for_its_own_calls():
+    def change(model):
+        torch.backends.cudnn.benchmark = True
+        torch.set_float32_matmul_precision("medium")
+        model.is_changed = True
+        return model
+
+    class Spy(nn.Linear):
+        is_changed = False
+
+        def forward(self, x):
+            seen.add((self.is_changed, torch.backends.cudnn.benchmark))
+            return super().forward(x)
+
+    seen, before = set(), settings.read_settings()
+    assert trials_of(tuned(Spy(4, 4), changes={"flags": change}))["flags"]["pairs"] > 0
+    assert seen == {(False, False), (True, True)}
+    assert (settings.read_settings(), torch.get_float32_matmul_precision()) == (before, "highest")
+
+
+def test_a_compiled_forward_method_runs_on_the_copy():
+    model = nn.Sequential(nn.BatchNorm1d(4))
+    model.forward = torch.compile(model.forward, backend="eager")
+    tuned(model)
+    assert model[0].num_batches_tracked == 0
+
+
+def test_a_change_may_not_take_the_parameters_from_the_optimizer():
+    class Blocked(torch.optim.SGD):
+        def step(self):
+            assert self.block_size == 8
+
+    model = mlp()
+    optimizer = Blocked(model.parameters())
+    optimizer.block_size = 8
+    tuning = tuned(model, loss=torch.sum, optimizer=optimizer, changes={"new": copy.deepcopy})
+    assert "replaces parameters that the optimizer has" in trials_of(tuning)["new"]["reason"]
+
+
+def test_the_code_for_channels_last_converts_the_optimizers_state(no_pairs):
+    model, images = small_cnn(), torch.rand(4, 3, 4, 4)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(images).sum().backward()
+    optimizer.step()
+    tuning = tuned(model, (images,), loss=torch.sum, optimizer=optimizer, trials="channels_last")
+    names = {"torch": torch, "model": model, "optimizer": optimizer}
+    exec(trials_of(tuning)["channels_last"]["code"], names)
+    weight = model[0].weight
+    assert optimizer.state[weight]["exp_avg"].stride() == weight.stride() == (27, 1, 9, 3)
 
 
 def test_with_no_time_no_trial_is_begun():

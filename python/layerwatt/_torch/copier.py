@@ -49,6 +49,19 @@ def _slots_of(kind: type) -> list[types.MemberDescriptorType]:
     return [one for one in members if type(one) is types.MemberDescriptorType] if is_slotted else []
 
 
+def _holds_state(value: object, depth: int = 2) -> bool:
+    """Whether it is a module or a tensor, or a method or closure of one, as after
+    `model.forward = torch.compile(model.forward)`."""
+    if type(value) is types.MethodType:
+        return _holds_state(value.__self__, depth)
+    if type(value) is types.FunctionType and depth > 0:
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):  # It is empty.
+                if _holds_state(cell.cell_contents, depth - 1):
+                    return True
+    return issubclass(type(value), (nn.Module, torch.Tensor))
+
+
 class Copier:
     """Copies modules and what they hold, with `convert` for tensors. The rest is shared.
 
@@ -166,7 +179,7 @@ class Copier:
         ours = {}
         for index, cell in enumerate(cells):
             with contextlib.suppress(ValueError):  # It is empty.
-                if issubclass(type(cell.cell_contents), (nn.Module, torch.Tensor)):
+                if _holds_state(cell.cell_contents):
                     ours[index] = cell.cell_contents
                     cells[index] = types.CellType()
         if not ours:

@@ -10,19 +10,34 @@ namespace {
 
 // A shorter one-off cost is not worth a sentence.
 constexpr double kNotableOneOffSeconds = 1;
+constexpr std::size_t kLongestName = 38;
 
 std::string saving_range(const Interval& saving) {
   return fmt::format("{:.0f} to {:.0f}%", 100 * saving.low, 100 * saving.high);
 }
 
+/// A combination is told from the others by its last changes.
+std::string short_name(std::string_view name) {
+  const std::size_t cut = name.size() > kLongestName
+                              ? name.find(" + ", name.size() - kLongestName + 3)
+                              : std::string::npos;
+  return cut == std::string::npos ? shortened(name, kLongestName)
+                                  : "..." + std::string{name.substr(cut)};
+}
+
+std::string saving_cell(double saving, const TextStyle& style) {
+  return saving < -1 ? fmt::format("costs {}{:.1f}x", style.about, 1 - saving)
+                     : fmt::format("{}{:.1f}%", style.about, 100 * saving);
+}
+
 Row tuned_row(const TunedTrial& trial, const char* verdict, const TextStyle& style) {
   const auto& [joules, seconds] = trial.per_sample;
   const auto& saving = trial.saving;
-  return {style.text(shortened(trial.facts.name, 44)) + (trial.on_pareto_front ? " *" : ""),
+  return {style.text(short_name(trial.facts.name)) + (trial.on_pareto_front ? " *" : ""),
           verdict,
           joules ? style.joules(joules->value) : "",
           seconds ? style.time(seconds->value) : "",
-          saving ? fmt::format("{}{:.1f}%", style.about, 100 * saving->value) : "",
+          saving ? saving_cell(saving->value, style) : "",
           saving && trial.pairs > 2 ? saving_range(*saving) : ""};
 }
 
@@ -82,7 +97,7 @@ std::string best_lines(const TunedTrial& best, const Tuning& tuning, const TextS
                  carbon.grams_per_kwh),
              "");
   }
-  out += "\n";
+  out += '\n';
   for (const auto line : std::views::split(best.facts.code, '\n')) {
     const std::string code = style.text(std::string{line.begin(), line.end()});
     out += code.empty() ? "\n" : "    " + code + "\n";

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import math
 import time
@@ -18,6 +19,7 @@ from layerwatt._torch.bench import timing
 from layerwatt._torch.bench.call_recorder import ArgumentCopier, Arguments
 from layerwatt._torch.bench.copies import batch_of, outputs_in
 from layerwatt._torch.tune.changes import Change, in_running_order, step_code
+from layerwatt._torch.tune.settings import read_settings, under_settings
 from layerwatt._torch.tune.workload import Workload
 
 _FEWEST_CALLS = 2
@@ -45,28 +47,15 @@ def difference(given: Sequence[torch.Tensor], wanted: Sequence[torch.Tensor]) ->
 
 
 @contextlib.contextmanager
-def _preserved_settings(on_cuda: bool) -> Iterator[None]:
-    threads = torch.get_num_threads()
-    with contextlib.ExitStack() as restore:
-        if on_cuda:
-            restore.callback(
-                torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
-            )
-        try:
-            yield
-        finally:
-            if torch.get_num_threads() != threads:  # Setting it empties oneDNN's caches.
-                torch.set_num_threads(threads)
-
-
-@contextlib.contextmanager
 def _without_dropout(model: nn.Module) -> Iterator[None]:
-    """Batch norms keep their mode, and so do recurrent layers, as cuDNN's backward pass needs."""
+    """Sets the rates to 0. Eval mode would also change which code runs, and what it returns."""
     with contextlib.ExitStack() as restore:
-        for one in model.modules():
-            if not isinstance(one, nn.RNNBase) and not hasattr(one, "running_mean"):
-                restore.callback(setattr, one, "training", one.training)
-                one.training = False
+        for module in model.modules():
+            drops = "Drop" in type(module).__name__ or "StochasticDepth" in type(module).__name__
+            for name, rate in list(vars(module).items()):
+                if type(rate) is float and ("drop" in name or (drops and name == "p")):
+                    restore.callback(vars(module).update, {name: rate})
+                    vars(module)[name] = 0.0
         yield
 
 
@@ -83,15 +72,15 @@ class Candidate:
         changes = in_running_order(changes)
         self.name = " + ".join(one.name for one in changes) or "baseline"
         self.batch_size = next((one.batch_size for one in changes if one.batch_size), None)
-        self.has_settings = any(one.settings for one in changes)
+        self.has_settings = False
         self.call_seconds = 0.0
         self.is_random = False
         self._work = work
-        self._settings = "".join(f"{line}\n" for one in changes for line in one.settings)
-        self._setup = step_code(work, changes)
-        self.code = (self._settings + self._setup).strip()
+        self.code = step_code(work, changes)
+        self._settings = read_settings()
         self._names: dict[str, Any] = {"torch": torch, "changes": own}
         self._batches: Iterator[Any] = iter(())
+        self._loader: Any = None
         self._samples = 0
 
     @property
@@ -101,10 +90,12 @@ class Candidate:
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        """Every call is made in this block, which applies the settings and then undoes them."""
-        with _preserved_settings(self._work.device.type == "cuda"):
-            exec(self._settings, self._names)
-            yield
+        """Every call is made in this block, under the settings that the changes made."""
+        try:
+            with under_settings(self._settings):
+                yield
+        finally:  # Idle workers would read ahead at the other side's expense.
+            self._loader, self._batches = None, iter(())
 
     def start(self, is_random: bool) -> tuple[Results, float]:
         """Makes the copy and the first call. Gives its results, and the seconds for the changes
@@ -119,7 +110,12 @@ class Candidate:
         )
         began = time.perf_counter()
         with self.active():
-            exec(self._setup, self._names)
+            trained = self._trained()
+            exec(self.code, self._names)
+            if self._trained() != trained:
+                raise ValueError("the change replaces parameters that the optimizer has")
+            self.has_settings = read_settings() != self._settings
+            self._settings = read_settings()
             with _without_dropout(self.model) if is_random else contextlib.nullcontext():
                 results = self._results()
             self.call_seconds = time.perf_counter() - began
@@ -141,14 +137,17 @@ class Candidate:
 
     def loop_seconds(self, least: float) -> float:
         """About how long `loop` takes."""
-        return max(least + self.call_seconds, _FEWEST_CALLS * self.call_seconds)
+        timed = max(least + self.call_seconds, self._fewest_calls() * self.call_seconds)
+        return timed + self._workers() * self.call_seconds
 
     def loop(self, seconds: float, warms_up: bool) -> _core.SampledLoop:
         with self.active():
-            if warms_up:
+            for _ in range(max(warms_up, self._workers())):
                 self.step()
             self._samples = 0
-            marks = timing.repeat(self.step, seconds, self._work.devices, rounds=_FEWEST_CALLS)
+            marks = timing.repeat(
+                self.step, seconds, self._work.devices, rounds=self._fewest_calls()
+            )
         calls = len(marks) - 1
         self.call_seconds = (marks[-1] - marks[0]) / 1e9 / calls
         return _core.SampledLoop(_core.Stretch(marks, 1), self._samples / calls)
@@ -168,9 +167,22 @@ class Candidate:
         return max(itertools.accumulate((one.nbytes() for one in events), initial=0))
 
     def close(self) -> None:
-        """Frees the copies and ends a loader's workers now, since `step` refers back to them."""
+        """Frees the copies now, although `step` refers back to them."""
         self._names.clear()
-        self._batches = iter(())
+
+    def _trained(self) -> set[int]:
+        """The ids of the model's parameters that the optimizer has."""
+        groups = getattr(self._names.get("optimizer"), "param_groups", ())
+        return {id(one) for group in groups for one in group["params"]} & set(
+            map(id, self.model.parameters())
+        )
+
+    def _workers(self) -> int:
+        return int(getattr(self._names.get("loader"), "num_workers", 0))
+
+    def _fewest_calls(self) -> int:
+        """Workers finish their batches in bursts, so a loop must span several."""
+        return max(_FEWEST_CALLS, 4 * self._workers())
 
     def _fresh_arguments(self) -> Arguments:
         copied: Arguments = ArgumentCopier(set()).copy(self._arguments)
@@ -179,7 +191,9 @@ class Candidate:
     def _next_batch(self) -> Any:
         batch = next(self._batches, None)
         if batch is None:
-            self._batches = iter(self._names["loader"])
+            if self._loader is None:  # Its persistent workers end when this copy is dropped.
+                self._loader = copy.copy(self._names["loader"])
+            self._batches = iter(self._loader)
             return next(self._batches)
         return batch
 

@@ -19,8 +19,9 @@ from layerwatt._torch.tune.workload import Workload
 class Change(NamedTuple):
     name: str
     kind: str = ""  # Two changes of one kind exclude each other.
-    settings: tuple[str, ...] = ()  # Lines that change the whole process.
-    setup: tuple[str, ...] = ()  # Lines that change `model`, `optimizer` or `loader`.
+    setup: tuple[
+        str, ...
+    ] = ()  # Lines that change torch's settings, `model`, `optimizer` or `loader`.
     contexts: tuple[str, ...] = ()  # What the forward pass runs under.
     outer_contexts: tuple[str, ...] = ()  # The same for both passes, as recomputing needs.
     batch_size: int | None = None
@@ -30,7 +31,7 @@ def _threads(work: Workload) -> Iterator[Change]:
     now = torch.get_num_threads()
     counts = {max(1, now // 2), max(1, now // 4), len(os.sched_getaffinity(0))} - {now}
     for count in () if work.devices else sorted(counts, reverse=True):
-        yield Change(f"threads={count}", settings=(f"torch.set_num_threads({count})",))
+        yield Change(f"threads={count}", setup=(f"torch.set_num_threads({count})",))
 
 
 def _batch_sizes(work: Workload) -> Iterator[Change]:
@@ -40,8 +41,9 @@ def _batch_sizes(work: Workload) -> Iterator[Change]:
             size = factor * work.batch_size
             lines: tuple[str, ...] = (f"# Give each step {size} samples.",)
             if work.loader is not None:
-                sampler = f"BatchSampler(loader.batch_sampler.sampler, {size}, drop_last=False)"
-                lines = _new_loader(f"torch.utils.data.{sampler}", "loader.num_workers")
+                sampler = f"loader.batch_sampler.sampler, {size}, {work.loader.drop_last}"
+                batches = f"torch.utils.data.BatchSampler({sampler})"
+                lines = _new_loader(batches, "loader.num_workers")
             yield Change(f"batch_size={size}", setup=lines, batch_size=size)
 
 
@@ -57,7 +59,8 @@ def _new_loader(batches: str, workers: str) -> tuple[str, ...]:
         f"batches, workers = {batches}, {workers}",
         "loader = torch.utils.data.DataLoader(",
         "    loader.dataset, batch_sampler=batches, collate_fn=loader.collate_fn,",
-        "    num_workers=workers, persistent_workers=workers > 0,",
+        "    num_workers=workers, persistent_workers=workers > 0, generator=loader.generator,",
+        "    multiprocessing_context=loader.multiprocessing_context if workers else None,",
         "    worker_init_fn=loader.worker_init_fn, pin_memory=loader.pin_memory)",
     )
 
@@ -77,12 +80,19 @@ def _autocast(work: Workload) -> Iterator[Change]:
 
 def _tf32(work: Workload) -> Iterator[Change]:
     if work.device.type == "cuda" and _has_float32(work):
-        yield Change("tf32", settings=('torch.set_float32_matmul_precision("high")',))
+        yield Change("tf32", setup=('torch.set_float32_matmul_precision("high")',))
 
 
 def _channels_last(work: Workload) -> Iterator[Change]:
     if any(one.dim() == 4 for one in work.model.parameters() if not nn.parameter.is_lazy(one)):
-        yield Change("channels_last", setup=("model.to(memory_format=torch.channels_last)",))
+        lines = ["model.to(memory_format=torch.channels_last)"]
+        if work.optimizer is not None and work.optimizer.state:  # A fused step needs one layout.
+            lines += (
+                "for state in optimizer.state.values():",
+                "    state.update({key: one.to(memory_format=torch.channels_last)",
+                '                  for key, one in state.items() if getattr(one, "ndim", 0) == 4})',
+            )
+        yield Change("channels_last", setup=tuple(lines))
 
 
 def _inference_mode(work: Workload) -> Iterator[Change]:
@@ -175,7 +185,7 @@ def _under(contexts: Sequence[str], body: list[str]) -> list[str]:
 
 
 def step_code(work: Workload, changes: Sequence[Change]) -> str:
-    """The lines after the settings. They define `step`, which makes one call or training step."""
+    """The lines that make the changes and define `step`, which is one call or training step."""
     lines = [] if work.trains else ["model.eval()"]
     lines += [line for one in changes for line in one.setup]
     contexts = [context for one in changes for context in one.contexts]
@@ -191,4 +201,4 @@ def step_code(work: Workload, changes: Sequence[Change]) -> str:
         body += ["value.backward()", *(["optimizer.step()"] if work.optimizer else [])]
     body = _under([context for one in changes for context in one.outer_contexts], body)
     lines += ["", f"def step({given}):", *(f"    {line}" for line in (*body, "return output"))]
-    return "\n".join(lines)
+    return "\n".join(lines).strip()

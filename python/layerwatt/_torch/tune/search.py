@@ -9,6 +9,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -24,10 +25,12 @@ from layerwatt._torch.tune.changes import Change, choose, own_change
 from layerwatt._torch.tune.workload import Workload
 
 # Shares of the time. Single changes end at the first, and combinations at the second.
-_SINGLES_END, _SEARCH_END = 0.6, 0.75
+_SINGLES_END, _SEARCH_END = 0.45, 0.6
 _FRESH_PAIRS = 12
 _COMPILE_SECONDS = 20  # Few compilations are shorter.
 _EVIDENCE_SECONDS = 0.1
+_LOOP_SHARE = 0.6  # Of a loop of `benchmark`. Many short pairs cancel drift best.
+_FEWEST_STEPS = 8  # A trial and its first pair take about so many.
 
 
 class Plan(NamedTuple):
@@ -48,6 +51,14 @@ def _applied(change: Callable[[nn.Module], nn.Module], model: nn.Module) -> nn.M
     if not isinstance(changed, nn.Module):
         raise TypeError(f"the change must return the model, not {type(changed).__name__}")
     return changed
+
+
+def _free_bytes() -> int:
+    free = os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError, ValueError):  # A container may have a lower limit.
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        return min(free, limit // 2)
+    return free
 
 
 class Search:
@@ -75,8 +86,13 @@ class Search:
             changes = [own_change(name, number) for number, name in enumerate(self._own)]
             changes += choose(work, self._evidence(), self._plan.kinds)
             self._session = stack.enter_context(timing.recording_sensors(work.devices))
-            self._baseline.loop(timing.WARM_UP_SECONDS, warms_up=False)
-            self._loop_seconds = _core.Gauge(self._session).next_seconds([], None)
+            if self._has_time_for_a_trial():
+                with self._baseline.active():
+                    timing.repeat(
+                        self._baseline.step, timing.WARM_UP_SECONDS, work.devices, rounds=0
+                    )
+                    self._baseline.time_call()
+            self._loop_seconds = _LOOP_SHARE * _core.Gauge(self._session).next_seconds([], None)
             if self._plan.measures_memory:
                 facts.peak_bytes = self._baseline.peak_bytes()
             confirmation = self._search(changes)
@@ -103,8 +119,15 @@ class Search:
         facts.one_off_seconds = seconds
         return facts
 
+    def _has_time_for_a_trial(self) -> bool:
+        return self._left(1) > _FEWEST_STEPS * self._baseline.call_seconds
+
     def _evidence(self) -> dict[str, float]:
-        with profile(self._baseline.model) as run:
+        with self._baseline.active():
+            self._baseline.time_call()  # The first call may have compiled.
+        if not self._has_time_for_a_trial():
+            return {"all": 1}
+        with self._baseline.active(), profile(self._baseline.model) as run:
             timing.repeat(self._baseline.step, _EVIDENCE_SECONDS, self._work.devices, rounds=1)
         report = run.report()
         rows = report.to_dict()["layers"]
@@ -120,31 +143,27 @@ class Search:
         best = winners[0] if winners else None
         for (change,), _ in winners[1:]:
             if best and all(one.kind != change.kind for one in best.changes):
-                best = self._better(best, (*best.changes, change), _SEARCH_END)
+                trial = self._try((*best.changes, change), _SEARCH_END, best.trial.accepted_saving)
+                if trial.accepted_saving > best.trial.accepted_saving:
+                    best = _Winner((*best.changes, change), trial)
         confirmation = None if best is None else self._confirm(best)
 
-        # Compiling is slow, so it is done once, on top of what has been proved.
+        # Compiling is slow, so it is done once, on top of what has been proved, and it must add to
+        # the saving beyond doubt.
         for change in (one for one in changes if one.kind == "compile"):
-            best = best if confirmation and confirmation.accepted_saving > 0 else None
+            proved = confirmation.accepted_saving if confirmation else 0
+            together = (*best.changes, change) if best and proved > 0 else (change,)
             has_time = self._plan.kinds is not None or self._left(1) > _COMPILE_SECONDS
-            compiled = self._better(
-                best, (*(best.changes if best else ()), change), float(has_time)
-            )
-            if compiled is not best and compiled is not None:
-                again = self._confirm(compiled)
+            trial = self._try(together, 1 if has_time else 0, proved)
+            if trial.accepted_saving > 0 and trial.lowest_saving > proved:
+                again = self._confirm(_Winner(together, trial))
                 confirmation = again if again.accepted_saving > 0 else confirmation
         return confirmation
 
-    def _better(
-        self, best: _Winner | None, changes: tuple[Change, ...], end: float
-    ) -> _Winner | None:
-        trial = self._try(changes, end)
-        wins = trial.accepted_saving > (best.trial.accepted_saving if best else 0)
-        return _Winner(changes, trial) if wins else best
-
-    def _try(self, changes: Sequence[Change], end: float) -> _core.PairedTrial:
-        self._trials.append(self._measure(changes, end, lambda trial, _: trial.is_undecided))
-        return self._trials[-1]
+    def _try(self, changes: Sequence[Change], end: float, to_beat: float = 0) -> _core.PairedTrial:
+        trial = self._measure(changes, end, lambda one, _: one.is_undecided(to_beat))
+        self._trials.append(trial)
+        return trial
 
     def _confirm(self, winner: _Winner) -> _core.PairedTrial:
         """With new copies of both sides, and a number of pairs that does not depend on results."""
@@ -182,6 +201,8 @@ class Search:
         try:
             self._show_progress(changed)
             self._start(changed, trial, scale, checks=not alters_training)
+            if any(one.kind == "compile" for one in changes) and not trial.has_fault:
+                self._finish_compiling(changed, trial)
             pairs = 0
             while (
                 not trial.has_fault and goes_on(trial, pairs) and self._left(end) > pair_seconds()
@@ -205,8 +226,7 @@ class Search:
         self, changed: Candidate, trial: _core.PairedTrial, scale: float, checks: bool
     ) -> None:
         # A device's allocator raises an error when it is full, but the host's kills the process.
-        free = os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        if scale > 1 and not self._work.devices and scale * self._output_bytes > free:
+        if scale > 1 and not self._work.devices and scale * self._output_bytes > _free_bytes():
             raise MemoryError("the layers' outputs would not fit in the free memory")
         results, trial.facts.one_off_seconds = changed.start(self._is_random)
         if checks:
@@ -214,13 +234,22 @@ class Search:
             if self._work.trains:
                 gradients = results.gradients, self._reference.gradients
                 trial.facts.gradient_difference = difference(*gradients)
-        if trial.has_fault:
-            return
-        if changed.call_seconds > self._loop_seconds and self._left(1) > 0:
-            with changed.active():
-                changed.time_call()  # The first call may have compiled.
-        if self._plan.measures_memory:
+        if self._plan.measures_memory and not trial.has_fault:
             trial.facts.peak_bytes = changed.peak_bytes()
+
+    def _finish_compiling(self, changed: Candidate, trial: _core.PairedTrial) -> None:
+        """A loader's second shape is compiled too, which is part of the one-off cost."""
+        with changed.active():
+            for _ in range(1 if self._work.loader is None else _FEWEST_STEPS):
+                if self._left(1) > 0:
+                    changed.time_call()
+                if (
+                    changed.call_seconds > 1 + 20 * self._baseline.call_seconds
+                    and self._left(1) > 0
+                ):
+                    trial.facts.one_off_seconds = (
+                        trial.facts.one_off_seconds or 0
+                    ) + changed.call_seconds
 
     def _output_difference(self, results: Results, scale: float) -> float:
         """That of the output that differs most. A larger batch starts with the given samples."""

@@ -20,9 +20,35 @@ from layerwatt._torch.bench.copies import (
     clone_strided,
     repeated,
 )
+from layerwatt._torch.copier import Copier
 from layerwatt._torch.tensors import tensors_in
 
-_LOADER_OPTIONS = ("collate_fn", "num_workers", "pin_memory", "worker_init_fn", "prefetch_factor")
+_LOADER_OPTIONS = (
+    "collate_fn",
+    "num_workers",
+    "pin_memory",
+    "worker_init_fn",
+    "prefetch_factor",
+    "persistent_workers",
+    "multiprocessing_context",
+)
+
+
+def _copy_optimizer(
+    optimizer: torch.optim.Optimizer, known: dict[int, Any]
+) -> torch.optim.Optimizer:
+    """`known` has the copies of its parameters, by their ids."""
+    # This leaves out its hooks and a scheduler's wrapper, which would reach the original. It also
+    # leaves out a subclass's own attributes.
+    copied = copy.deepcopy(optimizer, known)
+    for name, value in vars(optimizer).items():
+        if name not in vars(copied) and name != "step" and not name.endswith("hooks"):
+            vars(copied)[name] = copy.deepcopy(value, known)
+    # The work is the same, and the weights cannot diverge on one batch and turn to NaN.
+    for group in copied.param_groups:
+        if group.get("lr") is not None:
+            group["lr"] = 0 * group["lr"]
+    return copied
 
 
 class Workload:
@@ -88,14 +114,12 @@ class Workload:
         """Fresh copies, under the names that a trial's code uses."""
         copier = RecompilingCopier()
         names = {"model": copier.copy(self.model), "loss": copier.copy(self.loss)}
+        for module in names["model"].modules():
+            if isinstance(module, nn.RNNBase):  # cuDNN needs its weights in one block.
+                module.flatten_parameters()
         if self.optimizer is not None:
             known = {id(one): copier.copy(one) for one in self._trained()}
-            # This leaves out its hooks and a scheduler's wrapper, which would reach the original.
-            names["optimizer"] = copy.deepcopy(self.optimizer, known)
-            # The work is the same, and the weights cannot diverge on one batch and turn to NaN.
-            for group in names["optimizer"].param_groups:
-                if group.get("lr") is not None:
-                    group["lr"] = 0 * group["lr"]
+            names["optimizer"] = _copy_optimizer(self.optimizer, known)
         if self.loader is not None:
             names["loader"] = self._copy_loader()
         return names
@@ -105,10 +129,6 @@ class Workload:
         """Restores what copies still reach: generators, and gradients through a loss's globals."""
         with contextlib.ExitStack() as restore:
             backends.save_rng_state(restore, self.devices)
-            batches = getattr(self.loader, "batch_sampler", None)
-            for holder in (self.loader, batches, getattr(batches, "sampler", None)):
-                if isinstance(generator := getattr(holder, "generator", None), torch.Generator):
-                    restore.callback(generator.set_state, generator.get_state())
             for one in dict.fromkeys((*self.model.parameters(), *self._trained())):
                 if not nn.parameter.is_lazy(one) and one.requires_grad:
                     restore.callback(setattr, one, "grad", one.grad)
@@ -122,5 +142,6 @@ class Workload:
     def _copy_loader(self) -> DataLoader[Any]:
         """Iterating over the original would restart its persistent workers in mid-epoch."""
         given: Any = self.loader
-        options = {name: getattr(given, name) for name in (*_LOADER_OPTIONS, "persistent_workers")}
-        return DataLoader(given.dataset, batch_sampler=given.batch_sampler, **options)
+        options = {name: getattr(given, name) for name in _LOADER_OPTIONS}
+        batches = Copier(lambda tensor: tensor).copy(given.batch_sampler)  # With its generator.
+        return DataLoader(given.dataset, batch_sampler=batches, **options)
