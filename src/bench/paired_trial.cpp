@@ -8,6 +8,8 @@ namespace {
 
 // Two copies of one model differ by about this much, through where their memory lies.
 constexpr double kSmallestSaving = 0.01;
+// A trial that looks no better goes on while its interval still holds a saving as large as this.
+constexpr double kWorthwhileSaving = 0.1;
 constexpr std::size_t kFewestPairs = 3;
 constexpr std::size_t kMostPairs = 10;
 // A ratio of costs above this ends a trial after one pair.
@@ -74,7 +76,8 @@ bool PairedTrial::is_undecided(double to_beat) const {
   if (ratio && ratio->value > kPlainLoss) return false;
   if (pairs < kFewestPairs) return true;
   const double target = (1 - to_beat) * (1 - kSmallestSaving);
-  if (!ratio || ratio->value > target) return false;
+  if (!ratio) return false;
+  if (ratio->value > target) return ratio->low < target * (1 - kWorthwhileSaving);
   return ratios_.joules.count() < kFewestPairs || ratio->high > target;
 }
 
@@ -94,7 +97,7 @@ TunedTrial PairedTrial::judge() const {
   } else if (trial.pairs > 0 && !trial.saving) {
     const bool is_hidden = facts.changes_workers && choice_.source == Source::estimated;
     trial.rejection = {Code::trial_unmeasured, is_hidden};
-  } else if (trial.saving && saving.value <= kSmallestSaving) {
+  } else if (trial.saving && saving.value <= kSmallestSaving && saving.high < kWorthwhileSaving) {
     trial.rejection = {Code::trial_no_saving};
   } else if (ratios_.joules.count() < kFewestPairs) {
     trial.rejection = {Code::trial_out_of_time};

@@ -87,6 +87,15 @@ TEST(Tune, LosersAreDroppedEarly) {
   EXPECT_EQ(machine.search({.output_difference = 0.5}, 0.5).judge().pairs, 0);
 }
 
+TEST(Tune, NoiseSeldomHidesALargeSaving) {
+  int dropped = 0;
+  for (unsigned seed = 0; seed < 400; ++seed) {
+    const TunedTrial trial = DriftingMachine{seed, 0.15}.search({}, 0.85).judge();
+    dropped += trial.rejection && trial.pairs == 3 ? 1 : 0;
+  }
+  EXPECT_LT(dropped, 12);
+}
+
 TEST(Tune, EachObjectionHasItsReason) {
   const auto reason = [](TrialFacts facts, double seconds, TuningLimits limits) {
     const auto rejection =
