@@ -24,7 +24,7 @@ from layerwatt._torch.tune.candidate import Candidate, Results, difference
 from layerwatt._torch.tune.changes import Change, choose, own_change
 from layerwatt._torch.tune.workload import Workload
 
-# Shares of the time. Single changes end at the first, and combinations at the second.
+# Shares of the time. Single changes end at the first if one has won, and the search at the second.
 _SINGLES_END, _SEARCH_END = 0.45, 0.6
 _FRESH_PAIRS = 12
 _COMPILE_SECONDS = 20  # Few compilations are shorter.
@@ -136,9 +136,11 @@ class Search:
 
     def _search(self, changes: Sequence[Change]) -> _core.PairedTrial | None:
         """Gives the winner's fresh measurement."""
-        singles = [one for one in changes if one.kind != "compile"]
-        winners = [_Winner((one,), self._try((one,), _SINGLES_END)) for one in singles]
-        winners = [one for one in winners if one.trial.accepted_saving > 0]
+        winners: list[_Winner] = []
+        for change in (one for one in changes if one.kind != "compile"):
+            trial = self._try((change,), _SINGLES_END if winners else _SEARCH_END)
+            if trial.accepted_saving > 0:
+                winners.append(_Winner((change,), trial))
         winners.sort(key=lambda one: -one.trial.accepted_saving)
         best = winners[0] if winners else None
         for (change,), _ in winners[1:]:
