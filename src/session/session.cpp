@@ -58,7 +58,7 @@ class Session::Active {
 
   void define(LayerId id, LayerInfo layer) {
     const std::scoped_lock lock{pending_mutex_};
-    all_layers_[id] = layers_[id] = std::move(layer);
+    layers_[id] = std::move(layer);
   }
 
   void warn(const Diagnostic& warning) {
@@ -140,11 +140,6 @@ class Session::Active {
     }
     wake_.notify_one();
     thread_.join();
-    {
-      // They are written twice, so that one damaged chunk does not cost every layer its name.
-      const std::scoped_lock lock{pending_mutex_};
-      layers_ = std::exchange(all_layers_, {});
-    }
     {
       // `write_failure` may be reading the writer on another thread.
       const std::scoped_lock lock{write_mutex_};
@@ -240,6 +235,8 @@ class Session::Active {
     notes_.warnings.clear();
     lock.unlock();
 
+    // They are written twice, so that one damaged chunk does not cost every layer its name.
+    writer_.layers(layers);
     writer_.layers(layers);
     if (has_notes) writer_.notes(notes);
     writer_.readings(readings);
@@ -262,7 +259,6 @@ class Session::Active {
 
   std::mutex pending_mutex_;  // Never held during a write, so a slow disk cannot stall the job.
   std::map<LayerId, LayerInfo> layers_;
-  std::map<LayerId, LayerInfo> all_layers_;
   std::vector<Reading> readings_;
   std::vector<Loss> losses_;
   std::vector<Region> regions_;
