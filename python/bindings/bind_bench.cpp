@@ -39,11 +39,8 @@ void bind_isolation(nb::module_& module) {
   module.def("isolate", &Results::isolated, "analysis"_a, "calls"_a, "replays"_a, "in_run"_a.none(),
              WithoutGil{});
   nb::class_<Isolation>(module, "Isolation")
-      .def(
-          "table",
-          [](const Isolation& self, std::optional<std::size_t> depth, std::string_view sort,
-             bool ascii) { return to_table(self, {depth, parse_sort_order(sort), ascii}); },
-          "depth"_a.none(), "sort"_a, "ascii"_a)
+      .def("table", [](const Isolation& self,
+                       const TableOptions& options) { return to_table(self, options); })
       .def("json", [](const Isolation& self) { return to_json(self); });
 }
 

@@ -64,6 +64,11 @@ void bind_enums(nb::module_& module) {
       .value("COLLECTIVE", Activity::collective)
       .value("COMPILED", Activity::compiled)
       .value("PROFILER", Activity::profiler);
+  nb::enum_<HolderKind>(module, "HolderKind")
+      .value("WEIGHTS", HolderKind::weights)
+      .value("GRADIENTS", HolderKind::gradients)
+      .value("OPTIMIZER", HolderKind::optimizer)
+      .value("ACTIVATIONS", HolderKind::activations);
   module.attr("WANTS_OUTPUT") = PythonCapture::kWantsOutput;
   module.attr("TOP_LEVEL") = PythonCapture::kTopLevel;
 }
@@ -97,11 +102,11 @@ void bind_capture(nb::module_& module) {
       .def(
           "__init__",
           [](Self* self, std::shared_ptr<Session> session, std::uintptr_t engine,
-             nb::callable resolve, std::optional<Self::Counting> counting) {
+             nb::callable resolve, nb::callable on_batch, std::optional<Self::Counting> counting) {
             new (self) Self{std::move(session), engine_at(engine), std::move(resolve),
-                            std::move(counting)};
+                            std::move(on_batch), std::move(counting)};
           },
-          "session"_a, "engine"_a, "resolve"_a, "counting"_a.none())
+          "session"_a, "engine"_a, "resolve"_a, "on_batch"_a, "counting"_a.none())
       .def("bind",
            [](Self& self, nb::handle bound, Role role, LayerId layer, Stock stock, bool has_rule) {
              self.bind({token_of(bound), Py_TYPE(bound.ptr()), layer, role, stock, has_rule});
@@ -114,6 +119,8 @@ void bind_capture(nb::module_& module) {
           },
           "layer"_a, "parent"_a.none())
       .def("weigh", &weigh)
+      .def("declare_held", &Self::declare_held)
+      .def("store_memory", [](Self& self) { self.core()->store_memory(); })
       .def("enter_module", &Self::enter_module)
       .def(
           "leave_module",

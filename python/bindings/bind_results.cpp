@@ -1,6 +1,8 @@
+#include "advice/compare.hpp"
 #include "base/power_window.hpp"
 #include "base/text.hpp"
 #include "bindings/bind.hpp"
+#include "profile/forecast.hpp"
 #include "report/csv_cells.hpp"
 #include "report/emissions.hpp"
 #include "report/report.hpp"
@@ -8,8 +10,45 @@
 #include "results/results.hpp"
 
 namespace layerwatt::python {
+namespace {
+
+void bind_table_options(nb::module_& module) {
+  using Count = std::optional<std::size_t>;
+  nb::class_<TableOptions>(module, "TableOptions")
+      .def(
+          "__init__",
+          [](TableOptions* self, bool ascii, Count width, bool full, Count depth,
+             std::string_view sort, Count top, const std::optional<std::string>& group,
+             std::optional<std::string> filter, std::vector<std::string> said) {
+            const auto grouping = group ? std::optional{parse_grouping(*group)} : std::nullopt;
+            new (self)
+                TableOptions{depth,    parse_sort_order(sort), ascii,          full, width, top,
+                             grouping, std::move(filter),      std::move(said)};
+          },
+          "ascii"_a, "width"_a.none(), "full"_a = false, "depth"_a = nb::none(), "sort"_a = "model",
+          "top"_a = nb::none(), "group"_a = nb::none(), "filter"_a = nb::none(),
+          "said"_a = std::vector<std::string>{});
+}
+
+void bind_comparison(nb::module_& module) {
+  nb::class_<Comparison>(module, "Comparison")
+      .def(
+          "__init__",
+          [](Comparison* self, const Results& before, const Results& after,
+             const std::optional<std::string>& per) {
+            new (self) Comparison{compare(before.profile(), after.profile(),
+                                          per ? std::optional{parse_per(*per)} : std::nullopt)};
+          },
+          "before"_a, "after"_a, "per"_a.none())
+      .def("table", [](const Comparison& self,
+                       const TableOptions& options) { return to_table(self, options); })
+      .def("json", [](const Comparison& self) { return to_json(self); });
+}
+
+}  // namespace
 
 void bind_results(nb::module_& module) {
+  bind_table_options(module);
   nb::class_<Grid>(module, "Grid")
       .def(
           "__init__",
@@ -24,14 +63,25 @@ void bind_results(nb::module_& module) {
       .def_ro("start_seconds", &Pass::start_seconds)
       .def_ro("seconds", &Pass::seconds)
       .def_ro("joules", &Pass::joules);
+  bind_comparison(module);
   nb::class_<Results>(module, "Analysis")
+      .def("table", [](const Results& self,
+                       const TableOptions& options) { return to_table(self.profile(), options); })
+      .def_prop_ro("seconds", [](const Results& self) { return self.profile().seconds; })
+      .def_prop_ro("joules",
+                   [](const Results& self) {
+                     const auto& energy = self.profile().energy;
+                     return energy ? std::optional{energy->joules} : std::nullopt;
+                   })
       .def(
-          "table",
-          [](const Results& self, std::optional<std::size_t> depth, std::string_view sort,
-             bool ascii) {
-            return to_table(self.profile(), {depth, parse_sort_order(sort), ascii});
+          "forecast",
+          [](const Results& self, std::optional<std::uint64_t> steps) {
+            const Horizon horizon =
+                steps ? Horizon{*steps, ForecastSteps::given} : self.profile().horizon;
+            const Forecast made = forecast(self.profile(), horizon);
+            return std::pair{to_json(made), to_sentence(made, true)};
           },
-          "depth"_a.none(), "sort"_a, "ascii"_a)
+          "steps"_a.none())
       .def_prop_ro("source", [](const Results& self) { return name_of(self.profile().source); })
       .def("json", [](const Results& self) { return to_json(self.profile()); })
       .def("save_csv", [](const Results& self,
@@ -73,13 +123,15 @@ void bind_results(nb::module_& module) {
   module.def(
       "load",
       [](const fs::path& path, std::optional<double> watts_per_core, const Grid& grid,
-         std::optional<fs::path> power, std::optional<double> power_window_ms) {
+         std::optional<fs::path> power, std::optional<double> power_window_ms,
+         std::optional<double> peak_flops) {
         AnalysisOptions options{watts_per_core, grid, std::move(power)};
+        options.peak_flops = peak_flops;
         if (power_window_ms) options.power_window = power_window_from_ms(*power_window_ms);
         return Results{std::span{&path, 1}, options};
       },
       "path"_a, "watts_per_core"_a.none(), "grid"_a, "power"_a.none(), "power_window_ms"_a.none(),
-      Lengthy{});
+      "peak_flops"_a.none(), Lengthy{});
   module.def("printable", [](std::string_view text) { return printable(text); });
   module.def("barred_table", [](const std::vector<Row>& rows, std::size_t text_columns,
                                 std::vector<std::size_t> least_widths) {

@@ -1,8 +1,12 @@
+#include <nanobind/stl/tuple.h>
+
 #include "base/error.hpp"
 #include "bindings/bind.hpp"
 #include "energy/budget.hpp"
 #include "energy/split.hpp"
+#include "profile/chip.hpp"
 #include "results/results.hpp"
+#include "session/processor_speed.hpp"
 #include "session/session.hpp"
 
 namespace layerwatt::python {
@@ -30,6 +34,60 @@ std::vector<std::string> messages_of(const Diagnostics& diagnostics) {
   std::vector<std::string> messages;
   for (const Diagnostic& diagnostic : diagnostics) messages.push_back(message(diagnostic));
   return messages;
+}
+
+void bind_measures(nb::module_& module, nb::class_<Session> session) {
+  using Count = std::optional<std::uint64_t>;
+  module.def("check_peak_flops", &check_peak_flops);
+  module.def(
+      "measure_processor",
+      [](std::uint32_t threads) {
+        const ProcessorPeaks peaks = measure_processor(threads);
+        return std::tuple{peaks.flops, peaks.bytes_per_second, peaks.threads};
+      },
+      WithoutGil{});
+  nb::enum_<BatchSource>(module, "BatchSource")
+      .value("GIVEN", BatchSource::given)
+      .value("TRAINER", BatchSource::trainer)
+      .value("REQUESTS", BatchSource::requests)
+      .value("TRAINING_INPUT", BatchSource::training_input)
+      .value("INFERENCE_INPUT", BatchSource::inference_input);
+  session
+      .def(
+          "add_batch",
+          [](Session& self, Nanos time, BatchSource source, Count samples, Count tokens,
+             Count padding) { self.add_batch({time, source, samples, tokens, padding}); },
+          "time"_a, "source"_a, "samples"_a.none(), "tokens"_a.none(), "padding"_a.none())
+      .def("add_token_time",
+           [](Session& self, Nanos begin, Nanos end, bool is_first) {
+             self.add_token_time({end, std::max<Nanos>(0, end - begin), is_first});
+           })
+      .def("note_planned_steps",
+           [](Session& self, std::uint64_t steps) {
+             self.edit_facts([&](JobFacts& facts) { facts.planned_steps = steps; });
+           })
+      .def("note_peak_flops",
+           [](Session& self, double flops) {
+             self.edit_facts([&](JobFacts& facts) { facts.peak_flops = flops; });
+           })
+      .def("note_processor",
+           [](Session& self, double flops, double bytes, std::uint32_t threads) {
+             self.edit_facts([&](JobFacts& facts) { facts.processor = {flops, bytes, threads}; });
+           })
+      .def("note_gpu",
+           [](Session& self, const std::string& name, bool tf32) {
+             self.edit_facts([&](JobFacts& facts) {
+               facts.gpu = name;
+               facts.tf32 = tf32;
+             });
+           })
+      .def("note_unfused_optimizer",
+           [](Session& self) {
+             self.edit_facts([](JobFacts& facts) { facts.unfused_optimizer = true; });
+           })
+      .def("note_device_peak", [](Session& self, std::uint64_t bytes) {
+        self.devices().note_peak(Activity::other, bytes);
+      });
 }
 
 }  // namespace
@@ -61,7 +119,9 @@ void bind_session(nb::module_& module) {
           nb::keep_alive<1, 2>())
       .def("begin", [](Track& self) { self.enter(Activity::profiler); })
       .def("end", [](Track& self) { self.exit(); });
-  nb::class_<Session>(module, "Session")
+  nb::class_<Session> session{module, "Session"};
+  bind_measures(module, session);
+  session
       .def(
           "__init__",
           [](Session* self, std::optional<fs::path> path, std::optional<double> watts_per_core,

@@ -71,11 +71,13 @@ class PythonCapture::CudaProbe final : public capture::DeviceProbe {
 };
 
 PythonCapture::PythonCapture(std::shared_ptr<Session> session, capture::Engine& engine,
-                             nb::callable resolve, std::optional<Counting> counting)
+                             nb::callable resolve, nb::callable on_batch,
+                             std::optional<Counting> counting)
     : session_{std::move(session)},
       core_{capture::Capture::open(*session_, engine,
                                    counting ? std::optional{counting->user_rules} : std::nullopt)},
-      resolve_{std::move(resolve)} {
+      resolve_{std::move(resolve)},
+      on_batch_{std::move(on_batch)} {
   if (!counting) return;
   run_rule_ = counting->run_rule;
   tensors_.emplace(std::move(counting->torch), engine);
@@ -92,6 +94,27 @@ Binding PythonCapture::resolve(nb::handle module, Token token, const Binding* kn
   return found != nullptr ? *found : Binding{.role = Role::guest};
 }
 
+void PythonCapture::report_batch(Token token, nb::handle arguments, nb::handle keywords) {
+  const nb::object on_batch = on_batch_;  // Another thread may close the capture meanwhile.
+  try {
+    if (on_batch) outlive_python([&] { on_batch(arguments, keywords); });
+  } catch (const nb::python_error&) {  // Ctrl-C.
+    core_->leave(token);
+    throw;
+  }
+}
+
+void PythonCapture::report_batch(Token token, std::span<PyObject* const> given, PyObject* names) {
+  nb::list arguments;
+  for (PyObject* const one : given) arguments.append(nb::handle{one});
+  const nb::dict keywords;
+  for (Py_ssize_t index = 0; names != nullptr && index < PyTuple_GET_SIZE(names); ++index) {
+    keywords[nb::handle{PyTuple_GET_ITEM(names, index)}] =
+        nb::handle{*(given.data() + given.size() + index)};
+  }
+  report_batch(token, arguments, keywords);
+}
+
 unsigned PythonCapture::enter_module(nb::handle module, nb::handle arguments, nb::handle keywords) {
   if (!resolve_ || !core_->is_open()) return 0;
   const Binding* const found = modules_.find(token_of(module));
@@ -101,18 +124,19 @@ unsigned PythonCapture::enter_module(nb::handle module, nb::handle arguments, nb
   const std::span<PyObject* const> given{&PyTuple_GET_ITEM(arguments.ptr(), 0), nb::len(arguments)};
   const Stopwatch stopwatch{core_->own_time(), countdown_};
   const bool may_be_known = binding.stock != Stock::no && tensors_;
-  const auto [site, top_level, is_plain] = core_->enter_module(
+  const auto [site, top_level, is_plain, opens_round] = core_->enter_module(
       {token_of(keywords),
        binding.role,
        binding.layer,
        binding.has_rule,
        may_be_known ? tensors_->key_of(binding, module.ptr(), given, nb::len(keywords) > 0) : 0,
        {module.ptr(), reinterpret_cast<void* const*>(given.data()), given.size()}});
+  if (opens_round) report_batch(token_of(keywords), arguments, keywords);
   const bool wants_output = site == Activity::criterion || (binding.has_rule && site.is_layer());
   return (wants_output ? kWantsOutput : 0) | (top_level ? kTopLevel : 0);
 }
 
-Route PythonCapture::enter_layer(Token token, std::span<PyObject* const> call, bool has_keywords) {
+Route PythonCapture::enter_layer(Token token, std::span<PyObject* const> call, PyObject* names) {
   static PyObject* const compiled_call = PyUnicode_InternFromString("_compiled_call_impl");
   const Stopwatch stopwatch{core_->own_time(), countdown_};
   PyObject* const module = call.front();
@@ -123,14 +147,15 @@ Route PythonCapture::enter_layer(Token token, std::span<PyObject* const> call, b
   const std::span<PyObject* const> given = call.subspan(1);
   const bool may_be_known = binding->stock != Stock::no && tensors_;
   const std::uint64_t key =
-      may_be_known ? tensors_->key_of(*binding, module, given, has_keywords) : 0;
+      may_be_known ? tensors_->key_of(*binding, module, given, names != nullptr) : 0;
   if (key == 0 && !nb::getattr(module, compiled_call, nb::none()).is_none()) return Route::wrapper;
   const capture::Caller caller{module, reinterpret_cast<void* const*>(given.data()), given.size()};
-  const bool is_plain =
-      core_->enter_module({token, Role::layer, binding->layer, false, key, caller}).is_plain;
+  const capture::Entered entered =
+      core_->enter_module({token, Role::layer, binding->layer, false, key, caller});
+  if (entered.opens_round) report_batch(token, given, names);
   // torch.profiler tells modules apart by the frames of `_call_impl`, when it records stacks.
   const bool is_watched = PyThreadState_Get()->c_profilefunc != nullptr;
-  return is_plain && !is_watched ? Route::forward : Route::call_impl;
+  return entered.is_plain && !is_watched ? Route::forward : Route::call_impl;
 }
 
 void PythonCapture::leave_module(Token token, nb::handle output) {
@@ -159,6 +184,15 @@ std::vector<std::uintptr_t> PythonCapture::storages_of(const nb::list& tensors) 
     }
   }
   return storages;
+}
+
+void PythonCapture::declare_held(LayerId model, HolderKind kind, const nb::list& tensors) const {
+  if (!tensors_) return;
+  std::vector<void*> found;
+  for (const nb::handle one : tensors) {
+    if (void* const tensor = tensors_->as_tensor(one.ptr())) found.push_back(tensor);
+  }
+  core_->declare_held(model, kind, found);
 }
 
 void PythonCapture::run_rules() {
@@ -192,6 +226,7 @@ void PythonCapture::watch_cuda(nb::object probe) {
 void PythonCapture::close() {
   core_->close();
   resolve_.reset();
+  on_batch_.reset();
   run_rule_.reset();
   modules_.clear();
   if (cuda_) cuda_->close();

@@ -50,9 +50,10 @@ class PythonCapture {
     nb::callable run_rule;
   };
 
-  /// `resolve(module, nested)` binds a module that is not bound yet.
+  /// `resolve(module, nested)` binds a module that is not bound yet. `on_batch(args, kwargs)` gets
+  /// the arguments of each top-level call that starts on a new batch.
   PythonCapture(std::shared_ptr<Session> session, capture::Engine& engine, nb::callable resolve,
-                std::optional<Counting> counting);
+                nb::callable on_batch, std::optional<Counting> counting);
   PythonCapture(const PythonCapture&) = delete;
   PythonCapture& operator=(const PythonCapture&) = delete;
   ~PythonCapture() { close(); }
@@ -69,10 +70,12 @@ class PythonCapture {
   unsigned enter_module(nb::handle module, nb::handle arguments, nb::handle keywords);
   /// The same for a known layer that needs nothing of Python. `call` is the module and its
   /// positional arguments.
-  Route enter_layer(Token token, std::span<PyObject* const> call, bool has_keywords);
+  /// The values of the keywords that `names` has follow them.
+  Route enter_layer(Token token, std::span<PyObject* const> call, PyObject* names);
   /// `output` is null if the call has raised an exception.
   void leave_module(Token token, nb::handle output);
   [[nodiscard]] std::vector<std::uintptr_t> storages_of(const nb::list& tensors) const;
+  void declare_held(LayerId model, HolderKind kind, const nb::list& tensors) const;
   /// Runs the user's rules for the operators that have been seen since the last call.
   void run_rules();
   /// `probe` has `active()`, `locate(module, arguments)` and `memory(device)`, none of which
@@ -88,10 +91,14 @@ class PythonCapture {
   class CudaProbe;
 
   [[gnu::noinline]] Binding resolve(nb::handle module, Token token, const Binding* known);
+  [[gnu::noinline]] void report_batch(Token token, nb::handle arguments, nb::handle keywords);
+  [[gnu::noinline]] void report_batch(Token token, std::span<PyObject* const> given,
+                                      PyObject* names);
 
   std::shared_ptr<Session> session_;
   std::shared_ptr<capture::Capture> core_;
   nb::object resolve_;
+  nb::object on_batch_;
   nb::object run_rule_;
   std::optional<Tensors> tensors_;
   std::shared_ptr<CudaProbe> cuda_;

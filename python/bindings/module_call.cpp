@@ -43,9 +43,8 @@ PyObject* call_module(PyObject* callable, PyObject* const* arguments, std::size_
   auto* const capture = has_capture ? nb::inst_ptr<PythonCapture>(owner) : nullptr;
   const auto token = reinterpret_cast<Token>(&owner);
   Route route = Route::wrapper;
-  if (capture != nullptr && !translating([&] {
-        route = capture->enter_layer(token, {arguments, count}, keywords != nullptr);
-      })) {
+  if (capture != nullptr &&
+      !translating([&] { route = capture->enter_layer(token, {arguments, count}, keywords); })) {
     return nullptr;
   }
   if (route == Route::wrapper) {

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from layerwatt import _core
 from layerwatt._benchmark import Benchmark, benchmark, best_device
+from layerwatt._compare import Comparison, compare
 from layerwatt._count import Counts, count
 from layerwatt._ga import GA
 from layerwatt._grid import Grid
@@ -17,6 +18,7 @@ from layerwatt._tune import Tuning, tune
 __all__ = [
     "GA",
     "Benchmark",
+    "Comparison",
     "Counts",
     "Grid",
     "Report",
@@ -24,6 +26,7 @@ __all__ = [
     "Tuning",
     "benchmark",
     "best_device",
+    "compare",
     "count",
     "isolate",
     "load",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 from layerwatt._extras import require
 
@@ -46,6 +46,16 @@ def check_choice(what: str, value: object, choices: Sequence[str]) -> None:
         if str(value) in choices:  # A Sequential's layers are named by numbers.
             raise ValueError(f"Unknown {what} {value!r}. Give its name as text: '{value}'.")
         raise ValueError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
+
+
+def check_count(name: str, value: object) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, SupportsIndex)
+        or not 0 < int(value) < 2**63
+    ):
+        raise ValueError(f"{name} cannot be {value!r}. Give a whole number from 1.")
+    return int(value)
 
 
 def check_depth(depth: int) -> None:

@@ -169,12 +169,12 @@ class _AutoProfiler:
         run()
         self.start()
 
-    def import_generation(self, run: Callable[[], None]) -> None:
+    def import_generation(self, target: Target, run: Callable[[], None]) -> None:
         """`generate()` begins before the first call of a module, and must be seen whole."""
         run()
-        if Target.GENERATE.is_plain_method():
+        if target.is_plain_method():
             with self._lock:
-                self._triggers.append(_StartTrigger(Target.GENERATE, self.start))
+                self._triggers.append(_StartTrigger(target, self.start))
                 if self._waiting:
                     self._triggers[-1].apply()
 
@@ -207,6 +207,7 @@ def arm(around_import: AroundImport, warn: Callable[[str], None]) -> None:
     automatic = _AutoProfiler(folder, warn)
     around_import(DYNAMO_MODULE, automatic.import_dynamo)
     around_import("layerwatt._torch.capture.instrumentation", automatic.import_instrumentation)
-    around_import(Target.GENERATE.module, automatic.import_generation)
+    for target in (Target.GENERATE, Target.WHISPER_GENERATE):
+        around_import(target.module, functools.partial(automatic.import_generation, target))
     Patch(Target.OS_EXIT, automatic.wrap_exit).apply()
     automatic.wait()

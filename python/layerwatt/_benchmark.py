@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, cast
 from layerwatt import _core
 from layerwatt._arguments import check_model, checked_call, checked_limit
 from layerwatt._extras import require
+from layerwatt._frames import to_frame
 from layerwatt._text import needs_ascii
 
 if TYPE_CHECKING:
+    import pandas as pd
     import torch
     from torch import nn
 
@@ -41,6 +43,10 @@ class Benchmark:
     def to_dict(self) -> dict[str, Any]:
         """Each setting's figures under `settings`, and the `cheapest` and `fastest` of them."""
         return cast("dict[str, Any]", json.loads(self._benchmark.json()))
+
+    def to_pandas(self) -> pd.DataFrame:
+        """One row for each setting. The rest of `to_dict()` is in the frame's `attrs`."""
+        return to_frame(self.to_dict(), "settings")
 
 
 def _choices(given: object, name: str) -> list[Any]:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from layerwatt import _core
 from layerwatt._arguments import check_depth
 from layerwatt._extras import require
+from layerwatt._frames import to_frame
 from layerwatt._text import needs_ascii
 
 if TYPE_CHECKING:
+    import pandas as pd
     import torch
     from torch import nn
 
@@ -51,6 +53,10 @@ class Counts:
         """The model's figures, and under `layers` those of every layer."""
         return cast("dict[str, Any]", json.loads(self._counts.json()))
 
+    def to_pandas(self) -> pd.DataFrame:
+        """One row for each layer. The rest of `to_dict()` is in the frame's `attrs`."""
+        return to_frame(self.to_dict(), "layers")
+
 
 def count(
     model: nn.Module,
@@ -60,6 +66,7 @@ def count(
     *,
     rules: Rules | None = None,
     optimizer: torch.optim.Optimizer | None = None,
+    input_size: Sequence[int] | Sequence[Sequence[int]] | None = None,
 ) -> Counts:
     """Counts `model(*args, **kwargs)`, leaving the model, inputs and generators as they were.
 
@@ -72,8 +79,15 @@ def count(
             output)`, which gives its MACs, or a pair of forward and backward MACs. An operator or
             its name maps to `rule(args, kwargs, output)`, which gives its MACs.
         optimizer: Whose state to count in each layer's memory.
+        input_size: In place of `args`, the shape of the input with its batch, or a list of shapes.
+            The inputs are zeros: token ids if the model starts with an embedding.
     """
     require("torch", "layerwatt.count()", "torch")
     from layerwatt._torch.count.counting import count_call
+    from layerwatt._torch.count.inputs import inputs_of_size
 
+    if input_size is not None:
+        if not isinstance(args, (tuple, list)) or args:
+            raise ValueError("Give args or input_size, not both.")
+        args = inputs_of_size(model, input_size)
     return Counts(count_call(model, args, kwargs, bool(backward), rules, optimizer))

@@ -5,12 +5,11 @@ from __future__ import annotations
 import html
 import json
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from layerwatt import _core
-from layerwatt._arguments import check_depth, check_model, checked_call, checked_limit
+from layerwatt._arguments import check_model, checked_call, checked_limit
 from layerwatt._report import Report
-from layerwatt._text import needs_ascii
 
 if TYPE_CHECKING:
     import torch
@@ -27,17 +26,8 @@ class IsolatedReport(Report):
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(self.table(ascii=False))}</pre>"
 
-    def table(
-        self,
-        *,
-        depth: int | None = None,
-        sort: Literal["model", "energy", "time"] = "model",
-        ascii: bool | None = None,
-    ) -> str:
-        """One call of each layer down to `depth`, alone and in the run."""
-        if depth is not None:
-            check_depth(depth)
-        return self._isolation.table(depth, sort, needs_ascii(ascii)).rstrip("\n")
+    def _table(self, options: _core.TableOptions) -> str:
+        return self._isolation.table(options)
 
     def to_dict(self) -> dict[str, Any]:
         """That of any report, with the table's figures under `isolation`."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import logging
 import os
 from collections.abc import Callable, Collection
-from typing import ClassVar, Protocol, SupportsFloat, SupportsIndex
+from typing import Any, ClassVar, Protocol, SupportsFloat, SupportsIndex
 
 from layerwatt import _core
 from layerwatt._losses import LossLog
+from layerwatt._readback import Readback, is_tensor
 
 
 class SpanSource(Protocol):
@@ -46,6 +48,7 @@ class Recording:
             self.budget,
         )
         self.losses = LossLog(self.session, self.budget)
+        self._amounts = Readback(self._refuse_amount)
         self.stopped = False
         self._instrumentation = instrumentation
         try:
@@ -61,7 +64,35 @@ class Recording:
         if self._instrumentation is not None:
             self._instrumentation.refresh()
         self.losses.flush()
+        self._amounts.flush()
         return self.session.analyze()
+
+    def add_amounts(self, samples: Any, tokens: Any) -> None:
+        """Each is a number, a tensor that holds one, or None."""
+        time = _core.now()
+
+        def take(is_tokens: bool, count: float) -> None:
+            amounts = (None, round(count)) if is_tokens else (round(count), None)
+            self.session.add_batch(time, _core.BatchSource.GIVEN, *amounts, None)
+
+        for is_tokens, amount in enumerate((samples, tokens)):
+            if is_tensor(amount):
+                self._amounts.add(amount.detach().sum(), functools.partial(take, bool(is_tokens)))
+            elif amount is not None:
+                try:
+                    take(bool(is_tokens), float(amount))
+                except (TypeError, ValueError, OverflowError) as error:
+                    self._refuse_amount(error)
+
+    def _refuse_amount(self, error: Exception) -> None:
+        self.session.warn("batches_unreadable", type(error).__name__)
+
+    def spent(self) -> tuple[float | None, str]:
+        """The joules so far by the sensors' latest readings, and their source."""
+        if self.losses.forked:
+            return None, "none"
+        self.session.gather_readings()
+        return self.budget.spent()
 
     def should_stop(self, joules: float | None, joules_per_loss: float | None, window: int) -> bool:
         limits = [limit for limit in (joules, joules_per_loss) if limit is not None]
@@ -83,6 +114,7 @@ class Recording:
             if instrumentation is not None:
                 instrumentation.detach()
             self.losses.flush()
+            self._amounts.flush()
         finally:
             if self in Recording.open:
                 Recording.open.remove(self)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import os
 import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 from layerwatt import _core, _plots, _tensorboard
-from layerwatt._arguments import check_depth
-from layerwatt._extras import require
+from layerwatt._arguments import check_count, check_depth
+from layerwatt._frames import to_frame
 from layerwatt._grid import Grid, to_core
-from layerwatt._text import needs_ascii
+from layerwatt._text import needs_ascii, plain_text, terminal_width
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,15 +22,31 @@ _LAYER_COLUMNS = (
     "name type phase calls seconds self_seconds joules joules_low joules_high self_joules "
     "params macs region elementwise gflops_per_second joules_per_gmac parameter_bytes "
     "gradient_bytes optimizer_bytes output_bytes saved_bytes peak_device_bytes host_seconds "
-    "device_seconds macs_basis"
+    "device_seconds macs_basis self_macs bytes_moved bound role share_of_steps"
 )
 
 
 class Report:
     """Where a run's energy and time went. Get one from `Run.report()` or `layerwatt.load()`."""
 
-    def __init__(self, analysis: _core.Analysis) -> None:
+    def __init__(self, analysis: _core.Analysis, said: Sequence[str] = ()) -> None:
         self._analysis = analysis
+        self._said = list(said)  # The warnings that were logged as the run started.
+
+    @property
+    def joules(self) -> float | None:
+        """The whole run's energy, or None if it is unknown. `source` says if it is an estimate."""
+        return self._analysis.joules
+
+    @property
+    def source(self) -> str:
+        """Where the joules come from: "measured", "estimated", "mixed" or "none"."""
+        return self._analysis.source
+
+    @property
+    def seconds(self) -> float:
+        """The run's length."""
+        return self._analysis.seconds
 
     def __repr__(self) -> str:
         return self.table()
@@ -43,14 +60,48 @@ class Report:
         depth: int | None = None,
         sort: Literal["model", "energy", "time"] = "model",
         ascii: bool | None = None,
+        full: bool = False,
+        group: Literal["role", "type", "layer"] | None = None,
+        top: int | None = None,
+        filter: str | None = None,
     ) -> str:
-        """The layer tree, `depth` levels below the model, with each parent's children sorted.
+        """The report as text: by default about one screen, with repeated blocks folded.
 
-        By default it is as deep as fits about 60 rows, and plain ASCII if standard output needs it.
+        Args:
+            depth: The full report, with so many levels below the model.
+            sort: The order of each parent's children.
+            ascii: Whether to use plain ASCII. By default, if standard output needs it.
+            full: Every table, with no block folded.
+            group: One table, summed over repeated blocks or by type.
+            top: The most rows of layers.
+            filter: One table of the rows whose name or type holds this text, and their sum.
         """
         if depth is not None:
             check_depth(depth)
-        return self._analysis.table(depth, sort, needs_ascii(ascii)).rstrip("\n")
+        options = _core.TableOptions(
+            needs_ascii(ascii),
+            terminal_width(),
+            bool(full),
+            depth,
+            sort,
+            None if top is None else check_count("top", top),
+            group,
+            None if filter is None else plain_text(str(filter)),
+            self._said,
+        )
+        return self._table(options).rstrip("\n")
+
+    def _table(self, options: _core.TableOptions) -> str:
+        return self._analysis.table(options)
+
+    def forecast(self, steps: int | None = None) -> dict[str, Any]:
+        """What a run of so many steps would cost: by default the trainer's plan, or else 1000.
+
+        It has `seconds`, `joules`, `joules_low`, `joules_high`, `kwh`, `kg_co2e` and `cost`, and
+        `warnings` if it rests on too few steps.
+        """
+        figures, _ = self._analysis.forecast(None if steps is None else check_count("steps", steps))
+        return cast("dict[str, Any]", json.loads(figures))
 
     def to_dict(self) -> dict[str, Any]:
         """The same object as `layerwatt report --format json`."""
@@ -58,12 +109,9 @@ class Report:
 
     def to_pandas(self) -> pd.DataFrame:
         """One row for each layer and phase. The rest of `to_dict()` is in the frame's `attrs`."""
-        pandas = require("pandas", "Report.to_pandas()", "pandas")
-        report = self.to_dict()
-        frame = pandas.DataFrame(report.pop("layers"), columns=_LAYER_COLUMNS.split())
-        frame["source"] = report["energy"]["source"]
-        frame.attrs.update(report)
-        return cast("pd.DataFrame", frame)
+        frame = to_frame(self.to_dict(), "layers", _LAYER_COLUMNS.split())
+        frame["source"] = self.source
+        return frame
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Writes what `layerwatt report --format csv` does. Only a report is ever replaced."""
@@ -130,13 +178,16 @@ def load(
     watts_per_core: float | None = None,
     power: str | os.PathLike[str] | None = None,
     power_window_ms: float | None = None,
+    peak_flops: float | None = None,
 ) -> Report:
     """Opens a stored run, or a trace from PyTorch, TensorFlow or JAX.
 
-    `grid` and `watts_per_core` replace those that a run was recorded with. `power` is a log of the
-    GPU's power to join to a trace, whose sensor averages over `power_window_ms`.
+    `grid`, `watts_per_core` and `peak_flops` replace those that a run was recorded with. `power` is
+    a log of the GPU's power to join to a trace, whose sensor averages over `power_window_ms`.
 
     Raises OSError if a file cannot be opened, and ValueError if it is foreign, damaged or newer.
     """
     log = None if power is None else os.fspath(power)
-    return Report(_core.load(os.fspath(path), watts_per_core, to_core(grid), log, power_window_ms))
+    return Report(
+        _core.load(os.fspath(path), watts_per_core, to_core(grid), log, power_window_ms, peak_flops)
+    )

@@ -1,6 +1,7 @@
-"""Makes text safe for the core, and decides whether standard output needs plain ASCII."""
+"""Makes text safe for the core, and finds what standard output can show."""
 
 import os
+import shutil
 import sys
 
 
@@ -15,3 +16,7 @@ def needs_ascii(asked: bool | None) -> bool:
         return bool(asked)
     encoding = getattr(sys.stdout, "encoding", None) or "ascii"
     return not encoding.lower().startswith("utf") or os.environ.get("TERM") == "dumb"
+
+
+def terminal_width() -> int | None:
+    return shutil.get_terminal_size((0, 0)).columns or None

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from layerwatt import _core
 from layerwatt._report import Report
 from layerwatt._run import Run, profile
+from layerwatt._torch.capture.batches import BatchReader
 
 if TYPE_CHECKING:
     from torch import nn
@@ -18,6 +19,10 @@ VALIDATION = "validation"
 
 # A GPU's counter moves ten times a second, so a mean over less time would be mostly noise.
 _POWER_WINDOW_NS = 1_000_000_000
+# The forecast is said after so many steps, or after fewer once a minute has passed.
+_FORECAST_STEPS = 30
+_FEWEST_FORECAST_STEPS = 12
+_FORECAST_WAIT_NS = 60_000_000_000
 
 
 class EnergyReading(NamedTuple):
@@ -52,10 +57,14 @@ class TrainingProfiler:
         self.running: Run | None = None
         self._rank = ""
         self._last_power = EnergyReading(0)
+        self._batches: BatchReader | None = None
+        self._started = 0
+        self._steps = 0
+        self._steps_to_forecast = 0  # The planned steps, until their forecast has been said.
 
     def __getstate__(self) -> dict[str, Any]:
         """Trainers are pickled to start their workers, and a run stays with its process."""
-        return vars(self) | {"_run": None, "running": None}
+        return vars(self) | {"_run": None, "running": None, "_batches": None}
 
     def start(self, model: nn.Module, rank: int, world_size: int) -> None:
         self.stop()
@@ -66,20 +75,53 @@ class TrainingProfiler:
             path = path.parent / f"{path.stem}-{self._count}{path.suffix}"
         stored = None if path is None else self._open(model, path)
         self._run = self.running = stored or self._open(model, None)
-        self._last_power = EnergyReading(_core.now(), 0)
+        self._started, self._steps, self._steps_to_forecast = _core.now(), 0, 0
+        self._last_power = EnergyReading(self._started, 0)
+        self._batches = self.running and BatchReader(self.running._started().session)
+
+    def plan(self, steps: float, speaks: bool) -> None:
+        """Notes how many steps the trainer is going to take, if it knows."""
+        if self.running is not None and 0 < steps < 2**63:
+            self.running._started().session.note_planned_steps(int(steps))
+            self._steps_to_forecast = int(steps) if speaks else 0
+
+    def note_batch(self, batch: object) -> None:
+        if self._batches is not None:
+            self._batches.add(_core.BatchSource.TRAINER, (batch,), {})
+
+    def end_step(self) -> None:
+        """Logs the forecast once, early in a run that has most of its steps to go."""
+        self._steps += 1
+        is_slow = _core.now() - self._started > _FORECAST_WAIT_NS
+        due = _FEWEST_FORECAST_STEPS if is_slow else _FORECAST_STEPS
+        if self.running is None or not due <= self._steps <= self._steps_to_forecast // 2:
+            return
+        self._steps_to_forecast = 0
+        own_work = _core.OwnWork(self.running._started().session)
+        try:
+            own_work.begin()
+            _, sentence = self.report()._analysis.forecast(None)
+            _warn("Forecast%s: %s", " for this rank" if self._rank else "", sentence)
+        except Exception as error:  # noqa: BLE001 - the job goes on
+            _warn("There is no forecast. %s", error)
+        finally:
+            own_work.end()
 
     def _open(self, model: nn.Module, path: Path | None) -> Run | None:
         try:
-            return profile(model, path, **self._options).__enter__()
+            return profile(model, path, **self._options).start()
         except Exception as error:  # noqa: BLE001 - the job goes on
             _warn("This fit is not %s. %s", "profiled" if path is None else "stored", error)
             return None
 
     def stop(self) -> None:
         run, self.running = self.running, None
+        batches, self._batches = self._batches, None
         try:
+            if batches is not None:
+                batches.flush()
             if run is not None:
-                run.__exit__()
+                run.stop()
         except Exception as error:  # noqa: BLE001 - the job goes on
             _warn("The profile of this fit may be incomplete. %s", error)
 
@@ -90,14 +132,14 @@ class TrainingProfiler:
                 "the callback a path and open that with layerwatt.load(). For other work, use "
                 "`with layerwatt.profile(model) as run:`."
             )
+        if self._batches is not None:
+            self._batches.flush()
         return self._run.report()
 
     def read_energy(self) -> EnergyReading:
-        recording = None if self.running is None else self.running._started()
-        if recording is None or recording.losses.forked:
+        if self.running is None:
             return EnergyReading(_core.now())
-        recording.session.gather_readings()
-        return EnergyReading(_core.now(), *recording.budget.spent())
+        return EnergyReading(_core.now(), *self.running._started().spent())
 
     def totals(self) -> dict[str, float]:
         """The joules so far, and the mean watts since they were last given."""

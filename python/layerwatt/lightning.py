@@ -77,10 +77,17 @@ class EnergyCallback(_Callback):
         with _rank_in_environment(trainer):
             self._profiler.start(pl_module, trainer.global_rank, trainer.world_size)
 
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        # By now the loader is set up, which asking any earlier would do.
+        with contextlib.suppress(Exception):  # The length of the run is then unknown.
+            left = trainer.estimated_stepping_batches - _logger_step(trainer)
+            self._profiler.plan(left, trainer.is_global_zero)
+
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
         self._step_before_batch = trainer.global_step
+        self._profiler.note_batch(batch)
 
     def on_train_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
@@ -91,6 +98,8 @@ class EnergyCallback(_Callback):
             batches = trainer.accumulate_grad_batches
             self._profiler.running.step(loss if batches == 1 else loss * batches)
         stepped = trainer.global_step != self._step_before_batch
+        if stepped:
+            self._profiler.end_step()
         every = trainer.log_every_n_steps
         if stepped and every and (_logger_step(trainer) + 1) % every == 0:
             self._log(trainer, "", self._profiler.totals())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,29 @@ else:
     _Callback = _transformers.TrainerCallback
 
 
+def _callbacks(trainer: Any) -> list[Any]:
+    return getattr(getattr(trainer, "callback_handler", None), "callbacks", [])
+
+
+def _ours(trainer: Any) -> list[EnergyCallback]:
+    return [one for one in _callbacks(trainer) if isinstance(one, EnergyCallback)]
+
+
+def _wrap_step(original: Function) -> Function:
+    """Shows our callbacks each batch and its loss, which the trainer does not pass on."""
+
+    def training_step(self: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        ours = _ours(self)
+        for callback in ours:
+            callback._profiler.note_batch(inputs)
+        loss = original(self, model, inputs, *args, **kwargs)
+        for callback in ours:
+            callback._losses.append(loss)
+        return loss
+
+    return training_step
+
+
 def _wrap_train(original: Function) -> Function:
     """Stops the profile if training raises, and runs our callbacks before the loggers.
 
@@ -30,9 +54,8 @@ def _wrap_train(original: Function) -> Function:
     """
 
     def train(self: Any, *args: Any, **kwargs: Any) -> Any:
-        callbacks = getattr(getattr(self, "callback_handler", None), "callbacks", [])
-        ours = [one for one in callbacks if isinstance(one, EnergyCallback)]
-        callbacks.sort(key=lambda one: not isinstance(one, EnergyCallback))
+        ours = _ours(self)
+        _callbacks(self).sort(key=lambda one: not isinstance(one, EnergyCallback))
         try:
             return original(self, *args, **kwargs)
         finally:
@@ -45,6 +68,7 @@ def _wrap_train(original: Function) -> Function:
 @functools.cache
 def _patch_trainer() -> None:
     Patch(Target.TRAINER_TRAIN, _wrap_train).apply()
+    Patch(Target.TRAINER_STEP, _wrap_step).apply()
 
 
 class EnergyCallback(_Callback):
@@ -62,6 +86,9 @@ class EnergyCallback(_Callback):
         )  # An evaluation has no start event, so it starts at this one.
         self._evaluating = False
         self._added_metrics: list[str] = []
+        self._notes_loss = options.get("loss") is None
+        # Of this step's batches, each already divided by their number.
+        self._losses: list[Any] = []
         _patch_trainer()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -74,13 +101,23 @@ class EnergyCallback(_Callback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._profiler.start(kwargs["model"], args.process_index, args.world_size)
+        self._profiler.plan(state.max_steps - state.global_step, args.process_index == 0)
+        self._losses = []
         self._evaluating = False
         self._note_event()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        losses, self._losses = self._losses, []
+        if self._profiler.running is not None and self._notes_loss and losses:
+            with contextlib.suppress(Exception):  # A subclass's step may return anything.
+                self._profiler.running.step(sum(losses[1:], losses[0]))
+        self._profiler.end_step()
         self._note_event()
 
-    on_epoch_end = on_save = on_predict = on_step_end
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._note_event()
+
+    on_save = on_predict = on_epoch_end
 
     def on_prediction_step(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._evaluating = self._profiler.running is not None

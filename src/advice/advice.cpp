@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "advice/settings.hpp"
 #include "advice/slow_layers.hpp"
 #include "advice/step_energy.hpp"
 #include "schema/step_parts.hpp"
@@ -30,6 +31,8 @@ class StepAdviser {
         parts_{*profile.steps.breakdown},
         step_{*profile.steps.mean_seconds},
         steps_{static_cast<double>(profile.steps.count - profile.steps.warmup)},
+        idle_{profile.steps.idle_seconds.value_or(0)},
+        trains_{profile.steps.source == StepSource::optimizer},
         watts_{step_watts(profile)} {}
 
   std::vector<Advice> advise() && {
@@ -131,20 +134,26 @@ class StepAdviser {
         parts_.compile, &StepWatts::compile);
   }
 
+  /// A training loop that sleeps is waiting for something. A server that does has no request.
   void other() {
     const bool saw_work = parts_.host_compute + parts_.device_compute.value_or(0) > 0;
-    if (!saw_work || parts_.other < std::max(kMinOther * step_, kMinOtherSeconds)) return;
+    const double busy = parts_.other - idle_;
+    const double seconds = trains_ ? parts_.other : busy;
+    const double awake = trains_ ? step_ : step_ - idle_;
+    if (!saw_work || seconds < std::max(kMinOther * awake, kMinOtherSeconds)) return;
     add({"other", "Time outside the model",
          "Code that is neither the model, its training nor a known data loader takes " +
-             of_step(parts_.other) + ".",
+             of_step(seconds) + ".",
          "Look between the model's calls for data prepared by hand, logging, evaluation and "
          "checkpoints. Do them less often, or on another thread."},
-        parts_.other, &StepWatts::other);
+        seconds);
+    if (!watts_) return;
+    advice_.back().joules = steps_ * ((busy * watts_->other) + ((seconds - busy) * watts_->idle));
   }
 
   void add(Advice advice, double seconds_a_step, double StepWatts::* kind = &StepWatts::work) {
     advice.seconds = seconds_a_step * steps_;
-    if (watts_) advice.joules = advice.seconds * (*watts_).*kind;
+    if (watts_) advice.joules = *advice.seconds * (*watts_).*kind;
     advice_.push_back(std::move(advice));
   }
 
@@ -165,6 +174,8 @@ class StepAdviser {
   Breakdown parts_;
   double step_;
   double steps_;
+  double idle_;
+  bool trains_;
   std::optional<StepWatts> watts_;
   std::vector<Advice> advice_;
 };
@@ -180,6 +191,10 @@ bool has_typical_steps(const Profile& profile) {
 
 std::optional<std::string> trial_for(std::string_view kind) {
   if (kind == "input") return "workers";
+  if (kind == "recompute") return "checkpointing";
+  if (kind == "small_batch") return "batch_size";
+  if (kind == "optimizer") return "optimizer";
+  if (kind == "inference_gradients") return "inference_mode";
   if (kind == "precision") return "autocast";
   if (kind == "launch" || kind == "slow_layer") return "compile";
   return std::nullopt;
@@ -191,6 +206,7 @@ std::vector<Advice> advise(const Profile& profile) {
   std::vector<Advice> advice = slow_layers(profile);
   if (has_typical_steps(profile)) {
     std::ranges::move(StepAdviser{profile}.advise(), std::back_inserter(advice));
+    std::ranges::move(advise_on_settings(profile), std::back_inserter(advice));
   }
   const std::string& framework = profile.operations.framework;
   if (framework != "tensorflow" && framework != "jax") {
@@ -199,9 +215,9 @@ std::vector<Advice> advise(const Profile& profile) {
   // Rank by the mean of the shares of time and of energy, since a long wait may use little energy.
   const double joules = profile.energy ? profile.energy->joules : 0;
   std::ranges::stable_sort(advice, std::greater{}, [&](const Advice& item) {
-    const double as_seconds =
-        item.joules && joules > 0 ? *item.joules / joules * profile.seconds : item.seconds;
-    return item.seconds + as_seconds;
+    const double seconds = item.seconds.value_or(0);
+    return seconds +
+           (item.joules && joules > 0 ? *item.joules / joules * profile.seconds : seconds);
   });
   return advice;
 }

@@ -1,19 +1,34 @@
 #include "advice/compare.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "advice/noise.hpp"
-#include "advice/step_energy.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "schema/step_parts.hpp"
 
 namespace layerwatt {
 namespace {
 
+constexpr double kSameAmount = 0.02;  // Steps whose amounts differ by less are alike.
+constexpr double kSamePace = 0.15;
+constexpr double kOddShare = 0.5;  // Of a role's difference, that one member makes.
+constexpr std::size_t kFewestForOdd = 3;
+
 struct Figure {
   std::optional<double> value;
   std::optional<double> margin;  ///< Half the 95% interval.
+
+  [[nodiscard]] Figure over(double amount) const {
+    const auto divided = [&](std::optional<double> figure) {
+      return figure ? std::optional{*figure / amount} : std::nullopt;
+    };
+    return {divided(value), divided(margin)};
+  }
 };
 
 struct CostFigures {
@@ -38,12 +53,45 @@ CostChange change_of(std::string_view name, const CostFigures& before, const Cos
           change_of(before.joules, after.joules)};
 }
 
+/// How many of the unit a step holds, if that is known.
+std::optional<double> amount_of(const Profile& profile, Per per) {
+  if (per == Per::run) return 1;
+  if (!has_steps(profile.steps)) return std::nullopt;
+  if (per == Per::step) return 1;
+  const auto& amount = per == Per::token ? profile.throughput.tokens : profile.throughput.samples;
+  return amount ? std::optional{amount->per_step} : std::nullopt;
+}
+
+Per choose_per(const Profile& before, const Profile& after, Diagnostics& warnings) {
+  if (!has_steps(before.steps) || !has_steps(after.steps)) {
+    warnings.push_back({Code::compared_whole_runs});
+    return Per::run;
+  }
+  for (const Per per : {Per::token, Per::sample}) {
+    const auto first = amount_of(before, per);
+    const auto second = amount_of(after, per);
+    if (!first || !second) continue;
+    if (std::abs((*second / *first) - 1) <= kSameAmount) break;
+    warnings.push_back({Code::compared_by_amount, name_of(per), *first, *second});
+    return per;
+  }
+  return Per::step;
+}
+
+void check_amount(const Profile& profile, Per per, std::string_view side) {
+  if (amount_of(profile, per)) return;
+  throw Error{fmt::format(
+      "Cannot compare per {0}: the run {1} has no {0}s. {2}", name_of(per), side,
+      per == Per::step ? "Compare per run." : "Give them to run.step(samples=, tokens=).")};
+}
+
 /// One profile's figures, in the terms of a comparison.
 class ComparedSide {
  public:
   ComparedSide(const Profile& profile, const Comparison& terms)
       : profile_{&profile},
-        per_step_{terms.per_step},
+        per_step_{terms.per != Per::run},
+        amount_{amount_of(profile, terms.per).value_or(1)},
         with_energy_{terms.source != Source::none},
         settled_steps_{profile.steps.count - profile.steps.warmup} {}
 
@@ -51,22 +99,24 @@ class ComparedSide {
     const Steps& steps = profile_->steps;
     Figure seconds{profile_->seconds};
     if (per_step_) {
-      seconds = {steps.mean_seconds, mean_margin(steps.stddev_seconds, settled_steps_)};
+      seconds = Figure{steps.mean_seconds, mean_margin(steps.stddev_seconds, settled_steps_)}.over(
+          amount_);
     }
-    if (!with_energy_) return {seconds};
-    const Energy& energy = *profile_->energy;
-    return {seconds, joules(per_step_ ? step_joules(*profile_).value_or(0) : energy.joules, energy,
-                            seconds)};
+    const auto& energy = per_step_ ? profile_->throughput.step_energy : profile_->energy;
+    if (!with_energy_ || !energy) return {seconds};
+    return {seconds, joules(energy->joules / amount_, *energy, seconds)};
   }
 
   [[nodiscard]] CostFigures part(std::size_t index) const {
     const Steps& steps = profile_->steps;
-    return {{parts_of(steps.breakdown)[index],
-             mean_margin(parts_of(steps.breakdown_stddev)[index], settled_steps_)}};
+    return {Figure{parts_of(steps.breakdown)[index],
+                   mean_margin(parts_of(steps.breakdown_stddev)[index], settled_steps_)}
+                .over(amount_)};
   }
 
   [[nodiscard]] CostFigures layer(const Layer& layer) const {
-    const double scale = layer.scale / (per_step_ ? static_cast<double>(profile_->steps.count) : 1);
+    const double scale =
+        layer.scale / amount_ / (per_step_ ? static_cast<double>(profile_->steps.count) : 1);
     Figure seconds{scale * layer.total.seconds, 0.0};
     for (const auto& phase : layer.phases) {
       if (!phase || !seconds.margin) continue;
@@ -92,6 +142,7 @@ class ComparedSide {
 
   const Profile* profile_;
   bool per_step_;
+  double amount_;
   bool with_energy_;
   std::uint64_t settled_steps_;
 };
@@ -129,10 +180,15 @@ std::optional<Diagnostic> energy_mismatch(const Profile& before, const Profile& 
 
 void add_warnings(const Profile& before, const Profile& after, Comparison& comparison) {
   Diagnostics& warnings = comparison.warnings;
-  if (!comparison.per_step) {
-    warnings.push_back({Code::compared_whole_runs});
-  } else if (is_trace(before) != is_trace(after)) {
+  if (comparison.per != Per::run && is_trace(before) != is_trace(after)) {
     warnings.push_back({Code::compared_trace_with_run});
+  }
+  if (before.pace_seconds > 0 && after.pace_seconds > 0) {
+    const auto [quick, slow] = std::minmax(*before.pace_seconds, *after.pace_seconds);
+    if (slow > (1 + kSamePace) * quick) {
+      warnings.push_back({Code::compared_pace_differs, 100 * ((slow / quick) - 1),
+                          after.pace_seconds > before.pace_seconds});
+    }
   }
   for (const Diagnostic& warning : before.warnings) {
     warnings.push_back(has_alike(after.warnings, warning) ? Diagnostic{Code::from_both, warning}
@@ -143,33 +199,81 @@ void add_warnings(const Profile& before, const Profile& after, Comparison& compa
   }
 }
 
+double time_difference(const CostChange& cost) {
+  return std::abs(cost.seconds.after.value_or(0) - cost.seconds.before.value_or(0));
+}
+
+/// Rows are matched by name. The largest difference in time comes first.
+std::vector<CostChange> changes_of(const ComparedSide& first, std::span<const Layer> before,
+                                   const ComparedSide& second, std::span<const Layer> after) {
+  std::map<std::string_view, std::pair<CostFigures, CostFigures>> rows;
+  for (const Layer& layer : before) rows[layer.name].first = first.layer(layer);
+  for (const Layer& layer : after) rows[layer.name].second = second.layer(layer);
+  std::vector<CostChange> changes;
+  changes.reserve(rows.size());
+  for (const auto& [name, sides] : rows) {
+    changes.push_back(change_of(name, sides.first, sides.second));
+  }
+  std::ranges::stable_sort(changes, std::greater{}, time_difference);
+  return changes;
+}
+
+/// Keeps the roles that either side's outline has, and finds their odd members among `layers`.
+std::vector<RoleChange> fold_changes(std::span<const CostChange> roles,
+                                     std::span<const CostChange> layers, const Profile& before,
+                                     const Profile& after) {
+  std::map<std::string_view, std::size_t> members;
+  std::map<std::string_view, std::string_view> role_of;
+  for (const Profile* side : {&before, &after}) {
+    for (const Layer& role : side->groups.outline) members[role.name] = role.members;
+    for (const Layer& layer : side->layers) role_of[layer.name] = layer.role;
+  }
+  std::map<std::string_view, const CostChange*> most_changed;
+  for (const CostChange& layer : layers) most_changed.try_emplace(role_of[layer.name], &layer);
+  std::vector<RoleChange> folded;
+  for (const CostChange& role : roles) {
+    if (!members.contains(role.name)) continue;
+    RoleChange& row = folded.emplace_back(RoleChange{role, members[role.name]});
+    const CostChange* const member = most_changed[role.name];
+    if (row.members >= kFewestForOdd && member != nullptr && member->seconds.beyond_noise == true &&
+        time_difference(*member) > kOddShare * time_difference(role)) {
+      row.odd = *member;
+    }
+  }
+  return folded;
+}
+
 }  // namespace
 
-Comparison compare(const Profile& before, const Profile& after) {
-  Comparison comparison{has_steps(before.steps) && has_steps(after.steps), before.steps.count,
-                        after.steps.count};
+Per parse_per(std::string_view name) {
+  const auto* const found = std::ranges::find(kPerNames, name);
+  if (found != kPerNames.end()) return static_cast<Per>(found - kPerNames.begin());
+  throw Error{
+      fmt::format("Cannot compare per '{}'. Choose step, sample, token or run.", printable(name))};
+}
+
+Comparison compare(const Profile& before, const Profile& after, std::optional<Per> per) {
+  Comparison comparison{.steps_before = before.steps.count, .steps_after = after.steps.count};
   if (const auto mismatch = energy_mismatch(before, after)) {
     comparison.warnings.push_back(*mismatch);
   } else if (before.energy) {
     comparison.source = before.source;
   }
+  comparison.per = per ? *per : choose_per(before, after, comparison.warnings);
+  check_amount(before, comparison.per, "before");
+  check_amount(after, comparison.per, "after");
   add_warnings(before, after, comparison);
 
   const ComparedSide first{before, comparison};
   const ComparedSide second{after, comparison};
-  comparison.total = change_of(comparison.per_step ? "step" : "run", first.total(), second.total());
-  for (std::size_t i = 0; comparison.per_step && i < kStepParts.size(); ++i) {
+  comparison.total = change_of(name_of(comparison.per), first.total(), second.total());
+  for (std::size_t i = 0; comparison.per != Per::run && i < kStepParts.size(); ++i) {
     comparison.breakdown.push_back(change_of(kStepParts[i], first.part(i), second.part(i)));
   }
-  std::map<std::string_view, std::pair<CostFigures, CostFigures>> layers;
-  for (const Layer& layer : before.layers) layers[layer.name].first = first.layer(layer);
-  for (const Layer& layer : after.layers) layers[layer.name].second = second.layer(layer);
-  for (const auto& [name, sides] : layers) {
-    comparison.layers.push_back(change_of(name, sides.first, sides.second));
-  }
-  std::ranges::stable_sort(comparison.layers, std::greater{}, [](const CostChange& layer) {
-    return std::abs(layer.seconds.after.value_or(0) - layer.seconds.before.value_or(0));
-  });
+  comparison.layers = changes_of(first, before.layers, second, after.layers);
+  comparison.roles =
+      fold_changes(changes_of(first, before.groups.by_role, second, after.groups.by_role),
+                   comparison.layers, before, after);
   return comparison;
 }
 

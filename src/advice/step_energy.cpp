@@ -20,9 +20,9 @@ StepWatts watts_from_idle(const Profile& profile, double mean) {
   const Breakdown step = steps.breakdown.value_or(Breakdown{});
   const double work = (steps.mean_seconds.value_or(0) - step.input - step.compile - step.other) *
                       static_cast<double>(steps.count);
-  if (work <= 0 || work > profile.seconds) return {mean, mean, mean, mean};
+  if (work <= 0 || work > profile.seconds) return {mean, mean, mean, mean, mean};
   const double idle = std::min(mean, profile.idle_watts.value_or(mean));
-  return {idle, idle, idle, idle + ((mean - idle) * profile.seconds / work)};
+  return {idle, idle, idle, idle + ((mean - idle) * profile.seconds / work), idle};
 }
 
 }  // namespace
@@ -46,7 +46,8 @@ std::optional<StepWatts> step_watts(const Profile& profile) {
     return seconds > 0 ? joules / seconds : mean;
   };
   StepWatts watts{take({Activity::input}), take({Activity::compile}),
-                  take({Activity::other, Activity::idle, Activity::profiler}), mean};
+                  take({Activity::other, Activity::profiler}), mean, take({Activity::idle})};
+  take({Activity::startup, Activity::shutdown});
   // If the run has almost no work, the remainder is rounding error, so keep the mean.
   if (seconds_left > 1e-6 * profile.seconds) watts.work = std::max(0.0, joules_left) / seconds_left;
   return watts;
@@ -58,8 +59,9 @@ std::optional<double> step_joules(const Profile& profile) {
   if (!watts || !steps.mean_seconds) return std::nullopt;
   const Breakdown parts = steps.breakdown.value_or(Breakdown{});
   const double work = *steps.mean_seconds - parts.input - parts.compile - parts.other;
+  const double idle = steps.idle_seconds.value_or(0);
   return (parts.input * watts->input) + (parts.compile * watts->compile) +
-         (parts.other * watts->other) + (work * watts->work);
+         ((parts.other - idle) * watts->other) + (idle * watts->idle) + (work * watts->work);
 }
 
 }  // namespace layerwatt

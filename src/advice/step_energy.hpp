@@ -13,12 +13,12 @@ struct StepWatts {
   double compile = 0;
   double other = 0;
   double work = 0;  ///< All the rest: layers, loss and optimizer.
+  double idle = 0;
 };
 
 std::optional<StepWatts> step_watts(const Profile& profile);
 
-/// The energy of a typical step: its breakdown times `step_watts`. Unlike the run's joules divided
-/// by its steps, it leaves out set-up and warm-up.
+/// The energy of a typical step, where the steps' own is unknown: its breakdown times `step_watts`.
 std::optional<double> step_joules(const Profile& profile);
 
 }  // namespace layerwatt

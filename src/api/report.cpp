@@ -30,7 +30,7 @@ void Report::write(Format format, const std::function<void(std::string_view)>& t
   take(detail::with_public_errors([&] {
     switch (format) {
       case Format::table:
-        return to_table(profile);
+        return to_table(profile, {.full = true});
       case Format::json:
         return to_json(profile);
       case Format::csv:

@@ -253,6 +253,7 @@ Isolated isolate(const Run& run, const RunSummary& whole, const std::vector<Repl
 
   summary.method.push_back({Code::method_isolated, passes});
   summary.steps = {};
+  summary.horizon = {};
   summary.warnings = isolation.warnings;
   Isolated isolated{build_profile({std::move(table), std::move(summary)}), std::move(isolation)};
   set_costs_alone(isolated.isolation, isolated.profile);

@@ -163,6 +163,10 @@ void Capture::end_backward(Token token) {
   }
   update_watch(*engine_);
 
+  if (pass->outermost) {
+    rounds_.end_backward();
+    memory_.with_ledger([](MemoryLedger& ledger) { ledger.end_backward(); });
+  }
   if (pass->context.layer == kNoLayer) sampler_.found_in_backward(pass->top_level_calls);
   if (pass->outer && pass->reached_model) pass->outer->reached_model = true;
   if (!pass->saved || (pass->outer && pass->outer->saved == pass->saved)) return;
@@ -296,7 +300,7 @@ void Capture::plan_node(ThreadState& thread, const Node& node, std::uint64_t key
     visit.key = key;
   } else if (*known != WorkCount{}) {
     session_->work().add(context.charged,
-                         {context.backward_replaced ? 0 : known->macs, known->elementwise});
+                         context.backward_replaced ? known->without_macs() : *known);
   }
 }
 

@@ -22,12 +22,16 @@ Capture::Capture(Session& session, Engine& engine, std::optional<OperatorNames> 
       engine_{&engine},
       counts_{user_rules.has_value()},
       user_rules_{std::move(user_rules).value_or(OperatorNames{})},
-      forks_at_start_{forks()} {}
+      forks_at_start_{forks()},
+      memory_{*this, engine} {}
 
 std::shared_ptr<Capture> Capture::open(Session& session, Engine& engine,
                                        std::optional<OperatorNames> user_rules) {
   auto capture = std::make_shared<Capture>(session, engine, std::move(user_rules));
-  if (capture->counts_) session.work().declare_counted();
+  if (capture->counts_) {
+    session.work().declare_counted();
+    capture->memory_.start();
+  }
   add_capture(capture);
   return capture;
 }
@@ -38,6 +42,8 @@ bool Capture::is_open() const {
 
 void Capture::close() {
   if (!is_open()) return;
+  store_memory();
+  memory_.stop();
   std::unique_lock lock{mutex_};
   closed_ = true;
   const auto threads = std::exchange(threads_, {});
@@ -98,7 +104,7 @@ Context Capture::context() {
   return thread.spans.context();
 }
 
-void Capture::choose_watch(ThreadState& thread) const {
+void Capture::choose_watch(ThreadState& thread) {
   const std::vector<Frame>& frames = thread.spans.frames();
   const Visit* const visit = thread.visits.empty() ? nullptr : &thread.visits.back();
   thread.wants_nodes = visit != nullptr && visit->pass->watches_nodes;
@@ -107,6 +113,11 @@ void Capture::choose_watch(ThreadState& thread) const {
   thread.is_quiet = thread.own_pass != nullptr && thread.own_pass->one_thread && !visit->counted &&
                     !visit->makes_graph && !visit->pass->saved;
   if (!counts_) return;
+  const Context& context = thread.spans.context();
+  const Site innermost = frames.empty() ? Site{} : frames.back().site;
+  thread.whereabouts = {context.charged.is_layer() ? context.charged : innermost,
+                        context.in_backward};
+  memory_.note_edge();
   thread.wants_values = visit != nullptr && visit->pass->saved;
   const bool at_node = visit != nullptr && !visit->pass->embedded && frames.size() >= visit->base &&
                        frames.back().kind != Frame::Kind::call;
@@ -188,10 +199,35 @@ Entered Capture::enter_module(const ModuleCall& call) {
   choose_watch(thread);
   lock.unlock();
   update_watch(*engine_);
-  if (site == Activity::unsampled && !outer.in_backward && outer.layer == kNoLayer) {
-    mark(EventKind::unsampled_call, Site{call.layer, Phase::forward}.index());
-  }
-  return {site.value_or(Site{}), top_level, is_plain};
+  const bool is_skipped =
+      site == Activity::unsampled && !outer.in_backward && outer.layer == kNoLayer;
+  if (is_skipped) mark(EventKind::unsampled_call, Site{call.layer, Phase::forward}.index());
+  return {site.value_or(Site{}), top_level, is_plain,
+          (top_level || is_skipped) && begin_top_level(call.layer)};
+}
+
+/// Whether the call opens a round.
+bool Capture::begin_top_level(LayerId layer) {
+  if (!rounds_.opens(layer)) return false;
+  bool has_risen = false;
+  memory_.with_ledger([&](MemoryLedger& ledger) { has_risen = ledger.end_round(); });
+  if (has_risen) store_memory();
+  return true;
+}
+
+void Capture::declare_held(LayerId model, HolderKind kind, std::span<void* const> tensors) {
+  if (!is_open()) return;
+  std::vector<Engine::Extent> extents;
+  extents.reserve(tensors.size());
+  for (void* const tensor : tensors) extents.push_back(engine_->extent(tensor));
+  memory_.with_ledger([&](MemoryLedger& ledger) { ledger.declare(model, kind, extents); });
+}
+
+void Capture::store_memory() {
+  if (!is_open()) return;
+  std::optional<HeldMemory> held;
+  memory_.with_ledger([&](MemoryLedger& ledger) { held = ledger.describe(); });
+  if (held) session_->set_held_memory(std::move(*held));
 }
 
 void Capture::enter_activity(Activity activity, Token token) {
@@ -237,8 +273,11 @@ void Capture::leave(Token token, std::optional<std::span<void* const>> outputs) 
   const Site site = frame.site;
   const bool top_level = frame.top_level;
   const Origins::Sequence next = engine_->next_node();
-  const Origins::Call* const call = top_level ? thread.spans.origins().find(frame.call) : nullptr;
+  const bool is_outermost = top_level || site == Activity::unsampled;
+  const Origins::Call* const call =
+      is_outermost ? thread.spans.origins().find(frame.call) : nullptr;
   const std::uint64_t nodes = call != nullptr ? next - call->begin : 1;
+  if (call != nullptr && nodes > 0) rounds_.note_graph();
   const bool has_rule = frame.context.forward_replaced;
   const bool is_counted = counts_ && site.is_layer();
   if (is_counted) finish_call(thread, frame, outputs.has_value());

@@ -14,6 +14,8 @@
 #include <span>
 #include <vector>
 
+#include "capture/memory_watch.hpp"
+#include "capture/rounds.hpp"
 #include "capture/thread_state.hpp"
 #include "record/step_sampler.hpp"
 #include "session/session.hpp"
@@ -47,9 +49,10 @@ struct ModuleCall {
 };
 
 struct Entered {
-  Site site;               ///< Of the span that was opened, or `other`.
-  bool top_level = false;  ///< It is a forward call of a layer, inside no other.
-  bool is_plain = false;   ///< It has a key, and no mode or tracer can step in.
+  Site site;                 ///< Of the span that was opened, or `other`.
+  bool top_level = false;    ///< It is a forward call of a layer, inside no other.
+  bool is_plain = false;     ///< It has a key, and no mode or tracer can step in.
+  bool opens_round = false;  ///< Its arguments are a new batch.
 };
 
 struct BackwardCall {
@@ -102,6 +105,11 @@ class Capture : public std::enable_shared_from_this<Capture> {
   std::vector<RuleCall> take_rule_calls();
   [[nodiscard]] bool has_rule_calls() const { return has_rule_calls_; }
 
+  /// Names the engine's tensors of one kind that a model holds.
+  void declare_held(LayerId model, HolderKind kind, std::span<void* const> tensors);
+  /// Gives the session the peak of memory so far.
+  void store_memory();
+
   [[nodiscard]] bool wants_saved_bytes() const { return schedule_.is_due(); }
   [[nodiscard]] std::vector<LayerId> saved_bytes_roots() const { return schedule_.roots(parents_); }
   /// Whether its nodes are to be reported.
@@ -131,9 +139,10 @@ class Capture : public std::enable_shared_from_this<Capture> {
   std::shared_ptr<ThreadState> find_thread(std::uint64_t id);
   std::optional<Site> site_of(const ModuleCall& call, const Context& context);
   std::uint64_t recall_work(ThreadState& thread, Frame& frame, std::uint64_t call_key);
+  bool begin_top_level(LayerId layer);
   void finish_top_level(ThreadState& thread, LayerId layer, std::uint64_t nodes);
   /// Works out what the thread needs to hear of. Its lock is held.
-  void choose_watch(ThreadState& thread) const;
+  void choose_watch(ThreadState& thread);
 
   // backward.cpp
   std::shared_ptr<BackwardPass> join_pass(ThreadState& thread, const Node& node);
@@ -164,9 +173,11 @@ class Capture : public std::enable_shared_from_this<Capture> {
   unsigned forks_at_start_;
   std::atomic<bool> closed_ = false;
   DeviceSpans devices_;
+  MemoryWatch memory_;
 
   // The framework's side.
   StepSampler sampler_;
+  Rounds rounds_;
   std::vector<LayerId> parents_;
   std::uint64_t passes_begun_ = 0;
   SavedBytesSchedule schedule_;

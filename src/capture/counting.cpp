@@ -128,7 +128,7 @@ void Capture::credit(ThreadState& thread, CountedOperator& counted, bool makes_g
   }
   WorkCount amount = *counted.amount;
   if (key != 0) count::add_to(visit != nullptr ? visit->work : frame.work, amount);
-  if (is_replaced) amount = {0, amount.elementwise};
+  if (is_replaced) amount = amount.without_macs();
   if (amount != WorkCount{}) session_->work().add(site, amount);
 }
 
@@ -137,7 +137,7 @@ void Capture::finish_call(ThreadState& thread, const Frame& frame, bool returned
     mark_incomplete(thread, frame.site, count::kUnseenKernel);
   } else if (returned && frame.known) {
     const bool is_replaced = frame.context.forward_replaced;
-    session_->work().add(frame.site, {is_replaced ? 0 : frame.work.macs, frame.work.elementwise});
+    session_->work().add(frame.site, is_replaced ? frame.work.without_macs() : frame.work);
   } else if (returned && frame.key != 0) {
     thread.known.remember(frame.key, frame.work);
   }

@@ -52,7 +52,7 @@ void DeviceSpans::exit(Site site, const DeviceSpan& span,
   span.recorder->exit(span.lane);
   if (!span.memory || !after || after->device != span.memory->device) return;
   const std::uint64_t inside = after->peak > span.memory->peak ? after->peak : 0;
-  devices_->note_peak(site.layer(), std::max({span.memory->allocated, after->allocated, inside}));
+  devices_->note_peak(site, std::max({span.memory->allocated, after->allocated, inside}));
 }
 
 void DeviceSpans::mark(EventKind kind, std::uint32_t value) {

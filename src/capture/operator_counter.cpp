@@ -10,7 +10,9 @@ namespace layerwatt::capture {
 namespace {
 
 using v1::detail::Nature;
+using v1::detail::Sizes;
 using v1::detail::Wrapping;
+using Traffic = count::Rule::Traffic;
 using RuleKind = count::Rule::Kind;
 
 constexpr std::uint64_t kSpread = 0x9E3779B97F4A7C15U;
@@ -20,6 +22,12 @@ constexpr std::uint32_t kCallsWorthMuting = 2;
 count::Hint hint_of(Nature nature) {
   if (nature == Nature::view) return count::Hint::view;
   return nature == Nature::pointwise ? count::Hint::pointwise : count::Hint::none;
+}
+
+std::uint64_t bytes_moved(Traffic traffic, const Sizes& arguments, const Sizes& results) {
+  if (traffic == Traffic::copy) return 2 * results.bytes;
+  if (traffic == Traffic::scatter) return 2 * (arguments.bytes - arguments.largest_bytes);
+  return arguments.bytes + results.bytes;  // Those that do not count have not been read.
 }
 
 }  // namespace
@@ -92,10 +100,10 @@ const Overload* OperatorCounter::begin(const Call& call, bool with_values) {
     ValueReader reader;
     call.arguments(reader);
     opened.arguments = std::move(reader.values);
-  } else if (rule == RuleKind::elementwise) {
-    opened.largest = call.largest_argument();
   }
-  if (opened.with_values || rule == RuleKind::elementwise) call.keep_results();
+  const Traffic traffic = overload->rule.traffic;
+  if (traffic == Traffic::all || traffic == Traffic::scatter) opened.sizes = call.argument_sizes();
+  if (opened.with_values || traffic != Traffic::none) call.keep_results();
   return overload;
 }
 
@@ -120,15 +128,20 @@ std::optional<CountedOperator> OperatorCounter::end(const Call& call) {
       &overload,
       std::nullopt,
       {overload.name, std::move(closed.arguments), {}, hint_of(overload.nature)}};
+  const Sizes results = overload.rule.traffic == Traffic::none ? Sizes{} : call.result_sizes();
   if (closed.with_values) {
     ValueReader reader;
     call.results(reader);
     counted.call.results = std::move(reader.values);
     if (!overload.has_user_rule) counted.amount = count::apply(overload.rule, counted.call);
   } else if (overload.rule.kind == RuleKind::elementwise) {
-    counted.amount = WorkCount{0, std::max(closed.largest, call.largest_result())};
+    counted.amount = WorkCount{0, std::max(closed.sizes.largest, results.largest)};
   } else if (overload.rule.kind == RuleKind::free) {
     counted.amount = WorkCount{};
+  }
+  if (counted.amount) {
+    counted.amount->half = is_product && closed.sizes.is_half;
+    counted.amount->bytes = bytes_moved(overload.rule.traffic, closed.sizes, results);
   }
   return counted;
 }

@@ -77,7 +77,7 @@ class OperatorCounter {
     Overload* overload;
     Part part;
     bool with_values = false;
-    std::uint64_t largest = 0;
+    v1::detail::Sizes sizes;  ///< Of its arguments.
     std::uint64_t products_before = 0;
     std::uint64_t counted_before = 0;
     std::vector<count::Value> arguments;

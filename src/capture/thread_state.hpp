@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "capture/call_stack.hpp"
+#include "capture/memory_ledger.hpp"
 #include "capture/operator_counter.hpp"
 #include "capture/output_bytes.hpp"
 #include "capture/saved_bytes.hpp"
@@ -126,6 +127,7 @@ struct ThreadState {
   OutputBytes outputs;
   count::UnseenWork unseen;
   KnownWork known;
+  Whereabouts whereabouts;
   std::vector<Step> path;  ///< Kept only to spare an allocation at each node.
   int countdown = Stopwatch::kFirstCountdown;
   std::uint64_t hooked_calls = 0;  ///< Under saved-tensor hooks, in the open top-level call.

@@ -1,6 +1,7 @@
 #include "cli/command.hpp"
 
 #include <fmt/format.h>
+#include <sys/ioctl.h>
 
 #include <cerrno>
 #include <cstdio>
@@ -58,6 +59,14 @@ void write_output(std::string_view text) {
   }
   throw file_error("write", "standard output", describe_errno(errno),
                    "Send it somewhere with room.");
+}
+
+std::optional<std::size_t> terminal_width(int descriptor) {
+  const auto given = parse_number<std::size_t>(environment_value("COLUMNS").value_or(""));
+  if (given > 0U) return given;
+  winsize size{};
+  if (::ioctl(descriptor, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) return std::nullopt;
+  return size.ws_col;
 }
 
 bool terminal_takes_utf8() {

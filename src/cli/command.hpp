@@ -64,5 +64,7 @@ void write_output(std::string_view text);
 /// Writes a command's own help, and gives its exit status.
 int write_help(const Command& command);
 bool terminal_takes_utf8();
+/// By COLUMNS, or else by the terminal behind that descriptor, if there is one.
+std::optional<std::size_t> terminal_width(int descriptor);
 
 }  // namespace layerwatt::cli

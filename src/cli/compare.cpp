@@ -1,6 +1,7 @@
 #include "advice/compare.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <vector>
@@ -18,7 +19,10 @@ constexpr int kThresholdPassed = 1;
 constexpr std::string_view kCompareHelp =
     R"(Shows what changed, per step and layer, between two runs or traces.
 
-  --fail-above PERCENT      Exit with 1 if a step's time or energy rose by more than PERCENT, and
+  --per UNIT                step, sample, token or run. By default a step, unless the two sides'
+                            steps hold different amounts.
+  --full                    List layers, with no repeated block folded.
+  --fail-above PERCENT      Exit with 1 if a unit's time or energy rose by more than PERCENT, and
                             by more than the noise.
   --format table|json       What to write (default: table).
   --ascii                   Draw the table in plain ASCII (the default unless the locale is UTF-8).
@@ -28,7 +32,8 @@ struct CompareRequest {
   std::vector<std::filesystem::path> paths;
   std::string format = "table";
   std::optional<double> percent;
-  bool ascii = !terminal_takes_utf8();
+  std::optional<Per> per;
+  TableOptions table{.ascii = !terminal_takes_utf8(), .width = terminal_width(STDOUT_FILENO)};
 };
 
 void check_request(const CompareRequest& request) {
@@ -75,7 +80,11 @@ int compare_paths(Arguments arguments) {
     } else if (arguments.word() == "--format") {
       request.format = arguments.value();
     } else if (arguments.is_flag("--ascii")) {
-      request.ascii = true;
+      request.table.ascii = true;
+    } else if (arguments.is_flag("--full")) {
+      request.table.full = true;
+    } else if (arguments.word() == "--per") {
+      request.per = parse_per(arguments.value());
     } else {
       throw arguments.unknown();
     }
@@ -86,9 +95,9 @@ int compare_paths(Arguments arguments) {
   const Profile before = Results{std::span{request.paths}.first(1)}.profile();
   const Profile after = Results{std::span{request.paths}.last(1)}.profile();
   progress.wipe();
-  const Comparison comparison = compare(before, after);
+  const Comparison comparison = compare(before, after, request.per);
   write_output(request.format == "json" ? to_json(comparison)
-                                        : to_table(comparison, request.ascii));
+                                        : to_table(comparison, request.table));
   return request.percent ? apply_threshold(comparison, *request.percent) : 0;
 }
 

@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
+#include "base/units.hpp"
 #include "cli/command.hpp"
 #include "cli/privilege.hpp"
 #include "report/table/layout.hpp"
-#include "report/table/units.hpp"
 #include "sensors/survey.hpp"
 
 namespace layerwatt::cli {

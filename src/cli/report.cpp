@@ -1,6 +1,7 @@
 #include "report/report.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -22,7 +23,13 @@ TensorFlow or JAX. Several paths are the ranks of one job.
   -o, --output FILE         Write to FILE. It may replace a report, but no other file.
   --power LOG.csv           A log of the GPU's power, such as nvidia-smi's, to give a trace joules.
   --power-window-ms N       The time over which that log's sensor averages, if it is known.
-  --depth N                 Levels of the table to show below the model.
+  --full                    Every table, with no repeated block folded.
+  --depth N                 The same, with so many levels below the model.
+  --group role|type         One table, or the CSV's rows, summed over repeated blocks or by type.
+  --filter TEXT             One table of the rows whose name or type holds TEXT, and their sum.
+  --top N                   The most rows of layers to show.
+  --forecast-steps N        The length of the run to forecast (default: as planned, or 1000).
+  --peak-flops F            The chip's peak FLOP/s, such as 312e12, for MFU and the roofline.
   --sort model|energy|time  Order of the layers within each parent (default: model).
   --ascii                   Draw the table in plain ASCII (the default unless the locale is UTF-8).
   --watts-per-core W        Power of one busy core, where energy is estimated.
@@ -35,10 +42,64 @@ struct ReportRequest {
   std::vector<std::filesystem::path> paths;
   std::string format = "table";
   std::optional<std::string> output;
-  TableOptions table{.ascii = !terminal_takes_utf8()};
+  TableOptions table{.ascii = !terminal_takes_utf8(), .width = terminal_width(STDOUT_FILENO)};
   AnalysisOptions analysis;
   bool help = false;
 };
+
+std::size_t positive_number(Arguments& arguments) {
+  const auto number = arguments.number<std::size_t>("a whole number from 1");
+  if (number == 0) throw usage_error(arguments.word() + " takes a whole number from 1, not '0'.");
+  return number;
+}
+
+/// False if the current word is no option of the table.
+bool parse_table_option(Arguments& arguments, TableOptions& table) {
+  const std::string& option = arguments.word();
+  if (option == "--depth") {
+    table.depth = arguments.number<std::size_t>("a whole number from 0");
+  } else if (option == "--sort") {
+    table.sort = parse_sort_order(arguments.value());
+  } else if (option == "--group") {
+    table.group = parse_grouping(arguments.value());
+  } else if (option == "--filter") {
+    table.filter = arguments.value();
+  } else if (option == "--top") {
+    table.top = positive_number(arguments);
+  } else if (arguments.is_flag("--full")) {
+    table.full = true;
+  } else if (arguments.is_flag("--ascii")) {
+    table.ascii = true;
+  } else {
+    return false;
+  }
+  return true;
+}
+
+/// False if the current word is no option of the analysis.
+bool parse_analysis_option(Arguments& arguments, AnalysisOptions& analysis) {
+  const std::string& option = arguments.word();
+  if (option == "--power") {
+    analysis.power_log = arguments.value();
+  } else if (option == "--power-window-ms") {
+    analysis.power_window = power_window_from_ms(arguments.number<double>());
+  } else if (option == "--watts-per-core") {
+    analysis.watts_per_core = arguments.number<double>();
+  } else if (option == "--grams-per-kwh") {
+    analysis.grid.grams_per_kwh = arguments.number<double>();
+  } else if (option == "--pue") {
+    analysis.grid.pue = arguments.number<double>();
+  } else if (option == "--price-per-kwh") {
+    analysis.grid.price_per_kwh = arguments.number<double>();
+  } else if (option == "--forecast-steps") {
+    analysis.forecast_steps = positive_number(arguments);
+  } else if (option == "--peak-flops") {
+    analysis.peak_flops = arguments.number<double>();
+  } else {
+    return false;
+  }
+  return true;
+}
 
 ReportRequest parse_report(Arguments& arguments) {
   ReportRequest request;
@@ -52,25 +113,8 @@ ReportRequest parse_report(Arguments& arguments) {
       request.format = arguments.value();
     } else if (option == "-o" || option == "--output") {
       request.output = arguments.value();
-    } else if (option == "--power") {
-      request.analysis.power_log = arguments.value();
-    } else if (option == "--power-window-ms") {
-      request.analysis.power_window = power_window_from_ms(arguments.number<double>());
-    } else if (option == "--depth") {
-      request.table.depth = arguments.number<std::size_t>("a whole number from 0");
-    } else if (option == "--sort") {
-      request.table.sort = parse_sort_order(arguments.value());
-    } else if (arguments.is_flag("--ascii")) {
-      request.table.ascii = true;
-    } else if (option == "--watts-per-core") {
-      request.analysis.watts_per_core = arguments.number<double>();
-    } else if (option == "--grams-per-kwh") {
-      request.analysis.grid.grams_per_kwh = arguments.number<double>();
-    } else if (option == "--pue") {
-      request.analysis.grid.pue = arguments.number<double>();
-    } else if (option == "--price-per-kwh") {
-      request.analysis.grid.price_per_kwh = arguments.number<double>();
-    } else {
+    } else if (!parse_table_option(arguments, request.table) &&
+               !parse_analysis_option(arguments, request.analysis)) {
       throw arguments.unknown();
     }
   }
@@ -82,7 +126,8 @@ void write_report(const ReportRequest& request, const Results& results, const Wr
   if (request.format == "table") write(to_table(profile, request.table));
   if (request.format == "json") write(to_json(profile));
   if (request.format == "html") write(to_html(profile, results));
-  if (request.format == "csv") write(to_csv(profile));
+  if (request.format == "csv")
+    write(to_csv(profile, request.table.group.value_or(Grouping::layer)));
   if (request.format == "perfetto") write_perfetto(profile, results, write);
 }
 

@@ -191,8 +191,8 @@ void summarize(const Outcome& outcome, const fs::path& path) {
     ProgressLine progress;
     const Results results = merges ? Results{std::span{&path, 1}} : Results{outcome.run};
     progress.wipe();
-    const std::string table = to_table(results.profile(), {.ascii = !terminal_takes_utf8()});
-    say(table.substr(0, table.find("\n\n") + 1));
+    say(to_headline(results.profile(),
+                    {.ascii = !terminal_takes_utf8(), .width = terminal_width(STDERR_FILENO)}));
     for (const Diagnostic& warning : results.profile().warnings) {
       if (std::ranges::count(outcome.said, warning.unwrapped()) == 0) say_warning(message(warning));
     }

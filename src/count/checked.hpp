@@ -24,7 +24,7 @@ inline std::uint64_t times(std::uint64_t a, std::uint64_t b) {
 
 inline void add_to(WorkCount& sum, const WorkCount& part) {
   sum = {plus(sum.macs, part.macs), plus(sum.elementwise, part.elementwise),
-         sum.estimated || part.estimated};
+         sum.estimated || part.estimated, sum.half || part.half, plus(sum.bytes, part.bytes)};
 }
 
 }  // namespace layerwatt::count

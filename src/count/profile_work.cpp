@@ -9,7 +9,9 @@ namespace {
 void add_batches(const Run& run, ProcessCosts& costs) {
   CostTable& table = costs.table;
   const std::size_t layers = table.layers.size();
-  std::vector<Work> sums(table.sites.size(), {.complete = true});
+  std::vector<Work> sums(table.sites.size(), {.complete = true, .bytes = 0});
+  double half_macs = 0;
+  double all_macs = 0;
   bool counted = false;
   bool made_graph = false;
   bool any_estimated = false;
@@ -17,9 +19,11 @@ void add_batches(const Run& run, ProcessCosts& costs) {
     const WorkBatch batch = run.work(index);
     counted = counted || batch.counted;
     made_graph = made_graph || batch.made_graph;
-    for (const auto& [site, macs, elementwise, incomplete, estimated] : batch.sites) {
+    for (const auto& [site, macs, elementwise, incomplete, estimated, half, bytes] : batch.sites) {
       if (!site.exists_among(layers)) continue;
-      sums[site.index()].add({macs, elementwise, {}, {}, !incomplete, estimated});
+      sums[site.index()].add({macs, elementwise, {}, {}, !incomplete, estimated, bytes});
+      half_macs += half ? macs : 0;
+      all_macs += macs;
       any_estimated = any_estimated || estimated;
     }
     for (const auto& [layer, memory] : batch.bytes) {
@@ -28,6 +32,8 @@ void add_batches(const Run& run, ProcessCosts& costs) {
   }
   if (any_estimated) costs.summary.warnings.push_back({Code::macs_packed_sequences});
   if (!counted) return;
+  costs.summary.made_graph = made_graph;
+  table.half_precision = half_macs > all_macs / 2;
 
   for (std::size_t site = 0; site < sums.size(); ++site) table.sites[site].work = sums[site];
   // Saved bytes are measured for a whole top-level call, so a layer in it with none has 0.

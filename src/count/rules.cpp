@@ -179,6 +179,22 @@ constexpr std::string_view kFree =
     "_c10d_functional::* _c10d_functional_autograd::* _dtensor::* fsdp::* _foreach_copy "
     "_foreach_zero _jagged_to_padded_dense_forward _padded_dense_to_jagged_forward";
 
+/// For an operator that does no arithmetic.
+Rule::Traffic traffic_of(std::string_view name) {
+  static const RuleTable copies{
+      "clone copy _copy_from* _to_copy _reshape_copy cat stack _stack _chunk_cat repeat "
+      "repeat_interleave roll rot90 flip tril triu channel_shuffle pixel_shuffle pixel_unshuffle "
+      "im2col constant_pad_nd reflection_pad* replication_pad* index index_select _unsafe_index "
+      "gather take masked_select embedding"};
+  static const RuleTable fills{
+      "zero zeros* ones* full* fill new_zeros new_ones new_full rand* bernoulli normal* uniform "
+      "select_backward slice_backward embedding_dense_backward"};
+  static const RuleTable scatters{"index_* _index_put_impl scatter* put masked_scatter"};
+  if (copies.find(name) != nullptr) return Rule::Traffic::copy;
+  if (fills.find(name) != nullptr) return Rule::Traffic::fill;
+  return scatters.find(name) != nullptr ? Rule::Traffic::scatter : Rule::Traffic::none;
+}
+
 }  // namespace
 
 Rule find_rule(std::string_view name, Hint hint) {
@@ -189,9 +205,9 @@ Rule find_rule(std::string_view name, Hint hint) {
   static const RuleTable free{kFree};
   if (const Formula* formula = mac_rules().find(name)) return {Rule::Kind::product, formula};
   if (const Formula* formula = whole.find(name)) return {Rule::Kind::product, formula};
-  if (hint == Hint::view) return {Rule::Kind::free};
+  if (hint == Hint::view) return {Rule::Kind::free, nullptr, Rule::Traffic::none};
   if (elementwise.find(name) != nullptr) return {Rule::Kind::elementwise};
-  if (free.find(name) != nullptr) return {Rule::Kind::free};
+  if (free.find(name) != nullptr) return {Rule::Kind::free, nullptr, traffic_of(name)};
   return {hint == Hint::pointwise ? Rule::Kind::elementwise : Rule::Kind::none};
 }
 

@@ -16,8 +16,18 @@ struct Rule {
     product,
   };
 
+  /// The bytes that the operator reads and writes.
+  enum class Traffic : std::uint8_t {
+    all,  ///< Its arguments and its results.
+    none,
+    copy,     ///< Twice its results.
+    fill,     ///< Its results.
+    scatter,  ///< Twice the arguments that it puts into the largest.
+  };
+
   Kind kind = Kind::none;
   const Formula* formula = nullptr;  ///< Of a product.
+  Traffic traffic = Traffic::all;
 };
 
 Rule find_rule(std::string_view name, Hint hint);

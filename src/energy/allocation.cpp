@@ -11,13 +11,45 @@ constexpr Nanos kShortestWindow = 25 * kMillisecond;
 
 }  // namespace
 
-WindowStream::WindowStream(const Run& run, const PowerModel& model)
+WindowStream::WindowStream(const Run& run, const PowerModel& model, const Periods* periods)
     : model_{&model},
       run_{run.info().range},
       ticks_{run, model.sensor.meter},
       segments_{run},
       times_{model.watts.size()},
-      time_{run_.begin} {}
+      time_{run_.begin} {
+  for (std::size_t period = 0; periods != nullptr && period < kPeriods; ++period) {
+    if ((*periods)[period].empty()) continue;
+    const OverlapCursor cursor{(*periods)[period]};
+    periods_.push_back({period, cursor, cursor, KeyTimes{model.watts.size()}});
+  }
+}
+
+void WindowStream::gather_times(Window& window) {
+  // Only a period that begins or ends inside the window needs a look at each segment.
+  std::array<Nanos, kPeriods> overlaps{};
+  std::vector<PeriodTimes*> cutting;
+  for (PeriodTimes& one : periods_) {
+    const Nanos overlap = overlaps[one.period] = one.by_window.overlap(window.range);
+    if (overlap > 0 && overlap < window.range.length()) cutting.push_back(&one);
+  }
+  segments_.visit(time_, time_, [&](const Segment& segment) {
+    const TimeRange inside{std::max(segment.range.begin, window.range.begin),
+                           std::min(segment.range.end, time_)};
+    times_.add(segment.key, to_seconds(inside.length()) * segment.weight);
+    for (PeriodTimes* const one : cutting) {
+      one->times.add(segment.key, to_seconds(one->by_segment.overlap(inside)) * segment.weight);
+    }
+  });
+  window.times.clear();
+  times_.move_to(window.times);
+  for (PeriodTimes& one : periods_) {
+    std::vector<KeyTime>& times = window.period_times[one.period];
+    times.clear();
+    one.times.move_to(times);
+    if (overlaps[one.period] == window.range.length()) times = window.times;
+  }
+}
 
 std::optional<WindowStream::Piece> WindowStream::peek() {
   const SensorSummary& sensor = model_->sensor;
@@ -71,13 +103,7 @@ bool WindowStream::next(Window& window) {
   // Give an empty window, as before a gap, one nanosecond, so that its joules have a site to go to.
   if (window.range.length() == 0) ++window.range.end;
   time_ = window.range.end;
-  segments_.visit(time_, time_, [&](const Segment& segment) {
-    const Nanos overlap =
-        std::min(segment.range.end, time_) - std::max(segment.range.begin, window.range.begin);
-    times_.add(segment.key, to_seconds(overlap) * segment.weight);
-  });
-  window.times.clear();
-  times_.move_to(window.times);
+  gather_times(window);
 
   double predicted = 0;
   for (const auto& [key, seconds] : window.times) {

@@ -9,6 +9,7 @@
 #include "energy/equations.hpp"
 #include "energy/sensor_choice.hpp"
 #include "energy/sharing.hpp"
+#include "timeline/periods.hpp"
 
 namespace layerwatt {
 
@@ -24,6 +25,7 @@ struct PowerModel {
 struct Window {
   TimeRange range;
   std::vector<KeyTime> times;
+  std::array<std::vector<KeyTime>, kPeriods> period_times;  ///< The part of them in each period.
   double joules = 0;
   std::optional<double> gain;  ///< The counter's joules over seconds x watts; empty in a gap.
   double stddev = 0;           ///< Standard deviation of its joules, from cutting an increment.
@@ -32,7 +34,8 @@ struct Window {
 /// Consecutive windows that cover the run.
 class WindowStream {
  public:
-  WindowStream(const Run& run, const PowerModel& model);
+  /// `periods` must outlive it.
+  WindowStream(const Run& run, const PowerModel& model, const Periods* periods = nullptr);
   bool next(Window& window);
 
  private:
@@ -41,6 +44,15 @@ class WindowStream {
     std::optional<double> joules;
   };
 
+  /// Sums the part of a window that lies in one period.
+  struct PeriodTimes {
+    std::size_t period;
+    OverlapCursor by_window;
+    OverlapCursor by_segment;
+    KeyTimes times;
+  };
+
+  void gather_times(Window& window);
   std::optional<Piece> peek();
   void pop(const Piece& piece);
   [[nodiscard]] bool is_whole(const Piece& piece) const;
@@ -50,6 +62,7 @@ class WindowStream {
   TickStream ticks_;
   SegmentCursor segments_;
   KeyTimes times_;
+  std::vector<PeriodTimes> periods_;
   Nanos time_;
   std::optional<Nanos> last_tick_;
   std::size_t taken_ = 0;

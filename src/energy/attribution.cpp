@@ -36,10 +36,21 @@ std::vector<Block> gather_equations(const Run& run, const TimeStatsByKey& uses,
   return builder.finish();
 }
 
+void add_to_periods(const Window& window, Attribution& result) {
+  const std::vector<double>& watts = result.model.watts;
+  for (std::size_t period = 0; period < kPeriods; ++period) {
+    PeriodJoules& sums = result.by_period[period];
+    for (const auto& [key, seconds] : window.period_times[period]) {
+      sums.add(key, window.gain.value_or(0) * seconds * watts[key], watts.size());
+      sums.has_gap = sums.has_gap || (!window.gain && watts[key] > 0);
+    }
+  }
+}
+
 }  // namespace
 
 Attribution attribute(const Run& run, const TimeStatsByKey& uses, const SensorSummary& sensor,
-                      std::shared_ptr<const CounterSharers> sharers) {
+                      std::shared_ptr<const CounterSharers> sharers, const Periods* periods) {
   const std::size_t keys = uses.size();
   const bool stale = is_cpu_time(run, sensor);
   const auto response = stale ? std::nullopt : fit_response(run, uses, sensor);
@@ -63,8 +74,9 @@ Attribution attribute(const Run& run, const TimeStatsByKey& uses, const SensorSu
   result.unknowns = columns.list.size();
 
   std::vector<double> joules(keys);
-  WindowStream windows{run, result.model};
+  WindowStream windows{run, result.model, periods};
   for (Window window; windows.next(window);) {
+    add_to_periods(window, result);
     if (!window.gain) continue;
     result.stddev = std::hypot(result.stddev, window.stddev);
     for (const auto& [key, seconds] : window.times) {

@@ -11,6 +11,18 @@
 
 namespace layerwatt {
 
+/// The joules that fell in one period.
+struct PeriodJoules {
+  std::vector<double> by_key;  ///< Empty if the run has no such period.
+  bool has_gap = false;
+
+  void add(CostKey key, double joules, std::size_t keys) {
+    by_key.resize(keys);
+    by_key[key] += joules;
+  }
+  [[nodiscard]] double at(std::size_t key) const { return by_key.empty() ? 0 : by_key[key]; }
+};
+
 struct Attribution {
   PowerModel model;
   bool response_known = false;
@@ -19,9 +31,11 @@ struct Attribution {
   double stddev = 0;  ///< Standard deviation of `joules`, from the run's ends.
   std::size_t equations = 0;
   std::size_t unknowns = 0;
+  std::array<PeriodJoules, kPeriods> by_period;
 };
 
 Attribution attribute(const Run& run, const TimeStatsByKey& uses, const SensorSummary& sensor,
-                      std::shared_ptr<const CounterSharers> sharers = nullptr);
+                      std::shared_ptr<const CounterSharers> sharers = nullptr,
+                      const Periods* periods = nullptr);
 
 }  // namespace layerwatt

@@ -1,6 +1,7 @@
 #include "energy/budget.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.hpp"
@@ -56,6 +57,7 @@ void Budget::add_loss(const Loss& loss) {
     last_.reset();
   }
   if (loss.kind != (has_given_losses_ ? LossKind::given : LossKind::training)) return;
+  if (!std::isfinite(loss.value)) return;
   ++open_.steps;
   open_.mean_loss += loss.value;
 }

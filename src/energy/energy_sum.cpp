@@ -22,6 +22,14 @@ void EnergySum::add(const EnergySum& other) {
   for (std::size_t i = 0; i < other.draws.size(); ++i) draws[i] += other.draws[i];
 }
 
+EnergySum EnergySum::part(double part_joules) const {
+  if (!joules) return *this;
+  const double share = *joules > 0 ? std::clamp(part_joules / *joules, 0.0, 1.0) : 0;
+  EnergySum taken{share * *joules, draws, share * below, share * above, incomplete};
+  for (float& draw : taken.draws) draw *= static_cast<float>(share);
+  return taken;
+}
+
 double EnergySum::stddev() const {
   double sum = 0;
   for (const float draw : draws) sum += square(draw);
@@ -44,12 +52,6 @@ std::optional<Energy> EnergyTotal::interval_of(const EnergySum& part) const {
   const double high = value > 0 ? value * std::exp(std::min(margin / value, 50.0)) : 0;
   return Energy{value, std::max(0.0, value - margin) / range_factor,
                 std::max(value, std::min(high * range_factor, interval().high))};
-}
-
-void accumulate(std::optional<Energy>& sum, const std::optional<Energy>& part) {
-  if (!part) return;
-  const Energy before = sum.value_or(Energy{});
-  sum = {before.joules + part->joules, before.low + part->low, before.high + part->high};
 }
 
 }  // namespace layerwatt

@@ -24,6 +24,8 @@ struct EnergySum {
     return {energy.joules, {}, energy.joules - energy.low, energy.high - energy.joules};
   }
   void add(const EnergySum& other);
+  /// So many of its joules, with the same relative error.
+  [[nodiscard]] EnergySum part(double part_joules) const;
   [[nodiscard]] double stddev() const;
 };
 
@@ -36,9 +38,5 @@ struct EnergyTotal {
   [[nodiscard]] Energy interval() const;
   [[nodiscard]] std::optional<Energy> interval_of(const EnergySum& part) const;
 };
-
-/// Adds the energy of another process. The interval ends add linearly, since processes run the same
-/// code on similar sensors and their errors are taken to be fully correlated.
-void accumulate(std::optional<Energy>& sum, const std::optional<Energy>& part);
 
 }  // namespace layerwatt

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 
+#include "base/statistics.hpp"
 #include "timeline/device_view.hpp"
 
 namespace layerwatt {
@@ -43,9 +44,18 @@ void add_energy(const Run& run, const PowerModel& model, std::span<const Nanos> 
 
 void set_loss_progress(LossBlock& block, const LossBlock& before) {
   const double gain = before.mean_loss - block.mean_loss;
-  if (std::isfinite(gain)) block.loss_gained = gain;
-  block.progress = std::isfinite(gain) && gain > 0;
+  if (!std::isfinite(gain)) return;
+  block.loss_gained = gain;
+  block.progress = gain > 0;
   if (block.joules && *block.progress) block.joules_per_loss = *block.joules / gain;
+}
+
+void set_loss_progress(std::span<LossBlock> blocks) {
+  const LossBlock* before = nullptr;
+  for (LossBlock& block : blocks) {
+    if (before != nullptr) set_loss_progress(block, *before);
+    if (std::isfinite(block.mean_loss)) before = &block;
+  }
 }
 
 std::optional<DiminishingReturns> find_diminishing_returns(std::span<const LossBlock> blocks) {
@@ -77,32 +87,37 @@ std::optional<DiminishingReturns> find_diminishing_returns(std::span<const LossB
   return knee;
 }
 
-std::vector<LossBlock> loss_curve(const Run& run, std::span<const PowerModel> models) {
+std::vector<LossBlock> loss_curve(const Run& run, std::span<const PowerModel> models,
+                                  Diagnostics& warnings) {
   std::map<LossKind, std::uint64_t> counts;
   for_each_loss(run, [&](const Loss& loss) { ++counts[loss.kind]; });
   const LossKind kind = counts[LossKind::given] > 0 ? LossKind::given : LossKind::training;
   const std::uint64_t count = counts[kind];
   std::vector<LossBlock> blocks(std::min(count, kBlocks));
   std::vector<Nanos> ends(blocks.size(), run.info().range.begin);
+  std::vector<Moments> means(blocks.size());
   std::uint64_t step = 0;
   for_each_loss(run, [&](const Loss& loss) {
     if (loss.kind != kind) return;
     const std::size_t index = step * blocks.size() / count;
     LossBlock& block = blocks[index];
     if (block.steps++ == 0) block.first_step = step;
-    block.mean_loss += loss.value;
+    if (std::isfinite(loss.value)) means[index].add(loss.value);
     ends[index] = std::max(ends[index], loss.time);
     ++step;
   });
-  for (LossBlock& block : blocks) {
-    block.mean_loss /= static_cast<double>(block.steps);
-    if (!models.empty()) block.joules = 0;
+  std::uint64_t left_out = count;
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    blocks[i].mean_loss = means[i].count() > 0 ? means[i].mean() : NAN;
+    left_out -= means[i].count();
+    if (!models.empty()) blocks[i].joules = 0;
   }
+  if (left_out > 0) warnings.push_back({Code::losses_not_finite, left_out});
   const Timelines timelines{run};
   for (const PowerModel& model : models) {
     add_energy(timelines.of(model.sensor.device), model, ends, blocks);
   }
-  for (std::size_t i = 1; i < blocks.size(); ++i) set_loss_progress(blocks[i], blocks[i - 1]);
+  set_loss_progress(blocks);
   return blocks;
 }
 

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "energy/attribution.hpp"
 #include "timeline/device_view.hpp"
 
 namespace layerwatt {
@@ -73,6 +72,15 @@ void resolve_unmeasured(const RunInfo& info, const TimeStatsByKey& host,
   }
 }
 
+void add_periods(const Attribution& attribution, EnergySplit& split) {
+  for (std::size_t period = 0; period < kPeriods; ++period) {
+    const auto& [by_key, has_gap] = attribution.by_period[period];
+    PeriodJoules& sums = split.by_period[period];
+    for (CostKey key = 0; key < by_key.size(); ++key) sums.add(key, by_key[key], by_key.size());
+    sums.has_gap = sums.has_gap || has_gap;
+  }
+}
+
 }  // namespace
 
 void check_watts_per_core(double watts) {
@@ -97,13 +105,14 @@ EnergySplit split_energy(const Run& run, const RunActivity& activity,
   const Timelines timelines{run};
   for (const SensorSummary& sensor : choice.live) {
     const TimeStatsByKey& uses = activity.on(sensor.device);
-    Attribution attribution =
-        attribute(timelines.of(sensor.device), uses, sensor, sharers_of(info, sensor, sharing));
+    Attribution attribution = attribute(timelines.of(sensor.device), uses, sensor,
+                                        sharers_of(info, sensor, sharing), &activity.periods);
     // Every counter's draws come from the same seed, so their errors add as if they moved together.
     for (std::size_t key = 0; key < split.by_key.size(); ++key) {
       split.by_key[key].add(attribution.by_key[key]);
       if (!attribution.by_key[key].joules && uses[key].visits > 0) missed[key] = true;
     }
+    add_periods(attribution, split);
     split.total.joules += attribution.joules;
     split.total.stddev += attribution.stddev;
     split.domains.push_back(describe(attribution, choice.source));

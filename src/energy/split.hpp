@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "energy/allocation.hpp"
+#include "energy/attribution.hpp"
 #include "energy/energy_sum.hpp"
 #include "timeline/activity.hpp"
 
@@ -19,6 +19,7 @@ struct EnergySplit {
   EnergyTotal total;
   std::vector<EnergySum> by_key;  ///< By cost key.
   Diagnostics warnings;
+  std::array<PeriodJoules, kPeriods> by_period;
 };
 
 /// Throws Error unless `watts` is a plausible power for one core.

@@ -1,5 +1,5 @@
-// The only place where a Profile is made. It rolls each table of self costs up its layer tree, sums
-// the tables of a job's processes by layer name, and derives shares, rates, carbon and advice.
+// The only place where a Profile is made. It turns the tables of a job's processes into rows and
+// groups, and derives throughput, carbon, the forecast and advice.
 #pragma once
 
 #include <map>
@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "profile/cost_table.hpp"
+#include "profile/groups.hpp"
+#include "profile/layer_rows.hpp"
 #include "profile/operation_tables.hpp"
 
 namespace layerwatt {
@@ -18,16 +20,21 @@ class ProfileBuilder {
   [[nodiscard]] Profile finish(RunSummary summary, TraceSummary trace) &&;
 
  private:
-  void add_outside(const CostTable& table);
-  void add_layers(CostTable& table);
+  struct OutsideSum {
+    Cost cost;
+    double joules_outside_steps = 0;
+  };
 
-  std::vector<Layer> layers_;
-  std::vector<LayerId> parents_;  // Places in `layers_`.
-  std::map<std::string, LayerId> places_;
-  std::map<std::string_view, Cost> outside_;
+  void add_outside(const CostTable& table);
+  [[nodiscard]] Totals totals_of(const RunSummary& summary) const;
+  [[nodiscard]] std::vector<Outside> outside_rows(const Totals& totals) const;
+
+  LayerRows layers_;
+  GroupBuilder groups_;
+  std::map<std::string_view, OutsideSum> outside_;
   OperationTables operations_;
+  std::optional<PeakMemory> memory_;  // Of the process with the highest peak.
   bool launch_times_ = false;
-  bool models_differ_ = false;
 };
 
 /// The profile of one process.

@@ -11,6 +11,7 @@ void SelfCost::add_child(const SelfCost& child) {
   seconds += child.seconds;
   host_seconds += child.host_seconds;
   energy.add(child.energy);
+  joules_outside_steps += child.joules_outside_steps;
   accumulate_work(work, child.work);
 }
 

@@ -21,13 +21,15 @@ struct SelfCost {
   double seconds = 0;       ///< On the devices if `on_device`, and otherwise on the host.
   double host_seconds = 0;  ///< Used only where the table's devices were timed.
   EnergySum energy;
-  std::optional<Work> work;  ///< Empty if unknown, which makes every ancestor's unknown too.
+  std::optional<Work> work;         ///< Empty if unknown, which makes every ancestor's unknown too.
+  double joules_outside_steps = 0;  ///< The part of `energy` in start-up and shutdown.
 
   // These describe the owner's own calls, and are not passed on to its parent.
   bool on_device = false;
   std::uint64_t calls = 0;
   Sampling top_level;
   std::optional<double> call_stddev_seconds;
+  std::optional<double> call_mean_seconds;
 
   /// Adds what a child passes on to its parent.
   void add_child(const SelfCost& child);
@@ -62,12 +64,17 @@ struct CostTable {
   std::vector<LayerInfo> layers;
   LayerTree tree;
   std::vector<SelfCost> sites;  ///< By site index.
+  /// The part of them in the prefill of `generate()`, and in its decode. Empty if it never ran.
+  std::array<std::vector<SelfCost>, 2> generation;
   std::vector<OperationCost> operations;
   std::vector<std::string> operation_names;
   /// By layer. Bytes include the children's already, since a shared tensor counts once.
   std::vector<Memory> memory;
   std::map<LayerId, std::uint64_t> peak_device_bytes;
+  std::optional<HeldMemory> held;
+  std::optional<MemoryLevel> device_peak;
   EnergyTotal energy;
+  bool half_precision = false;  ///< Most MACs are in 16 bits or fewer.
   bool devices_timed = false;
   /// If true, seconds that are not `on_device` may be only launch times, so no rates are computed
   /// from them.

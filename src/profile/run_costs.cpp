@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "energy/loss_curve.hpp"
 #include "energy/regions.hpp"
 #include "energy/split.hpp"
+#include "profile/throughput.hpp"
 
 namespace layerwatt {
 namespace {
@@ -29,7 +31,10 @@ SelfCost layer_time(const TimeStats& host, const std::optional<TimeStats>& devic
           .on_device = on_device,
           .calls = calls,
           .top_level = host.top_level,
-          .call_stddev_seconds = call_stddev(use)};
+          .call_stddev_seconds = call_stddev(use),
+          .call_mean_seconds = use.timed_calls > 0
+                                   ? std::optional{use.call_seconds / use.timed_calls}
+                                   : std::nullopt};
 }
 
 SelfCost activity_time(Site site, const TimeStats& host, const std::optional<TimeStats>& device) {
@@ -38,15 +43,78 @@ SelfCost activity_time(Site site, const TimeStats& host, const std::optional<Tim
   return {.seconds = on_device ? device->seconds : host.wall_seconds};
 }
 
+/// The part of a layer's time that is in one stage of `generate()`.
+SelfCost stage_time(const TimeStats& host, const std::optional<TimeStats>& device, bool on_device,
+                    std::size_t stage) {
+  const double seconds = (on_device ? *device : host).generation_seconds[stage];
+  return {.ran = seconds > 0,
+          .seconds = seconds,
+          .host_seconds = host.generation_seconds[stage],
+          .on_device = on_device,
+          .calls = host.generation_calls[stage]};
+}
+
 void fill_times(const RunActivity& activity, CostTable& table) {
   table.devices_timed = !activity.devices.empty();
+  for (std::size_t stage = 0; stage < table.generation.size(); ++stage) {
+    if (activity.periods[Period::prefill + stage].empty()) continue;
+    table.generation[stage].resize(table.sites.size());
+  }
   for (std::size_t index = 0; index < table.sites.size(); ++index) {
     std::optional<TimeStats> device;
     if (table.devices_timed) device.emplace();
     for (const auto& [number, uses] : activity.devices) *device += uses[index];
     const Site site = Site::at(index);
-    table.at(site) = site.is_layer() ? layer_time(activity.host[index], device)
-                                     : activity_time(site, activity.host[index], device);
+    const TimeStats& host = activity.host[index];
+    table.at(site) = site.is_layer() ? layer_time(host, device) : activity_time(site, host, device);
+    for (std::size_t stage = 0; stage < table.generation.size(); ++stage) {
+      if (table.generation[stage].empty()) continue;
+      table.generation[stage][index] = stage_time(host, device, table.at(site).on_device, stage);
+    }
+  }
+}
+
+void fill_steady_energy(const EnergySplit& split, RunSummary& summary) {
+  const auto& [joules, has_gap] = split.by_period[Period::steady];
+  if (joules.empty() || has_gap) return;
+  EnergySum sum;
+  for (std::size_t key = 0; key < joules.size(); ++key)
+    sum.add(split.by_key[key].part(joules[key]));
+  const std::optional<Energy> energy = split.total.interval_of(sum);
+  if (!energy || energy->joules <= 0) return;
+  summary.throughput.step_energy =
+      energy->times(1 / static_cast<double>(summary.steps.steady_count()));
+  summary.throughput.optimizer_share = joules[Site{Activity::optimizer}.index()] / energy->joules;
+}
+
+void fill_generation_energy(const EnergySplit& split, CostTable& table) {
+  for (std::size_t stage = 0; stage < table.generation.size(); ++stage) {
+    const PeriodJoules& joules = split.by_period[Period::prefill + stage];
+    for (std::size_t site = 0; site < table.generation[stage].size(); ++site) {
+      table.generation[stage][site].energy = split.by_key[site].part(joules.at(site));
+    }
+  }
+}
+
+/// Takes start-up and shutdown out of `other`.
+void split_other(const RunActivity& activity, const EnergySplit& split, AnalysedRun& analysed) {
+  CostTable& table = analysed.costs.table;
+  SelfCost& other = table.at(Activity::other);
+  for (const auto& [period, row, seconds] :
+       {std::tuple{Period::startup, Activity::startup, activity.startup_seconds},
+        {Period::shutdown, Activity::shutdown, activity.shutdown_seconds}}) {
+    if (activity.periods[period].empty()) continue;
+    const PeriodJoules& joules = split.by_period[period];
+    for (const double part : joules.by_key) analysed.joules_outside_steps[period] += part;
+    for (const Site rest : {Activity::idle, Activity::profiler}) {
+      table.at(rest).joules_outside_steps += joules.at(rest.index());
+    }
+    const double taken = joules.at(Site{Activity::other}.index());
+    if (seconds <= 0 && taken <= 0) continue;
+    table.at(row) = {.seconds = seconds, .energy = other.energy.part(taken)};
+    table.at(row).joules_outside_steps = taken;
+    other.energy = other.energy.part(other.energy.joules.value_or(0) - taken);
+    other.seconds = std::max(0.0, other.seconds - seconds);
   }
 }
 
@@ -67,11 +135,18 @@ RunSummary summarise(const Run& run, const RunActivity& activity, const EnergySp
                      .method = split.method,
                      .domains = split.domains,
                      .steps = activity.steps,
-                     .loss_curve = loss_curve(run, split.models),
                      .regions = region_costs(run, split.models),
                      .warnings = info.warnings};
   append(summary.warnings, activity.warnings);
   append(summary.warnings, split.warnings);
+  summary.loss_curve = loss_curve(run, split.models, summary.warnings);
+  if (info.facts.planned_steps > 0U) {
+    summary.horizon = {*info.facts.planned_steps, ForecastSteps::planned};
+  }
+  if (info.pace) summary.pace_seconds = to_seconds(*info.pace);
+  summary.unfused_optimizer = info.facts.unfused_optimizer;
+  fill_steady_energy(split, summary);
+  add_measures(run, summary);
   if (!split.models.empty()) summary.energy = split.total.interval();
   if (const auto& own = info.own_time) {
     const double timed = activity.host[Site{Activity::profiler}.index()].seconds;
@@ -87,7 +162,8 @@ AnalysedRun analyse_run(std::shared_ptr<const Run> run, const AnalysisOptions& o
   const RunInfo& info = run->info();
   const Grid grid = options.grid.over(info.grid);
   grid.check();
-  const RunActivity activity = measure_activity(*run);
+  RunActivity activity = measure_activity(*run);
+  if (options.periods) activity.periods = *options.periods;
   EnergySplit split = split_energy(*run, activity, options.watts_per_core, options.sharing.get());
   RunSummary run_summary = summarise(*run, activity, split);
   AnalysedRun analysed{{std::move(run), std::move(split.models)},
@@ -98,6 +174,9 @@ AnalysedRun analyse_run(std::shared_ptr<const Run> run, const AnalysisOptions& o
   table.energy = split.total;
   table.peak_device_bytes = info.peak_device_bytes;
   table.launch_times = info.unseen.device;
+  table.device_peak = info.device_peak;
+  if (!info.unseen.device) table.held = info.held;
+  fill_generation_energy(split, table);
   for (std::size_t key = 0; key < split.by_key.size(); ++key) {
     if (const KernelInfo* kernel = kernel_of(info, key)) {
       table.at(kernel->owner).energy.add(split.by_key[key]);
@@ -106,7 +185,9 @@ AnalysedRun analyse_run(std::shared_ptr<const Run> run, const AnalysisOptions& o
       table.sites[key].energy = std::move(split.by_key[key]);
     }
   }
+  split_other(activity, split, analysed);
   summary.grid = grid;
+  if (options.forecast_steps) summary.horizon = {*options.forecast_steps, ForecastSteps::given};
   summary.idle_watts = idle_watts(table, summary);
   for (const auto& [device, uses] : activity.devices) {
     analysed.device_collective_seconds =

@@ -19,6 +19,10 @@ struct AnalysisOptions {
   std::optional<Nanos> power_window;
   /// The counters that other processes read too.
   std::shared_ptr<const Sharing> sharing;
+  std::optional<double> peak_flops;  ///< Replaces the run's own.
+  std::optional<std::uint64_t> forecast_steps;
+  /// Replaces those that the run's spans give, for a trace or a launcher.
+  std::optional<Periods> periods;
 };
 
 struct AnalysedRun {
@@ -28,6 +32,8 @@ struct AnalysedRun {
   std::vector<std::optional<double>> kernel_joules;
   /// The longest that any timed device spent in collectives.
   std::optional<double> device_collective_seconds;
+  /// All the joules of start-up, and of shutdown.
+  std::array<double, 2> joules_outside_steps{};
 };
 
 /// Fills in time and energy. Throws Error if an option is out of range.

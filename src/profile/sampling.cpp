@@ -43,10 +43,7 @@ void move_shares(std::span<Layer> layers, double& unsampled) {
   unsampled = std::max(0.0, unsampled - wanted);
   for (Layer& layer : layers) {
     layer.scale = 1 + (granted * (layer.scale - 1));
-    if (layer.total.share) *layer.total.share *= layer.scale;
-    for (auto& phase : layer.phases) {
-      if (phase && phase->total.share) *phase->total.share *= layer.scale;
-    }
+    layer.scale_shares();
   }
 }
 
@@ -56,8 +53,13 @@ void scale_sampled(const LayerTree& tree, std::span<Layer> layers, std::span<Out
   find_scales(tree, layers);
   const auto rest = std::ranges::find(outside, Activity::unsampled, &Outside::activity);
   if (rest == outside.end() || !rest->cost.share) return;
-  move_shares(layers, *rest->cost.share);
-  if (rest->cost.share == 0) rest->cost.share.reset();
+  double left = *rest->cost.share;
+  move_shares(layers, left);
+  if (left > 0) {
+    rest->cost.scale_shares(left / *rest->cost.share);
+  } else {
+    rest->cost.share = rest->cost.share_of_steps = std::nullopt;
+  }
 }
 
 }  // namespace layerwatt

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <set>
+#include <utility>
 
 #include "base/statistics.hpp"
 #include "energy/sharing.hpp"
@@ -62,8 +63,9 @@ std::optional<Energy> beyond_workers(const DomainTotal& total) {
   return Energy{part * joules, part * low, part * high};
 }
 
-/// Summed over the hosts.
-double seconds_without_workers(std::span<const ProcessSummary> all) {
+/// The seconds in which a launcher ran and no worker did, summed over the hosts: before the first
+/// worker, after the last, and otherwise.
+std::array<double, 3> seconds_without_workers(std::span<const ProcessSummary> all) {
   std::map<std::string, std::map<Nanos, std::pair<int, int>>> hosts;
   for (const ProcessSummary& one : all) {
     const RunInfo& info = one.process->info();
@@ -72,19 +74,47 @@ double seconds_without_workers(std::span<const ProcessSummary> all) {
       (one.process->member.launcher ? changes[time].first : changes[time].second) += more;
     }
   }
-  double seconds = 0;
+  std::array<double, 3> seconds{};
+  auto& [before, after, between] = seconds;
   for (const auto& [host, changes] : hosts) {
     int launchers = 0;
     int workers = 0;
+    bool has_workers = false;
+    double waited = 0;
     Nanos last = 0;
     for (const auto& [time, more] : changes) {
-      if (launchers > 0 && workers == 0) seconds += to_seconds(time - last);
+      if (launchers > 0 && workers == 0) waited += to_seconds(time - last);
       launchers += more.first;
       workers += more.second;
       last = time;
+      if (workers == 0) continue;
+      (std::exchange(has_workers, true) ? between : before) += std::exchange(waited, 0);
     }
+    (has_workers ? after : between) += waited;
   }
   return seconds;
+}
+
+/// Divides what the launchers saw beyond the workers into start-up, shutdown and `other`.
+CostTable table_beyond(std::span<const ProcessSummary> all, const std::optional<Energy>& energy) {
+  const std::array<double, 3> seconds = seconds_without_workers(all);
+  const EnergySum whole = energy ? EnergySum::of(*energy) : EnergySum{};
+  double left = whole.joules.value_or(0);
+  CostTable table;
+  for (const auto& [period, row] :
+       {std::pair{Period::startup, Activity::startup}, {Period::shutdown, Activity::shutdown}}) {
+    if (seconds[period] <= 0) continue;
+    double joules = 0;
+    for (const ProcessSummary& one : all) {
+      if (one.process->member.launcher) joules += one.joules_outside_steps[period];
+    }
+    joules = std::min(joules, left);
+    left -= joules;
+    table.at(row) = {
+        .seconds = seconds[period], .energy = whole.part(joules), .joules_outside_steps = joules};
+  }
+  table.at(Activity::other) = {.seconds = seconds.back(), .energy = whole.part(left)};
+  return table;
 }
 
 /// Rewords one process's method for a figure that is summed over several.
@@ -147,7 +177,21 @@ void warn_of_miscounts(std::span<const ProcessSummary> all, RunSummary& job) {
 
 }  // namespace
 
-Cost sum_energy(std::span<const ProcessSummary> all, RunSummary& job) {
+std::optional<Periods> launcher_periods(const Process& process, std::span<const Process> all) {
+  if (!process.member.launcher) return std::nullopt;
+  TimeRange workers{INT64_MAX, INT64_MIN};
+  for (const Process& one : all) {
+    if (one.member.launcher || host_key(one.info()) != host_key(process.info())) continue;
+    const TimeRange range = one.info().range;
+    workers = {std::min(workers.begin, range.begin), std::max(workers.end, range.end)};
+  }
+  Periods periods;
+  if (workers.begin <= workers.end)
+    set_startup_and_shutdown(periods, process.info().range, workers);
+  return periods;
+}
+
+CostTable sum_energy(std::span<const ProcessSummary> all, RunSummary& job) {
   DomainTotals totals;
   std::set<std::string> hosts;
   for (const ProcessSummary& one : all) {
@@ -155,20 +199,20 @@ Cost sum_energy(std::span<const ProcessSummary> all, RunSummary& job) {
     hosts.insert(one.process->info().host);
     if (!one.process->member.launcher) accumulate(job.energy, one.summary.energy);
   }
-  Cost beyond{.seconds = seconds_without_workers(all)};
+  std::optional<Energy> beyond;
   for (DomainTotal& total : totals.domain_totals()) {
     const std::optional<Energy> more = beyond_workers(total);
-    accumulate(beyond.energy, more);
+    accumulate(beyond, more);
     total.domain.joules = total.workers;
     if (more) total.domain.joules = total.workers.value_or(0) + more->joules;
     if (hosts.size() > 1) total.domain.name = total.host_name + ": " + total.domain.name;
     job.domains.push_back(total.domain);
   }
-  accumulate(job.energy, beyond.energy);
+  accumulate(job.energy, beyond);
   describe_sources(totals.domain_totals(), job);
   if (job.method.empty()) job.method = all.front().summary.method;
   warn_of_miscounts(all, job);
-  return beyond;
+  return table_beyond(all, beyond);
 }
 
 }  // namespace layerwatt::ranks

@@ -96,6 +96,7 @@ void JobMerger::add(const Process& process, AnalysedRun& analysed) {
   ProcessSummary& one = all_.emplace_back(ProcessSummary{&process, std::move(summary)});
   one.collectives = {waits.seconds, table.energy.interval_of(waits.energy)};
   one.device_collective_seconds = analysed.device_collective_seconds;
+  one.joules_outside_steps = analysed.joules_outside_steps;
   for (const PowerModel& model : analysed.fitted.models()) {
     one.counters.push_back(counter_key(analysed.fitted.run().info(), model.sensor.meter.counter));
   }
@@ -124,12 +125,7 @@ Profile JobMerger::finish(const Diagnostics& warnings) && {
   }
   job.seconds = to_seconds(whole.length());
   sum_workers(workers, job);
-  const Cost beyond = sum_energy(all, job);
-  CostTable rest;
-  rest.at(Activity::other) = {
-      .seconds = beyond.seconds,
-      .energy = beyond.energy ? EnergySum::of(*beyond.energy) : EnergySum{}};
-  builder_.add(std::move(rest));
+  builder_.add(sum_energy(all, job));
   if (workers.size() == 1) job.idle_watts = workers.front().summary.idle_watts;
   if (workers.size() > 1) {
     job.method.push_back({Code::method_summed, workers.size()});

@@ -19,7 +19,12 @@ struct ProcessSummary {
   std::vector<std::string> counters;  ///< The `counter_key` of each domain that gave energy.
   Cost collectives;                   ///< As the host saw them.
   std::optional<double> device_collective_seconds;
+  std::array<double, 2> joules_outside_steps{};  ///< As in AnalysedRun.
 };
+
+/// For a launcher: start-up lasts until the first worker on its host begins, and shutdown from when
+/// the last one ends. Empty for a worker.
+std::optional<Periods> launcher_periods(const Process& process, std::span<const Process> all);
 
 class JobMerger {
  public:
@@ -37,8 +42,8 @@ class JobMerger {
 
 // The parts of `finish`, in their order.
 void sum_workers(std::span<const ProcessSummary> workers, RunSummary& job);
-/// Fills in the job's energy. Returns the cost that the launchers measured beyond the workers'.
-Cost sum_energy(std::span<const ProcessSummary> all, RunSummary& job);
+/// Fills in the job's energy. Returns the costs that the launchers measured beyond the workers'.
+CostTable sum_energy(std::span<const ProcessSummary> all, RunSummary& job);
 void list_ranks(std::span<const ProcessSummary> workers, RunSummary& job);
 
 }  // namespace layerwatt::ranks

@@ -1,6 +1,7 @@
-// The steps, losses and regions of a job, from those of its workers.
+// The steps, throughput, losses and regions of a job, from those of its workers.
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "energy/loss_curve.hpp"
 #include "ranks/merge.hpp"
@@ -50,10 +51,46 @@ void sum_losses(std::span<const ProcessSummary> workers, RunSummary& job) {
       alike = false;
     }
   }
-  for (std::size_t i = 0; i < blocks.size(); ++i) {
-    LossBlock& block = blocks[i];
+  for (LossBlock& block : blocks) {
     block = {block.first_step, block.steps, block.mean_loss, alike ? block.joules : std::nullopt};
-    if (i > 0) set_loss_progress(block, blocks[i - 1]);
+  }
+  set_loss_progress(blocks);
+}
+
+void add_amount(std::optional<Amount>& sum, const std::optional<Amount>& part) {
+  if (sum && part) {
+    sum->per_step += part->per_step;
+  } else {
+    sum.reset();
+  }
+}
+
+/// The ranks take each step together, so its energy and its batch are the sums of theirs.
+void sum_throughput(std::span<const ProcessSummary> workers, RunSummary& job) {
+  bool is_first = true;
+  for (const ProcessSummary& worker : workers) {
+    const RunSummary& one = worker.summary;
+    if (one.steps.count == 0) continue;
+    if (std::exchange(is_first, false)) {
+      job.throughput = one.throughput;
+      job.horizon = one.horizon;
+      job.chip = one.chip;
+      job.pace_seconds = one.pace_seconds;
+      continue;
+    }
+    Throughput& sum = job.throughput;
+    if (sum.step_energy && one.throughput.step_energy) {
+      accumulate(sum.step_energy, one.throughput.step_energy);
+    } else {
+      sum.step_energy.reset();
+    }
+    add_amount(sum.samples, one.throughput.samples);
+    add_amount(sum.tokens, one.throughput.tokens);
+    if (job.chip && one.chip && job.chip->name == one.chip->name) {
+      job.chip->count += one.chip->count;
+    } else {
+      job.chip.reset();
+    }
   }
 }
 
@@ -64,9 +101,14 @@ void sum_workers(std::span<const ProcessSummary> workers, RunSummary& job) {
   for (const ProcessSummary& worker : workers) {
     steps.push_back(worker.summary.steps);
     add_regions(job.regions, worker.summary.regions);
+    job.first_token_seconds.add(worker.summary.first_token_seconds);
+    job.token_seconds.add(worker.summary.token_seconds);
+    job.unfused_optimizer = job.unfused_optimizer || worker.summary.unfused_optimizer;
+    job.made_graph = job.made_graph || worker.summary.made_graph;
   }
   job.steps = steps_of_ranks(steps);
   sum_losses(workers, job);
+  sum_throughput(workers, job);
 }
 
 }  // namespace layerwatt::ranks

@@ -35,6 +35,7 @@ std::optional<WorkBatch> WorkLog::take() {
     if (sites_[index] == SiteWork{}) continue;
     taken.sites.push_back(std::exchange(sites_[index], {}));
     taken.sites.back().site = Site::at(index);
+    taken.sites.back().bytes = taken.sites.back().bytes.value_or(0);
   }
   const bool is_news = flags_changed_ || !taken.sites.empty() || !taken.bytes.empty();
   flags_changed_ = false;

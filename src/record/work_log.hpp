@@ -22,6 +22,8 @@ class WorkLog {
     sum.macs += static_cast<double>(amount.macs);
     sum.elementwise += static_cast<double>(amount.elementwise);
     sum.estimated = sum.estimated || amount.estimated;
+    sum.half = sum.half || amount.half;
+    sum.bytes = sum.bytes.value_or(0) + static_cast<double>(amount.bytes);
   }
   void mark_incomplete(Site site);
   /// A layer keeps the largest of each figure.

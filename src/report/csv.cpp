@@ -10,7 +10,7 @@ namespace layerwatt {
 namespace {
 
 // People's scripts may count columns: append, never reorder. They start with kCsvOpening.
-constexpr std::array<std::string_view, 34> kCsvColumns{"kind",
+constexpr std::array<std::string_view, 40> kCsvColumns{"kind",
                                                        "name",
                                                        "type",
                                                        "phase",
@@ -43,7 +43,13 @@ constexpr std::array<std::string_view, 34> kCsvColumns{"kind",
                                                        "note",
                                                        "tokens",
                                                        "joules_per_token",
-                                                       "macs_basis"};
+                                                       "macs_basis",
+                                                       "self_macs",
+                                                       "bytes_moved",
+                                                       "members",
+                                                       "role",
+                                                       "share_of_steps",
+                                                       "bound"};
 
 class Sheet {
  public:
@@ -68,7 +74,7 @@ class Sheet {
     return *this;
   }
   Sheet& set_cost(const Cost& cost) {
-    set("seconds", cost.seconds);
+    set("seconds", cost.seconds).set("share_of_steps", cost.share_of_steps);
     if (!cost.energy) return *this;
     const auto [joules, low, high] = *cost.energy;
     return set("joules", joules).set("joules_low", low).set("joules_high", high);
@@ -90,11 +96,13 @@ class Sheet {
   std::string out_;
 };
 
-void add_layer_row(Sheet& sheet, const Layer& layer, Phase phase, const PhaseCost& cost) {
-  sheet.row("layer", layer.name)
+void add_layer_row(Sheet& sheet, std::string_view kind, const Layer& layer, Phase phase,
+                   const PhaseCost& cost) {
+  sheet.row(kind, layer.name)
       .set_text("type", layer.type)
       .set_text("phase", name_of(phase))
       .set_text("region", layer.region)
+      .set_text("role", layer.role)
       .set_count("calls", cost.calls)
       .set_cost(cost.total)
       .set("self_seconds", cost.self_seconds)
@@ -108,7 +116,11 @@ void add_layer_row(Sheet& sheet, const Layer& layer, Phase phase, const PhaseCos
       .set_count("output_bytes", layer.memory.outputs)
       .set_count("saved_bytes", layer.memory.saved)
       .set_count("peak_device_bytes", layer.peak_device_bytes);
+  if (kind != "layer") sheet.set_count("members", layer.members);
+  if (cost.self_work) sheet.set_text("self_macs", fmt::format("{:.0f}", cost.self_work->macs));
+  if (cost.bound) sheet.set_text("bound", name_of(*cost.bound));
   if (!cost.work) return;
+  if (cost.work->bytes) sheet.set_text("bytes_moved", fmt::format("{:.0f}", *cost.work->bytes));
   sheet.set_text("macs", fmt::format("{:.0f}", cost.work->macs))
       .set_text("elementwise", fmt::format("{:.0f}", cost.work->elementwise))
       .set_text("macs_basis", cost.work->basis())
@@ -175,11 +187,12 @@ void add_operation_rows(Sheet& sheet, const Operations& operations) {
 
 }  // namespace
 
-std::string to_csv(const Profile& profile) {
+std::string to_csv(const Profile& profile, Grouping grouping) {
   Sheet sheet{profile.source};
-  for (const Layer& layer : profile.layers) {
+  for (const Layer& layer : rows_of(profile, grouping)) {
     for (const Phase phase : kPhases) {
-      if (const auto& cost = layer.in(phase)) add_layer_row(sheet, layer, phase, *cost);
+      const auto& cost = layer.in(phase);
+      if (cost) add_layer_row(sheet, name_of(grouping), layer, phase, *cost);
     }
   }
   for (const auto& [activity, cost] : profile.outside) {

@@ -10,6 +10,7 @@
 
 #include "schema/comparison.hpp"
 #include "schema/profile.hpp"
+#include "schema/selection.hpp"
 #include "schema/spans.hpp"
 
 namespace layerwatt {
@@ -20,9 +21,16 @@ enum class SortOrder : std::uint8_t { model, energy, time };
 SortOrder parse_sort_order(std::string_view name);
 
 struct TableOptions {
-  std::optional<std::size_t> depth;  ///< By default, as deep as fits a screen or so.
+  std::optional<std::size_t> depth;  ///< Giving one asks for the full report.
   SortOrder sort = SortOrder::model;
   bool ascii = false;
+  bool full = false;  ///< Every table, with no block folded. Otherwise it is about one screen.
+  std::optional<std::size_t> width;  ///< Of the terminal.
+  std::optional<std::size_t> top;    ///< The most rows of layers.
+  // Either of these asks for one flat table in place of the report.
+  std::optional<Grouping> group;
+  std::optional<std::string> filter;
+  std::vector<std::string> said;  ///< Warnings that the user has just seen.
 };
 
 // How each format begins. `save_report` uses these to tell an earlier report from any other file.
@@ -44,7 +52,12 @@ using Writer = std::function<void(std::string_view)>;
 
 std::string to_table(const Profile& profile, const TableOptions& options = {});
 std::string to_json(const Profile& profile);
-std::string to_csv(const Profile& profile);
+std::string to_json(const Forecast& forecast);
+/// One sentence, and its warnings.
+std::string to_sentence(const Forecast& forecast, bool ascii);
+/// The figures of the whole run, which open every table.
+std::string to_headline(const Profile& profile, const TableOptions& options);
+std::string to_csv(const Profile& profile, Grouping grouping = Grouping::layer);
 /// A page that needs no other file. It says what it left out to stay within `most_bytes`.
 std::string to_html(const Profile& profile, const SpanSource& spans,
                     std::size_t most_bytes = kMaxPageBytes);
@@ -53,7 +66,7 @@ std::string to_notebook(const Profile& profile, const SpanSource& spans);
 /// Every span and power reading, in the Trace Event Format.
 void write_perfetto(const Profile& profile, const SpanSource& spans, const Writer& write);
 
-std::string to_table(const Comparison& comparison, bool ascii);
+std::string to_table(const Comparison& comparison, const TableOptions& options);
 std::string to_json(const Comparison& comparison);
 
 /// Writes a report whole or not at all. It replaces an earlier report, but no other file.

@@ -13,7 +13,7 @@ endfunction()
 layerwatt_read_assets(page page.html)
 layerwatt_read_assets(style page.css)
 layerwatt_read_assets(script common.js summary.js flame.js table.js layers.js spans.js timeline.js
-                      loss.js page.js)
+                      memory.js roofline.js loss.js page.js)
 file(CONFIGURE OUTPUT assets.cpp CONTENT [[
 #include "report/html/assets.hpp"
 

@@ -6,6 +6,7 @@
 
 #include "count/profile_work.hpp"
 #include "import/traces.hpp"
+#include "profile/chip.hpp"
 #include "ranks/counters.hpp"
 #include "ranks/merge.hpp"
 
@@ -50,6 +51,8 @@ AnalysedRun analyse(const ProfileInput& input, const AnalysisOptions& options) {
   if (!input.traced) warn_of_hidden_layers(analysed.costs);
   append(analysed.costs.summary.warnings, input.warnings);
   count::add_work(analysed.fitted.run(), analysed.costs);
+  analysed.costs.summary.chip =
+      find_chip(analysed.fitted.run().info(), analysed.costs.table, options.peak_flops);
   return analysed;
 }
 
@@ -97,6 +100,7 @@ Profile Results::profile_job(ranks::JobProcesses job, AnalysisOptions options) {
   ranks::JobMerger merger;
   for (const ranks::Process& process : job.processes) {
     options.sharing = process.member.launcher ? shared.among_launchers : shared.among_workers;
+    options.periods = ranks::launcher_periods(process, job.processes);
     ProfileInput input = input_of(process.run);
     AnalysedRun analysed = analyse(input, options);
     merger.add(process, analysed);

@@ -11,6 +11,7 @@ namespace {
 // An event starts with (value << 3 | code). The code is an EventKind, or kSwitchLane.
 constexpr unsigned kCodeBits = 3;
 constexpr std::uint64_t kSwitchLane = 7;
+constexpr unsigned kWorkHasBytes = 4;  // A flag of a batch of work.
 
 void put(std::string& out, std::uint64_t value) {
   for (; value >= 0x80; value >>= 7U) out += static_cast<char>(value | 0x80U);
@@ -35,6 +36,15 @@ std::uint64_t at_most(std::uint64_t value, std::uint64_t limit) {
 
 Nanos get_duration(std::string_view& in, Nanos limit) {
   return static_cast<Nanos>(at_most(get(in), static_cast<std::uint64_t>(limit)));
+}
+
+void put_optional(std::string& out, std::optional<std::uint64_t> value) {
+  put(out, value ? *value + 1 : 0);
+}
+
+std::optional<std::uint64_t> get_optional(std::string_view& in) {
+  const std::uint64_t stored = get(in);
+  return stored > 0 ? std::optional{stored - 1} : std::nullopt;
 }
 
 }  // namespace
@@ -167,22 +177,56 @@ std::vector<Region> decode_regions(std::string_view payload) {
   return regions;
 }
 
+std::string encode_measures(const Measures& measures) {
+  std::string out;
+  put(out, measures.batches.size());
+  for (const Batch& batch : measures.batches) {
+    put(out, static_cast<std::uint64_t>(batch.time));
+    put(out, static_cast<std::uint64_t>(batch.source));
+    for (const auto& count : {batch.samples, batch.tokens, batch.padding}) put_optional(out, count);
+  }
+  for (const auto& [time, length, is_first] : measures.token_times) {
+    put(out, static_cast<std::uint64_t>(time));
+    put(out, (static_cast<std::uint64_t>(length) << 1U) | (is_first ? 1U : 0U));
+  }
+  return out;
+}
+
+Measures decode_measures(std::string_view payload) {
+  Measures measures;
+  for (std::uint64_t batches = get(payload); batches > 0; --batches) {
+    measures.batches.push_back(
+        {get_duration(payload, kLatestTime),
+         static_cast<BatchSource>(at_most(get(payload), kBatchSourceNames.size() - 1)),
+         get_optional(payload), get_optional(payload), get_optional(payload)});
+  }
+  while (!payload.empty()) {
+    const Nanos time = get_duration(payload, kLatestTime);
+    const std::uint64_t rest = get(payload);
+    measures.token_times.push_back({time, static_cast<Nanos>(rest >> 1U), (rest & 1U) != 0});
+  }
+  return measures;
+}
+
 std::string encode_work(const WorkBatch& batch) {
   const auto flags = [](bool low, bool high) { return (low ? 1U : 0U) | (high ? 2U : 0U); };
   const auto whole = [](double count) {
     return count < 0x1p64 ? static_cast<std::uint64_t>(count) : UINT64_MAX;
   };
+  const bool has_bytes =
+      std::ranges::all_of(batch.sites, [](const SiteWork& work) { return work.bytes.has_value(); });
   std::string out;
-  put(out, flags(batch.counted, batch.made_graph));
+  put(out, flags(batch.counted, batch.made_graph) | (has_bytes ? kWorkHasBytes : 0U));
   put(out, batch.sites.size());
   for (const SiteWork& work : batch.sites) {
     put(out, (std::uint64_t{work.site.index()} << 2U) | flags(work.incomplete, work.estimated));
     put(out, whole(work.macs));
     put(out, whole(work.elementwise));
+    if (has_bytes) put(out, (whole(*work.bytes) << 1U) | (work.half ? 1U : 0U));
   }
   for (const auto& [layer, memory] : batch.bytes) {
     put(out, layer);
-    for (const auto figure : kMemoryFigures) put(out, memory.*figure ? *(memory.*figure) + 1 : 0);
+    for (const auto figure : kMemoryFigures) put_optional(out, memory.*figure);
   }
   return out;
 }
@@ -195,12 +239,14 @@ WorkBatch decode_work(std::string_view payload) {
     batch.sites.push_back({Site::at(at_most(head >> 2U, UINT32_MAX)),
                            static_cast<double>(get(payload)), static_cast<double>(get(payload)),
                            (head & 1U) != 0, (head & 2U) != 0});
+    if ((flags & kWorkHasBytes) == 0) continue;
+    const std::uint64_t rest = get(payload);
+    batch.sites.back().half = (rest & 1U) != 0;
+    batch.sites.back().bytes = static_cast<double>(rest >> 1U);
   }
   while (!payload.empty()) {
     Memory& memory = batch.bytes[static_cast<LayerId>(at_most(get(payload), kMaxLayers))];
-    for (const auto figure : kMemoryFigures) {
-      if (const std::uint64_t stored = get(payload); stored > 0) memory.*figure = stored - 1;
-    }
+    for (const auto figure : kMemoryFigures) memory.*figure = get_optional(payload);
   }
   return batch;
 }

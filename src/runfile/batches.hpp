@@ -1,5 +1,5 @@
-// Encodes and decodes the binary chunks of a run file: events, readings, losses, regions and work.
-// They use delta-coded varints. Decoders throw Malformed.
+// Encodes and decodes the binary chunks of a run file: events, readings, losses, regions, measures
+// and work. They use delta-coded varints. Decoders throw Malformed.
 #pragma once
 
 #include <span>
@@ -22,6 +22,9 @@ std::vector<Loss> decode_losses(std::string_view payload);
 
 std::string encode_regions(std::span<const Region> regions);
 std::vector<Region> decode_regions(std::string_view payload);
+
+std::string encode_measures(const Measures& measures);
+Measures decode_measures(std::string_view payload);
 
 std::string encode_work(const WorkBatch& batch);
 WorkBatch decode_work(std::string_view payload);

@@ -38,7 +38,11 @@ enum class ChunkType : std::uint16_t {
   device_events,
   regions,
   work,
+  measures,
+  facts,
+  memory,
 };
+inline constexpr ChunkType kLastChunkType = ChunkType::memory;
 
 struct ChunkHeader {
   ChunkType type = ChunkType::start;

@@ -45,7 +45,9 @@ bool claim(const fs::path& folder, const std::string& job) {
 Error cannot_create(const fs::path& path, int code) {
   if (code == EEXIST) {
     return file_error("create the run", path, "it already exists",
-                      "Choose another path, or move it away; nothing was overwritten.", code);
+                      "Choose another path, or move it away; nothing was overwritten. In Python, "
+                      "if_exists=\"number\" takes the next free name.",
+                      code);
   }
   if (code == ENOENT) {
     return file_error("create the run", path, "its parent folder does not exist or is not writable",

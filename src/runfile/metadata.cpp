@@ -67,6 +67,14 @@ Membership decode_member(const json& object) {
           .boot_id = object.value("boot_id", "")};
 }
 
+json encode_level(const MemoryLevel& level) {
+  return json::array({level.site.index(), level.bytes});
+}
+
+MemoryLevel decode_level(const json& pair) {
+  return {Site::at(pair.at(0).get<std::uint32_t>()), pair.at(1).get<std::uint64_t>()};
+}
+
 json encode_diagnostic(const Diagnostic& diagnostic) {
   json arguments = json::array();
   for (const Diagnostic::Argument& argument : diagnostic.arguments()) {
@@ -213,7 +221,9 @@ std::string encode_devices(const RunInfo& info) {
   for (const DeviceInfo& device : info.devices) {
     list.push_back({{"id", device.id}, {"name", device.name}});
   }
-  return dump({{"devices", list}, {"peak_bytes", info.peak_device_bytes}});
+  json object{{"devices", list}, {"peak_bytes", info.peak_device_bytes}};
+  if (info.device_peak) object["peak"] = encode_level(*info.device_peak);
+  return dump(object);
 }
 
 void decode_devices(std::string_view payload, RunInfo& info) {
@@ -224,9 +234,64 @@ void decode_devices(std::string_view payload, RunInfo& info) {
     }
     if (devices.size() > kMaxDevices) throw Malformed{};
     info.peak_device_bytes = object.at("peak_bytes").get<std::map<LayerId, std::uint64_t>>();
+    if (object.contains("peak")) info.device_peak = decode_level(object.at("peak"));
     info.devices = std::move(devices);
     info.devices_known = true;
   });
+}
+
+std::string encode_facts(const JobFacts& facts) {
+  json object{
+      {"gpu", facts.gpu}, {"tf32", facts.tf32}, {"unfused_optimizer", facts.unfused_optimizer}};
+  put_optional(object, "planned_steps", facts.planned_steps);
+  put_optional(object, "peak_flops", facts.peak_flops);
+  if (const auto& peaks = facts.processor) {
+    object["processor"] = {{"flops", peaks->flops},
+                           {"bytes_per_second", peaks->bytes_per_second},
+                           {"threads", peaks->threads}};
+  }
+  return dump(object);
+}
+
+JobFacts decode_facts(std::string_view payload) {
+  JobFacts facts;
+  parse(payload, [&](const json& object) {
+    facts = {.planned_steps = get_optional<std::uint64_t>(object, "planned_steps"),
+             .peak_flops = get_optional<double>(object, "peak_flops"),
+             .gpu = object.value("gpu", ""),
+             .tf32 = object.value("tf32", false),
+             .unfused_optimizer = object.value("unfused_optimizer", false)};
+    if (const auto peaks = get_optional<json>(object, "processor")) {
+      facts.processor = {peaks->at("flops"), peaks->at("bytes_per_second"), peaks->at("threads")};
+    }
+  });
+  return facts;
+}
+
+std::string encode_memory(const HeldMemory& memory) {
+  json object{{"peak", encode_level(memory.peak)},
+              {"holdings", json::array()},
+              {"curve", json::array()},
+              {"recomputed_bytes", memory.recomputed_bytes}};
+  for (const auto& [kind, site, bytes] : memory.holdings) {
+    object["holdings"].push_back(json::array({site.index(), bytes, name_of(kind)}));
+  }
+  for (const MemoryLevel& level : memory.curve) object["curve"].push_back(encode_level(level));
+  return dump(object);
+}
+
+HeldMemory decode_memory(std::string_view payload) {
+  HeldMemory memory;
+  parse(payload, [&](const json& object) {
+    memory.peak = decode_level(object.at("peak"));
+    object.at("recomputed_bytes").get_to(memory.recomputed_bytes);
+    for (const json& entry : object.at("holdings")) {
+      const auto [site, bytes] = decode_level(entry);
+      memory.holdings.push_back({named<HolderKind>(kHolderKindNames, entry.at(2)), site, bytes});
+    }
+    for (const json& entry : object.at("curve")) memory.curve.push_back(decode_level(entry));
+  });
+  return memory;
 }
 
 std::string encode_notes(const Notes& notes) {
@@ -239,6 +304,7 @@ std::string encode_notes(const Notes& notes) {
     object["diagnostics"].push_back(encode_diagnostic(warning));
     object["warnings"].push_back(message(warning));  // For a release that lacks the code.
   }
+  put_optional(object, "pace_ns", notes.pace);
   if (const auto& own = notes.own_time) object["own_ns"] = {own->in_job, own->background};
   if (const auto& [spans, time, error] = notes.unwritten; error != 0) {
     object["unwritten"] = {{"spans", spans}, {"ns", time}, {"errno", error}};
@@ -258,6 +324,7 @@ Notes decode_notes(std::string_view payload) {
     object.at("unseen_device").get_to(notes.unseen.device);
     object.at("unseen_collectives").get_to(notes.unseen.collectives);
     object.at("dropped").get_to(notes.dropped);
+    notes.pace = get_optional<Nanos>(object, "pace_ns");
     if (const auto own = get_optional<std::array<Nanos, 2>>(object, "own_ns")) {
       notes.own_time = {own->front(), own->back()};
     }

@@ -26,6 +26,7 @@ struct Notes {
   std::uint64_t dropped = 0;
   std::optional<OwnTime> own_time;
   Unwritten unwritten;
+  std::optional<Nanos> pace;
 };
 
 std::string encode_start(const RunInfo& info);
@@ -36,6 +37,12 @@ void decode_layers(std::string_view payload, RunInfo& info);
 
 std::string encode_devices(const RunInfo& info);
 void decode_devices(std::string_view payload, RunInfo& info);
+
+std::string encode_facts(const JobFacts& facts);
+JobFacts decode_facts(std::string_view payload);
+
+std::string encode_memory(const HeldMemory& memory);
+HeldMemory decode_memory(std::string_view payload);
 
 std::string encode_notes(const Notes& notes);
 Notes decode_notes(std::string_view payload);

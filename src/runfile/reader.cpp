@@ -33,6 +33,7 @@ struct Scanned {
   std::vector<std::uint64_t> readings;
   std::vector<std::uint64_t> losses;
   std::vector<std::uint64_t> regions;
+  std::vector<std::uint64_t> measures;
   std::vector<std::uint64_t> work;
   std::array<std::vector<std::uint64_t>, kMaxDevices> device_events;
   std::array<Nanos, kMaxDevices> device_time{};
@@ -102,6 +103,12 @@ class StoredRun final : public Run {
   [[nodiscard]] std::vector<Region> regions(std::size_t batch) const override {
     return decode(scanned_.regions[batch],
                   [](std::string_view payload, TimeRange) { return decode_regions(payload); });
+  }
+
+  [[nodiscard]] std::size_t measure_batches() const override { return scanned_.measures.size(); }
+  [[nodiscard]] Measures measures(std::size_t batch) const override {
+    return decode(scanned_.measures[batch],
+                  [](std::string_view payload, TimeRange) { return decode_measures(payload); });
   }
 
   [[nodiscard]] std::size_t work_batches() const override { return scanned_.work.size(); }
@@ -201,7 +208,7 @@ class StoredRun final : public Run {
   bool accept(const ChunkHeader& header, std::uint64_t offset) {
     const std::string payload = read_at(offset + kHeaderSize, header.size);
     if (checksum(payload) != header.checksum) return false;
-    if (header.type < ChunkType::start || header.type > ChunkType::work) {
+    if (header.type < ChunkType::start || header.type > kLastChunkType) {
       ++scanned_.unknown_chunks;
       return true;
     }
@@ -250,6 +257,15 @@ class StoredRun final : public Run {
       case ChunkType::work:
         scanned_.work.push_back(offset);
         break;
+      case ChunkType::measures:
+        scanned_.measures.push_back(offset);
+        break;
+      case ChunkType::facts:
+        scanned_.info.facts = decode_facts(payload);
+        break;
+      case ChunkType::memory:
+        scanned_.info.held = decode_memory(payload);
+        break;
       case ChunkType::devices:
         decode_devices(payload, scanned_.info);
         break;
@@ -274,6 +290,7 @@ class StoredRun final : public Run {
         scanned_.dropped = notes.dropped;
         scanned_.unwritten = notes.unwritten;
         scanned_.info.own_time = notes.own_time;
+        scanned_.info.pace = notes.pace;
         break;
       }
       case ChunkType::end:

@@ -104,6 +104,20 @@ void Writer::regions(std::span<const Region> regions) {
   }
 }
 
+void Writer::measures(const Measures& measures) {
+  if (measures != Measures{}) {
+    append(ChunkType::measures, {host_.time, host_.time}, encode_measures(measures));
+  }
+}
+
+void Writer::facts(const JobFacts& facts) {
+  append(ChunkType::facts, {host_.time, host_.time}, encode_facts(facts));
+}
+
+void Writer::memory(const HeldMemory& memory) {
+  append(ChunkType::memory, {host_.time, host_.time}, encode_memory(memory));
+}
+
 void Writer::work(const WorkBatch& batch) {
   append(ChunkType::work, {host_.time, host_.time}, encode_work(batch));
 }

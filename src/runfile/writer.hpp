@@ -34,7 +34,10 @@ class Writer {
   void readings(std::span<const Reading> readings);
   void losses(std::span<const Loss> losses);
   void regions(std::span<const Region> regions);
+  void measures(const Measures& measures);
   void work(const WorkBatch& batch);
+  void facts(const JobFacts& facts);
+  void memory(const HeldMemory& memory);
   /// If the disk is still full, the file gets no end chunk, only a note of the cause if that fits.
   void end(Nanos time);
   /// Like `layers` and `notes`, it may be called after `end`.

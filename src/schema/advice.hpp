@@ -11,7 +11,7 @@ struct Advice {
   std::string title;
   std::string evidence;
   std::string fix;
-  double seconds = 0;  ///< At stake over the run.
+  std::optional<double> seconds;  ///< At stake over the run.
   std::optional<double> joules;
   std::optional<std::string> trial;  ///< The kind of change in `tune()` that would test the fix.
 };

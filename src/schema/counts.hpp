@@ -15,7 +15,14 @@ struct WorkCount {
   std::uint64_t macs = 0;
   std::uint64_t elementwise = 0;
   bool estimated = false;  ///< The MACs depend on values that were not read.
+  // These two are known only where operators are observed.
+  bool half = false;  ///< Some of the MACs are in 16 bits or fewer.
+  std::uint64_t bytes = 0;
 
+  /// For work whose MACs a user's rule stands for.
+  [[nodiscard]] WorkCount without_macs() const {
+    return {.elementwise = elementwise, .bytes = bytes};
+  }
   bool operator==(const WorkCount&) const = default;
 };
 

@@ -9,6 +9,10 @@
 //   {N#a|b}      `a` if the argument is 1, and otherwise `b`
 #pragma once
 
+#include "schema/codes/frameworks.hpp"
+#include "schema/codes/power_logs.hpp"
+#include "schema/codes/traces.hpp"
+
 // clang-format off
 #define LAYERWATT_DIAGNOSTICS(X) \
   /* A sentence with no code: from a run of the first release, or of a later one than this. */ \
@@ -145,62 +149,9 @@
   X(companion_run_without_trace, "{} holds no trace that can be read, and was left out.") \
   X(companion_run_unreadable, "The readings were left out. {}") \
   \
-  /* Reading traces and power logs. */ \
-  X(trace_cut_short, "{0} is cut short or corrupt: it ends after {1} event{1#|s}, and the rest " \
-    "is lost. Restore it from a copy, or record it again.") \
-  X(trace_trailing_text, "{} has text after the end of the trace, which was skipped.") \
-  X(trace_events_unreadable, "{0} is damaged: {1} event{1#|s} could not be read and " \
-    "{1#was|were} skipped. Restore it from a copy, or record it again.") \
-  X(trace_invalid_json, "{0} has {1} event{1#|s} with invalid JSON (a bad escape, a control " \
-    "character or a bare word), read as written.") \
-  X(trace_unknown_events, "{0} has {1} event{1#|s} of unknown kinds, such as \"{2}\", which were " \
-    "skipped.") \
-  X(trace_stray_times, "{0} has {1} event{1#|s} more than a week from the rest, which were " \
-    "skipped.") \
-  X(trace_invalid_utf8, "{0} has {1} name{1#|s} with invalid UTF-8, whose bad bytes were " \
-    "replaced.") \
-  X(xspace_damaged, "{0} is {1?cut short or corrupt|damaged}: {2} event{2#|s} could not be " \
-    "read{1?, and more may be missing|}. Restore it from a copy, or record it again.") \
-  X(xspace_message, "{} says: {}") \
-  X(xspace_unknown_device, "{} has events of {}, which were skipped.") \
-  X(trace_ranks_numbered, "Files that name no rank were numbered from 0, in their order.") \
-  X(several_profiles, "The folder holds several profiles. This is the latest, {}; name another's " \
-    "folder to see it.") \
-  X(files_skipped, "Skipped {0} file{0#|s} that held no trace, such as {1}.") \
-  X(power_rows_skipped, "{}: {} rows could not be read, and were skipped.") \
-  X(power_times_utc, "{}: its times meet the trace only if they are UTC, so they were taken as " \
-    "that.") \
-  X(power_times_rounded, "{}: its times have lost their fractions of a second, so readings were " \
-    "spread evenly. Trust the total more than the split.") \
-  \
-  /* Analysing traces. */ \
-  X(trace_clock_unmatched, "The trace's clock could not be matched to the sensors', so both are " \
-    "taken to start together, and the layers' energy may be misplaced.") \
-  X(trace_gpus_by_order, "The trace's GPUs were matched to their sensors by their order. That " \
-    "holds with CUDA_DEVICE_ORDER=PCI_BUS_ID, unless the program hides some itself.") \
-  X(trace_too_many_threads, "{} spans were left out of the layers' figures, as more than {} " \
-    "threads or streams were busy at once. Give fewer ranks.") \
-  X(trace_too_many_kernels, "The trace has over {} pairs of layer and kernel, so {} kernels have " \
-    "no joules of their own.") \
-  X(trace_too_many_layers, "The trace has over 20,000 layers, or nests them over 64 deep. The " \
-    "rest count as their parents.") \
-  X(trace_no_steps, "The trace has no step markers, so all of it counts as one step. {?Wrap each " \
-    "step in the profiler's step annotation.|Give the profiler a schedule, and call its step() " \
-    "after each step.}") \
-  X(trace_steps_dropped, "Left out of the step figures, as empty or cut off by the end of the " \
-    "recording: {0} step{0#|s}.") \
-  X(trace_no_launch, "{} device events have no launch in the trace. They count in the kernels " \
-    "and the step breakdown, but for no operator or layer.") \
-  X(trace_no_kernels, "The trace holds no device kernels, so all its times are the host's.") \
-  X(trace_no_layers, "The trace names no layers{?, which come from the name scopes of a compiled " \
-    "function. Operators that run eagerly have none.|. Record it with with_stack=True, or mark " \
-    "them with record_function.}") \
-  X(operator_window, "Operators and kernels cover {0} step{0#|s} under torch.profiler, which " \
-    "took {1:.3g} s with its start and stop. They are left out of the step figures, by which " \
-    "they would have taken {2:.3g} s, but are in the layers' and the run's totals.") \
-  X(operator_window_included, "Operators and kernels cover {0} step{0#|s} under torch.profiler, " \
-    "which took {1:.3g} s with its start and stop. They are in every figure, as there are too " \
-    "few other steps.") \
+  LAYERWATT_POWER_LOGS_DIAGNOSTICS(X) \
+  LAYERWATT_TRACES_DIAGNOSTICS(X) \
+  LAYERWATT_FRAMEWORKS_DIAGNOSTICS(X) \
   \
   /* Choosing sensors, and the fit. */ \
   X(sensor_failed, "{}: {} failed during the run, so {} was integrated instead.") \
@@ -227,7 +178,7 @@
   \
   /* Steps and layers. */ \
   X(step_marks_ignored, "run.step() was called {} times, but the step figures follow the {} " \
-    "{?top-level calls|optimizer steps}, which come first.") \
+    "{?top-level calls|optimizer steps|calls of generate()}, which come first.") \
   X(compiled_function, "A function under torch.compile hides the layers inside it; its cost is " \
     "the row \"compiled\". Profile the model uncompiled to see them.") \
   X(no_layer_ran, "No layer of the model ran. Check that the model given is the one that the " \
@@ -258,6 +209,17 @@
   \
   /* Comparisons. */ \
   X(compared_whole_runs, "Whole runs are compared, since they do not both have steps.") \
+  X(compared_by_amount, "A step holds {1:.4g} {0}s before and {2:.4g} after, so one {0} is " \
+    "compared.") \
+  X(compared_pace_differs, "The host ran a fixed piece of work {:.0f}% {?faster|slower} after " \
+    "than before, so part of the change may be the host's.") \
+  X(forecast_no_steps, "There is no forecast, since no steps were found. Call run.step() at the " \
+    "end of each.") \
+  X(forecast_few_steps, "The forecast rests on only {0} step{0#|s}, which is too few to trust. " \
+    "Record at least {1} after warm-up.") \
+  X(losses_not_finite, "{0} loss{0#|es} {0#was|were} NaN or infinite, and left out of the means.") \
+  X(batches_unreadable, "The size of some batches could not be read ({}). Give run.step() whole " \
+    "numbers as samples= and tokens=.") \
   X(compared_trace_with_run, "Only one side was traced operator by operator, which slows a step.") \
   X(compared_sources_differ, "Energy is not compared: it is {} before and {} after.") \
   X(compared_coverage_differs, "Energy is not compared: it covers {} before and {} after.") \

@@ -9,33 +9,40 @@
 #include <vector>
 
 #include "schema/advice.hpp"
+#include "schema/answers.hpp"
 #include "schema/component.hpp"
 #include "schema/diagnostic.hpp"
 #include "schema/grid.hpp"
+#include "schema/histogram.hpp"
 #include "schema/operations.hpp"
 #include "schema/site.hpp"
 #include "schema/work.hpp"
 
 namespace layerwatt {
 
-enum class Source : std::uint8_t { none, measured, estimated, mixed };
-
-constexpr std::string_view name_of(Source source) {
-  constexpr std::array<std::string_view, 4> kNames{"none", "measured", "estimated", "mixed"};
-  return kNames[static_cast<std::size_t>(source)];
+/// Adds the energy of another process. The interval ends add linearly, since processes run the same
+/// code on similar sensors and their errors are taken to be fully correlated.
+inline void accumulate(std::optional<Energy>& sum, const std::optional<Energy>& part) {
+  if (!part) return;
+  const Energy before = sum.value_or(Energy{});
+  sum = {before.joules + part->joules, before.low + part->low, before.high + part->high};
 }
-
-/// Joules with a 95% interval. An estimate's interval also includes the range of its power model.
-struct Energy {
-  double joules = 0;
-  double low = 0;
-  double high = 0;
-};
 
 struct Cost {
   double seconds = 0;
   std::optional<Energy> energy;
-  std::optional<double> share;  ///< Of the run's energy, from 0 to 1.
+  std::optional<double> share;           ///< Of the run's energy, from 0 to 1.
+  std::optional<double> share_of_steps;  ///< Of the energy between start-up and shutdown.
+
+  /// Adds the time and the energy. The shares are not updated.
+  void add(const Cost& part) {
+    seconds += part.seconds;
+    accumulate(energy, part.energy);
+  }
+  void scale_shares(double scale) {
+    if (share) *share *= scale;
+    if (share_of_steps) *share_of_steps *= scale;
+  }
 };
 
 struct PhaseCost {
@@ -49,6 +56,9 @@ struct PhaseCost {
   std::optional<Work> work;
   /// The spread of one call's seconds, children included.
   std::optional<double> call_stddev_seconds;
+  std::optional<double> call_mean_seconds;  ///< Of the same calls, which leave out the first.
+  std::optional<Work> self_work;
+  std::optional<Bound> bound;  ///< Of its own work.
 };
 
 /// Counts of top-level calls, which are calls of a layer from outside any other layer. A sampled
@@ -65,6 +75,13 @@ struct Sampling {
   }
 };
 
+/// The member of a role whose time is furthest from the others'.
+struct OddMember {
+  std::string name;
+  double ratio = 1;  ///< Its time over their median.
+};
+
+/// A row of costs: of one module, or of a group of them.
 struct Layer {
   LayerId id = 0;
   std::string name;        ///< The whole dotted name.
@@ -79,9 +96,19 @@ struct Layer {
   std::optional<std::uint64_t> peak_device_bytes;
   Sampling top_level;
   double scale = 1;  ///< Turns what a sampled run recorded of it into an estimate for the whole.
+  std::string role;  ///< The name of the role that it is a member of.
+  std::size_t members = 1;
+  std::optional<OddMember> odd;
 
   [[nodiscard]] const std::optional<PhaseCost>& in(Phase phase) const {
     return phases[static_cast<std::size_t>(phase)];
+  }
+  /// Makes its shares those of the whole run, by `scale`.
+  void scale_shares() {
+    total.scale_shares(scale);
+    for (auto& phase : phases) {
+      if (phase) phase->total.scale_shares(scale);
+    }
   }
 };
 
@@ -123,10 +150,11 @@ struct Breakdown {
 
 /// How step boundaries were found. `window` means that none were, so a whole trace counts as one
 /// step.
-enum class StepSource : std::uint8_t { none, optimizer, calls, marks, window };
+enum class StepSource : std::uint8_t { none, optimizer, calls, marks, window, requests };
 
 constexpr std::string_view name_of(StepSource source) {
-  constexpr std::array<std::string_view, 5> kNames{"none", "optimizer", "calls", "marks", "window"};
+  constexpr std::array<std::string_view, 6> kNames{"none",  "optimizer", "calls",
+                                                   "marks", "window",    "requests"};
   return kNames[static_cast<std::size_t>(source)];
 }
 
@@ -138,6 +166,12 @@ struct Steps {
   std::optional<double> stddev_seconds;
   std::optional<Breakdown> breakdown;
   std::optional<Breakdown> breakdown_stddev;
+  std::optional<double> idle_seconds;  ///< The part of `other` in which the process slept.
+  /// Half the 95% interval of `mean_seconds`, allowing for drift.
+  std::optional<double> margin_seconds;
+  TimeRange steady;  ///< The steps after warm-up, in one live process.
+
+  [[nodiscard]] std::uint64_t steady_count() const { return count - warmup; }
 };
 
 /// A block of consecutive steps: its mean loss, and the energy that it took to lower it.
@@ -231,6 +265,30 @@ struct RunSummary {
   std::optional<Straggler> straggler;
   Grid grid;
   Diagnostics warnings;
+  Throughput throughput;
+  Horizon horizon;
+  std::optional<Chip> chip;
+  /// The seconds that the host took over a fixed piece of work while the job ran.
+  std::optional<double> pace_seconds;
+  bool unfused_optimizer = false;
+  bool made_graph = false;  ///< Some call of the model saved tensors for a backward pass.
+  Histogram first_token_seconds;
+  Histogram token_seconds;
+};
+
+/// Layers summed in three ways. Each list has its parents before their children.
+struct Groups {
+  std::vector<Layer> by_role;  ///< Over repeated blocks.
+  std::vector<Layer> by_type;  ///< Without children, costliest first.
+  std::vector<Layer> outline;  ///< The roles, with each chain of wrappers in one row.
+};
+
+/// What the calls of `generate()` cost. The rows are those of roles.
+struct Generation {
+  std::optional<Percentiles> first_token_seconds;
+  std::optional<Percentiles> token_seconds;
+  std::vector<Layer> prefill;
+  std::vector<Layer> decode;
 };
 
 /// A profile while it is being built. Only the builder, in profile/, has one.
@@ -243,6 +301,11 @@ struct ProfileDraft : RunSummary {
   Carbon carbon;
   Operations operations;
   std::vector<Advice> advice;  ///< Most at stake first.
+  Groups groups;
+  Generation generation;
+  std::optional<Forecast> forecast;  ///< Empty without steps.
+  std::optional<PeakMemory> memory;
+  Roofline roofline;
 };
 
 /// A finished profile, which cannot be edited. To change one, change what its CostTable holds.

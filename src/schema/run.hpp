@@ -13,6 +13,7 @@
 #include "schema/component.hpp"
 #include "schema/diagnostic.hpp"
 #include "schema/grid.hpp"
+#include "schema/measures.hpp"
 #include "schema/membership.hpp"
 #include "schema/site.hpp"
 #include "schema/work.hpp"
@@ -83,6 +84,11 @@ struct Region {
   std::uint64_t tokens = 0;  ///< What it produced or took in, if that was counted.
 };
 
+// The regions that are recorded for each call of `generate()`.
+inline constexpr std::string_view kRequestRegion = "generate.total";
+inline constexpr std::string_view kPrefillRegion = "generate.prefill";
+inline constexpr std::string_view kDecodeRegion = "generate.decode";
+
 /// The work of the operators that ran directly in a site, without its children's.
 struct SiteWork {
   Site site;
@@ -90,6 +96,8 @@ struct SiteWork {
   double elementwise = 0;
   bool incomplete = false;
   bool estimated = false;
+  bool half = false;  ///< Some of the MACs are in 16 bits or fewer.
+  std::optional<double> bytes;
 
   bool operator==(const SiteWork&) const = default;
 };
@@ -176,6 +184,11 @@ struct RunInfo {
   /// Set in a DeviceView: the index of the device whose events replace the host's.
   std::optional<std::size_t> viewed_device;
   Diagnostics warnings;
+  JobFacts facts;
+  std::optional<Nanos> pace;  ///< The time that the host took over a fixed piece of work.
+  std::optional<HeldMemory> held;
+  /// The most memory allocated on any device. The site is `other` if it is unknown.
+  std::optional<MemoryLevel> device_peak;
 };
 
 /// What time and energy are charged to. Keys below `Site::count` are site indices, and those from
@@ -212,6 +225,8 @@ class Run {
   [[nodiscard]] virtual std::vector<Loss> losses(std::size_t batch) const = 0;
   [[nodiscard]] virtual std::size_t region_batches() const { return 0; }
   [[nodiscard]] virtual std::vector<Region> regions(std::size_t /*batch*/) const { return {}; }
+  [[nodiscard]] virtual std::size_t measure_batches() const { return 0; }
+  [[nodiscard]] virtual Measures measures(std::size_t /*batch*/) const { return {}; }
   [[nodiscard]] virtual std::size_t work_batches() const { return 0; }
   [[nodiscard]] virtual WorkBatch work(std::size_t /*batch*/) const { return {}; }
   /// The spans of one of `info().devices`, on the host's clock, with one lane for each stream. A

@@ -33,10 +33,13 @@ enum class Activity : std::uint8_t {
   criterion_backward,
   collective,  ///< Waiting for other ranks, or talking to them.
   unsampled,   ///< A call of the model, or a backward pass, whose layers were not recorded.
+  // These two are never recorded. The analysis takes them out of `other`.
+  startup,
+  shutdown,
 };
-inline constexpr std::array<std::string_view, 13> kActivityNames{
-    "other",    "idle",     "input", "loss", "optimizer",   "compile",  "compiled",
-    "profiler", "compiled", "loss",  "loss", "collectives", "unsampled"};
+inline constexpr std::array<std::string_view, 15> kActivityNames{
+    "other",    "idle", "input", "loss",        "optimizer", "compile", "compiled", "profiler",
+    "compiled", "loss", "loss",  "collectives", "unsampled", "startup", "shutdown"};
 
 constexpr std::string_view name_of(Phase phase) {
   return kPhaseNames[static_cast<std::size_t>(phase)];

@@ -19,7 +19,8 @@ struct Work {
   /// Whether all of its work could be counted. Empty for runs of the first release, which did not
   /// store it.
   std::optional<bool> complete;
-  bool estimated = false;  ///< Some of its MACs were not counted but extrapolated.
+  bool estimated = false;       ///< Some of its MACs were not counted but extrapolated.
+  std::optional<double> bytes;  ///< That its operators read and wrote.
 
   /// How far the MACs can be trusted, or empty if the run does not say.
   [[nodiscard]] std::string_view basis() const {
@@ -33,6 +34,7 @@ struct Work {
     elementwise += part.elementwise;
     if (complete != false && part.complete) complete = part.complete;
     estimated = estimated || part.estimated;
+    bytes = bytes && part.bytes ? std::optional{*bytes + *part.bytes} : std::nullopt;
   }
 };
 

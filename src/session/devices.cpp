@@ -18,9 +18,14 @@ void SessionDevices::declare_known() {
   if (!info_.devices_known) info_.devices_known = changed_ = true;
 }
 
-void SessionDevices::note_peak(LayerId layer, std::uint64_t bytes) {
+void SessionDevices::note_peak(Site site, std::uint64_t bytes) {
   const std::scoped_lock lock{mutex_};
-  std::uint64_t& peak = info_.peak_device_bytes[layer];
+  if (!info_.device_peak || bytes > info_.device_peak->bytes) {
+    info_.device_peak = {site, bytes};
+    changed_ = true;
+  }
+  if (!site.is_layer()) return;
+  std::uint64_t& peak = info_.peak_device_bytes[site.layer()];
   changed_ = changed_ || bytes > peak;
   peak = std::max(peak, bytes);
 }

@@ -17,7 +17,8 @@ class SessionDevices {
   DeviceRecorder* add(DeviceInfo device, std::unique_ptr<DeviceClock> clock);
   /// Declares that the job uses no devices other than those added.
   void declare_known();
-  void note_peak(LayerId layer, std::uint64_t bytes);
+  /// So many bytes were allocated while the site ran. Inner calls are reported first.
+  void note_peak(Site site, std::uint64_t bytes);
   /// Copies what is known of the devices.
   void describe(RunInfo& info) const;
 

@@ -15,6 +15,7 @@
 #include "runfile/writer.hpp"
 #include "sensors/polling/sampler.hpp"
 #include "session/membership.hpp"
+#include "session/processor_speed.hpp"
 
 namespace layerwatt {
 namespace {
@@ -22,6 +23,7 @@ namespace {
 constexpr std::size_t kLargestAttachment = std::size_t{1} << 30U;
 constexpr Nanos kDrainEvery = 40 * kMillisecond;
 constexpr Nanos kDevicePatience = 10 * kSecond;
+constexpr unsigned kDrainsPerPace = 4;
 constexpr Nanos kFlushEvery = 400 * kMillisecond;
 
 RunInfo describe_process(const Sensors& sensors, const SessionOptions& options) {
@@ -42,6 +44,15 @@ RunInfo describe_process(const Sensors& sensors, const SessionOptions& options) 
 
 /// Everything that a forked child must leave alone: threads, locks and the file.
 class Session::Active {
+  /// What the job has reported since the last write.
+  struct Pending {
+    std::vector<Loss> losses;
+    std::vector<Region> regions;
+    Measures measures;
+    std::optional<JobFacts> facts;
+    std::optional<HeldMemory> memory;
+  };
+
  public:
   Active(Recorder& recorder, const SessionOptions& options, Sensors sensors)
       : recorder_{&recorder},
@@ -75,14 +86,18 @@ class Session::Active {
     notes_changed_ = true;
   }
 
-  void add_loss(const Loss& loss) {
+  /// Changes what is to be written next. Once the run has stopped, it is too late.
+  void edit_pending(const auto& edit) {
     const std::scoped_lock lock{pending_mutex_};
-    losses_.push_back(loss);
+    if (sampler_) edit(pending_);
   }
 
-  void add_region(Region region) {
-    const std::scoped_lock lock{pending_mutex_};
-    if (sampler_) regions_.push_back(std::move(region));
+  void edit_facts(const std::function<void(JobFacts&)>& edit) {
+    edit_pending([&](Pending& pending) {
+      const JobFacts before = info_.facts;
+      edit(info_.facts);
+      if (info_.facts != before) pending.facts = info_.facts;
+    });
   }
 
   void attach(std::string kind, std::string bytes) {
@@ -191,6 +206,7 @@ class Session::Active {
     while (
         !wake_.wait_for(lock, std::chrono::nanoseconds{kDrainEvery}, [&] { return stopping_; })) {
       writer_cpu_time_ = thread_cpu_time(pthread_self());
+      if (pace_turn_++ % kDrainsPerPace == 0) pace_.sample();
       if (now() < due) {
         recorder_->drain(now(), events_);
         devices_.read();
@@ -220,6 +236,7 @@ class Session::Active {
     notes_.own_time = {recorder_->own_time_estimate()->total,
                        sampler_->cpu_time() + writer_cpu_time_};
     notes_.dropped = recorder_->dropped();
+    notes_.pace = pace_.pace();
     notes_changed_ = true;
   }
 
@@ -227,8 +244,7 @@ class Session::Active {
     std::unique_lock lock{pending_mutex_};
     const auto attachments = std::exchange(attachments_, {});
     const auto readings = std::exchange(readings_, {});
-    const auto losses = std::exchange(losses_, {});
-    const auto regions = std::exchange(regions_, {});
+    const Pending pending = std::exchange(pending_, {});
     const auto layers = std::exchange(layers_, {});
     const bool has_notes = std::exchange(notes_changed_, false);
     const runfile::Notes notes = notes_;
@@ -240,8 +256,11 @@ class Session::Active {
     writer_.layers(layers);
     if (has_notes) writer_.notes(notes);
     writer_.readings(readings);
-    writer_.losses(losses);
-    writer_.regions(regions);
+    writer_.losses(pending.losses);
+    writer_.regions(pending.regions);
+    writer_.measures(pending.measures);
+    if (pending.facts) writer_.facts(*pending.facts);
+    if (pending.memory) writer_.memory(*pending.memory);
     for (const auto& [kind, bytes] : attachments) writer_.attachment(kind, bytes);
   }
 
@@ -260,8 +279,7 @@ class Session::Active {
   std::mutex pending_mutex_;  // Never held during a write, so a slow disk cannot stall the job.
   std::map<LayerId, LayerInfo> layers_;
   std::vector<Reading> readings_;
-  std::vector<Loss> losses_;
-  std::vector<Region> regions_;
+  Pending pending_;
   std::vector<std::pair<std::string, std::string>> attachments_;
   runfile::Notes notes_;
   Diagnostics warned_;
@@ -272,6 +290,8 @@ class Session::Active {
   runfile::Writer writer_;
   std::vector<Event> events_;
   Nanos writer_cpu_time_ = 0;
+  PaceMeter pace_;
+  unsigned pace_turn_ = 0;
   bool stopping_ = false;
   std::thread thread_;
 };
@@ -323,11 +343,29 @@ void Session::set_unseen(UnseenStepParts unseen) {
 }
 
 void Session::add_loss(const Loss& loss) {
-  if (!forked()) active_->add_loss(loss);
+  if (!forked()) active_->edit_pending([&](auto& to) { to.losses.push_back(loss); });
 }
 
 void Session::add_region(Region region) {
-  if (!forked()) active_->add_region(std::move(region));
+  if (forked()) return;
+  active_->edit_pending([&](auto& to) { to.regions.push_back(std::move(region)); });
+}
+
+void Session::add_batch(const Batch& batch) {
+  if (!forked()) active_->edit_pending([&](auto& to) { to.measures.batches.push_back(batch); });
+}
+
+void Session::add_token_time(const TokenTime& token) {
+  if (forked()) return;
+  active_->edit_pending([&](auto& to) { to.measures.token_times.push_back(token); });
+}
+
+void Session::edit_facts(const std::function<void(JobFacts&)>& edit) {
+  if (!forked()) active_->edit_facts(edit);
+}
+
+void Session::set_held_memory(HeldMemory memory) {
+  if (!forked()) active_->edit_pending([&](auto& to) { to.memory = std::move(memory); });
 }
 
 void Session::gather_readings() {

@@ -50,6 +50,11 @@ class Session {
   void set_unseen(UnseenStepParts unseen);
   void add_loss(const Loss& loss);
   void add_region(Region region);
+  void add_batch(const Batch& batch);
+  void add_token_time(const TokenTime& token);
+  void edit_facts(const std::function<void(JobFacts&)>& edit);
+  /// Replaces the earlier one.
+  void set_held_memory(HeldMemory memory);
   /// Stores bytes for another stage. Like `define` and `warn`, it works after `stop` too. Throws
   /// Error past 1 GB.
   void attach(std::string kind, std::string bytes);

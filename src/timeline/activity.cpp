@@ -9,8 +9,12 @@ namespace layerwatt {
 namespace {
 
 struct ActivityObserver final : TimelineObserver {
-  ActivityObserver(const Run& timeline, std::optional<TimeRange> left_out)
-      : uses(count_cost_keys(timeline.info())), steps{left_out} {
+  ActivityObserver(const Run& timeline, const Requests& requests, std::optional<TimeRange> left_out)
+      : uses(count_cost_keys(timeline.info())),
+        steps{timeline.info(), requests, left_out},
+        generates{!requests.busy.empty()},
+        generation{OverlapCursor{requests.periods[Period::prefill]},
+                   OverlapCursor{requests.periods[Period::decode]}} {
     Timeline::walk(timeline, *this);
   }
 
@@ -21,11 +25,24 @@ struct ActivityObserver final : TimelineObserver {
     use.wall_seconds += to_seconds(segment.range.length()) * segment.weight;
     use.squared_seconds += square(to_seconds(segment.range.length()));
     use.log_lengths += log_length(segment.range);
+    for (std::size_t stage = 0; generates && stage < generation.size(); ++stage) {
+      use.generation_seconds[stage] += to_seconds(generation[stage].overlap(segment.range));
+    }
+    if (segment.site != Activity::other && segment.site != Activity::idle &&
+        segment.site != Activity::profiler) {
+      if (!work) other_before = other_seconds();
+      work = {work ? work->begin : segment.range.begin, segment.range.end};
+      other_until_end = other_seconds();
+    }
     steps.segment(segment);
   }
   void entered(const Event& event, OpenSpans open) override {
     const OpenSpan& span = open.back();
     ++uses[span.key].calls;
+    for (std::size_t stage = 0; generates && stage < generation.size(); ++stage) {
+      uses[span.key].generation_calls[stage] +=
+          generation[stage].overlap({event.time, event.time + 1});
+    }
     if (span.site.is_layer() && span.site.phase() == Phase::forward && span.layers == 1) {
       ++uses[span.key].top_level.recorded_calls;
     }
@@ -48,8 +65,17 @@ struct ActivityObserver final : TimelineObserver {
     steps.marked(event, open);
   }
 
+  [[nodiscard]] double other_seconds() const {
+    return uses[Site{Activity::other}.index()].wall_seconds;
+  }
+
   TimeStatsByKey uses;
   StepFinder steps;
+  bool generates;
+  std::array<OverlapCursor, 2> generation;
+  std::optional<TimeRange> work;  ///< From the job's first span to its last.
+  double other_before = 0;
+  double other_until_end = 0;
 };
 
 }  // namespace
@@ -65,25 +91,44 @@ TimeStats& TimeStats::operator+=(const TimeStats& other) {
   timed_calls += other.timed_calls;
   call_seconds += other.call_seconds;
   call_squares += other.call_squares;
+  for (std::size_t stage = 0; stage < generation_seconds.size(); ++stage) {
+    generation_seconds[stage] += other.generation_seconds[stage];
+    generation_calls[stage] += other.generation_calls[stage];
+  }
   return *this;
 }
 
 RunActivity measure_activity(const Run& run, std::optional<TimeRange> left_out) {
   const RunInfo& info = run.info();
-  ActivityObserver host{run, left_out};
-  RunActivity activity{std::move(host.uses)};
+  const Requests requests = find_requests(run);
+  ActivityObserver host{run, requests, left_out};
+  RunActivity activity{.periods = requests.periods};
+  std::optional<TimeRange> work = host.work;
+  if (work) {
+    activity.startup_seconds = host.other_before;
+    activity.shutdown_seconds = host.other_seconds() - host.other_until_end;
+  }
+  activity.host = std::move(host.uses);
   activity.steps = host.steps.finish(info, activity.warnings);
   std::vector<Steps> on_devices;
   const Timelines timelines{run};
   for (const auto& [device, view] : timelines.devices()) {
-    ActivityObserver observer{view, left_out};
+    ActivityObserver observer{view, requests, left_out};
     activity.devices[device] = std::move(observer.uses);
+    if (work && observer.work) work->end = std::max(work->end, observer.work->end);
     Diagnostics repeated;
     if (!info.devices[device].idle_between_spans) {
       on_devices.push_back(observer.steps.finish(info, repeated));
     }
   }
-  activity.steps = steps_of_busiest_device(on_devices).value_or(activity.steps);
+  if (auto on_device = steps_of_busiest_device(on_devices)) {
+    // Only the host shows when the process sleeps.
+    on_device->idle_seconds =
+        std::min(activity.steps.idle_seconds.value_or(0), on_device->breakdown->other);
+    activity.steps = *on_device;
+  }
+  if (work) set_startup_and_shutdown(activity.periods, info.range, *work);
+  if (activity.steps.count > 0) activity.periods[Period::steady] = {activity.steps.steady};
   return activity;
 }
 

@@ -9,6 +9,7 @@
 
 #include "schema/profile.hpp"
 #include "schema/run.hpp"
+#include "timeline/periods.hpp"
 
 namespace layerwatt {
 
@@ -31,6 +32,9 @@ struct TimeStats {
   double timed_calls = 0;
   double call_seconds = 0;
   double call_squares = 0;
+  // The part of `seconds` and `calls` that is in prefill, and that in decode.
+  std::array<double, 2> generation_seconds{};
+  std::array<std::uint64_t, 2> generation_calls{};
 
   TimeStats& operator+=(const TimeStats& other);
 };
@@ -43,6 +47,10 @@ struct RunActivity {
   TimeStatsByKey host;
   std::map<std::size_t, TimeStatsByKey> devices;  ///< The timed ones, by their place in the run's.
   Steps steps;
+  Periods periods;
+  /// The host's seconds of `other` before the job's first work, and after its last.
+  double startup_seconds = 0;
+  double shutdown_seconds = 0;
   Diagnostics warnings;
 
   [[nodiscard]] const TimeStatsByKey& on(std::optional<std::size_t> device) const {

@@ -9,6 +9,7 @@ namespace layerwatt {
 namespace {
 
 constexpr std::size_t kStepsKept = 512;
+constexpr std::size_t kDriftBlocks = 5;
 constexpr std::size_t kTopLevelSitesKept = 256;
 
 template <typename Parts>
@@ -38,6 +39,7 @@ void StepStatistics::describe(Steps& steps, std::span<const StepPart::Index> uns
   steps.mean_seconds = whole_.mean();
   steps.breakdown = breakdown(&Moments::mean);
   steps.stddev_seconds = whole_.stddev();
+  steps.margin_seconds = mean_margin(steps.stddev_seconds, count());
   if (steps.stddev_seconds) steps.breakdown_stddev = breakdown(&Moments::stddev);
 }
 
@@ -45,7 +47,40 @@ bool StepFinder::is_left_out(const Event& event) const {
   return left_out_ && event.time >= left_out_->begin && event.time <= left_out_->end;
 }
 
+StepFinder::StepFinder(const RunInfo& info, const Requests& requests,
+                       std::optional<TimeRange> left_out)
+    : left_out_{left_out},
+      clock_{info.range.begin},
+      request_ends_{requests.ends},
+      in_requests_{requests.busy} {
+  by_optimizer_.start(clock_);
+  by_marks_.start(clock_);
+  by_requests_.start(clock_);
+  if (!requests.busy.empty()) first_request_ = requests.busy.front().begin;
+}
+
 void StepFinder::segment(const Segment& segment) {
+  Segment rest = segment;
+  const auto advance_to = [&](Nanos time) {
+    advance(rest, std::max(time, rest.range.begin));
+    rest.range.begin = std::max(time, rest.range.begin);
+  };
+  if (first_request_ && *first_request_ <= segment.range.end) {
+    advance_to(*std::exchange(first_request_, std::nullopt));
+    by_requests_.start(clock_);
+  }
+  for (; !request_ends_.empty() && request_ends_.front() <= segment.range.end;
+       request_ends_ = request_ends_.subspan(1)) {
+    advance_to(request_ends_.front());
+    if (is_left_out({.time = request_ends_.front()})) continue;
+    by_requests_.extend(clock_);
+    by_requests_.cut();
+  }
+  advance(rest, segment.range.end);
+}
+
+/// Moves the clock over the segment, as far as `until`.
+void StepFinder::advance(const Segment& segment, Nanos until) {
   const Site site = segment.site;
   StepPart::Index part = StepPart::host_compute;
   if (site == Activity::input) part = StepPart::input;
@@ -54,13 +89,26 @@ void StepFinder::segment(const Segment& segment) {
   if (site == Activity::other || site == Activity::idle || site == Activity::profiler) {
     part = StepPart::other;
   }
-  const auto [begin, end] = segment.range;
+  const Nanos begin = segment.range.begin;
   const Nanos hidden =
-      left_out_ ? std::min(end, left_out_->end) - std::max(begin, left_out_->begin) : 0;
-  clock_[part] += to_seconds(end - begin - std::max<Nanos>(0, hidden)) * segment.weight;
+      left_out_ ? std::min(until, left_out_->end) - std::max(begin, left_out_->begin) : 0;
+  const double seconds = to_seconds(until - begin - std::max<Nanos>(0, hidden)) * segment.weight;
+  clock_.time = until;
+  clock_.parts[part] += seconds;
+  if (site == Activity::idle) clock_.idle += seconds;
+  if (part == StepPart::host_compute) {
+    compute_in_requests_ += to_seconds(in_requests_.overlap({begin, until})) * segment.weight;
+  }
+}
+
+/// What comes before the job's first work is start-up, and no part of the first step.
+void StepFinder::start_steps() {
+  origin_ = clock_;
+  by_optimizer_.start(clock_);
 }
 
 void StepFinder::entered(const Event& event, OpenSpans open) {
+  if (!origin_ && open.back().site != Activity::profiler) start_steps();
   if (open.size() == 1 && !is_left_out(event)) note_top_level_call(open.back().site);
 }
 
@@ -72,7 +120,7 @@ void StepFinder::note_top_level_call(Site site) {
     known->second.extend(last_work_);
     known->second.cut();
   } else if (by_calls_.size() < kTopLevelSitesKept) {
-    by_calls_.emplace_back(site, Candidate{});
+    by_calls_.emplace_back(site, Candidate{}).second.start(origin_.value_or(clock_));
   }
 }
 
@@ -125,16 +173,21 @@ StepFinder::Candidate StepFinder::choose_calls(const RunInfo& info) {
 
 Steps StepFinder::finish(const RunInfo& info, Diagnostics& warnings) {
   by_optimizer_.cut();
-  const std::map<StepSource, Candidate> candidates{{StepSource::optimizer, by_optimizer_},
-                                                   {StepSource::calls, choose_calls(info)},
-                                                   {StepSource::marks, by_marks_}};
+  // A few requests among other work, such as a sample after an evaluation, are not its steps.
+  const bool serves = compute_in_requests_ > clock_.parts[StepPart::host_compute] / 2;
+  const std::map<StepSource, Candidate> candidates{
+      {StepSource::optimizer, by_optimizer_},
+      {StepSource::requests, serves ? by_requests_ : Candidate{}},
+      {StepSource::calls, choose_calls(info)},
+      {StepSource::marks, by_marks_}};
   for (const StepSource source : step_sources(Recording::live)) {
     if (candidates.at(source).count() == 0) continue;
     Steps steps = candidates.at(source).summarise(info.unseen);
     steps.source = source;
     if (by_marks_.count() > 0 && by_marks_.count() != steps.count) {
-      warnings.push_back({Code::step_marks_ignored, by_marks_.count(), steps.count,
-                          source == StepSource::optimizer});
+      warnings.push_back(
+          {Code::step_marks_ignored, by_marks_.count(), steps.count,
+           source == StepSource::requests ? 2 : int{source == StepSource::optimizer}});
     }
     return steps;
   }
@@ -144,11 +197,12 @@ Steps StepFinder::finish(const RunInfo& info, Diagnostics& warnings) {
 void StepFinder::Candidate::cut() {
   if (!pending_) return;
   StepSeconds step{};
-  std::ranges::transform(*pending_, start_, step.begin(), std::minus{});
+  std::ranges::transform(pending_->parts, start_.parts, step.begin(), std::minus{});
   start_ = *pending_;
   pending_.reset();
   if (first_.size() < kStepsKept) {
     first_.push_back(step);
+    first_ends_.push_back(start_);
   } else {
     later_.add(step);
   }
@@ -169,6 +223,20 @@ std::size_t StepFinder::Candidate::warmup() const {
   return count;
 }
 
+/// The margin of the mean step, from the means of a few consecutive blocks. Unlike the spread of
+/// single steps, it shows a host that speeds up and slows down.
+std::optional<double> StepFinder::Candidate::drift_margin(std::size_t warmup) const {
+  const std::size_t length = (first_.size() - warmup) / kDriftBlocks;
+  if (length < 2) return std::nullopt;
+  Moments blocks;
+  for (std::size_t begin = warmup; blocks.count() < kDriftBlocks; begin += length) {
+    double sum = 0;
+    for (std::size_t i = begin; i < begin + length; ++i) sum += sum_of(first_[i]);
+    blocks.add(sum / static_cast<double>(length));
+  }
+  return mean_margin(blocks.stddev(), kDriftBlocks);
+}
+
 Steps StepFinder::Candidate::summarise(UnseenStepParts unseen) const {
   Steps steps{.count = count(), .warmup = warmup()};
   StepStatistics statistics = later_;
@@ -179,6 +247,10 @@ Steps StepFinder::Candidate::summarise(UnseenStepParts unseen) const {
   }
   if (unseen.collectives) parts.push_back(StepPart::collectives);
   statistics.describe(steps, parts);
+  const Moment& settled = steps.warmup > 0 ? first_ends_[steps.warmup - 1] : origin_;
+  steps.steady = {settled.time, start_.time};
+  steps.idle_seconds = (start_.idle - settled.idle) / static_cast<double>(steps.steady_count());
+  steps.margin_seconds = std::max(steps.margin_seconds, drift_margin(steps.warmup));
   return steps;
 }
 
@@ -201,6 +273,7 @@ std::optional<Steps> steps_of_busiest_device(std::span<const Steps> devices) {
 Steps steps_of_ranks(std::span<const Steps> ranks) {
   Steps job;
   Moments whole;
+  Moments idle;
   std::array<Moments, kStepParts.size()> means;
   std::array<bool, kStepParts.size()> unseen{};
   std::array<std::optional<double>, kStepParts.size()> spreads;
@@ -212,7 +285,9 @@ Steps steps_of_ranks(std::span<const Steps> ranks) {
       job.warmup = steps.warmup;
     }
     whole.add(*steps.mean_seconds);
+    if (steps.idle_seconds) idle.add(*steps.idle_seconds);
     job.stddev_seconds = std::max(job.stddev_seconds, steps.stddev_seconds);
+    job.margin_seconds = std::max(job.margin_seconds, steps.margin_seconds);
     for (std::size_t part = 0; part < means.size(); ++part) {
       const std::optional<double> mean = parts_of(steps.breakdown)[part];
       means[part].add(mean.value_or(0));
@@ -230,6 +305,7 @@ Steps steps_of_ranks(std::span<const Steps> ranks) {
     }
   }
   job.mean_seconds = whole.mean();
+  if (idle.count() == whole.count()) job.idle_seconds = idle.mean();
   job.breakdown = breakdown_of(parts);
   if (job.stddev_seconds) job.breakdown_stddev = breakdown_of(spreads);
   return job;

@@ -11,6 +11,7 @@
 #include "base/statistics.hpp"
 #include "schema/profile.hpp"
 #include "schema/step_parts.hpp"
+#include "timeline/periods.hpp"
 #include "timeline/timeline.hpp"
 
 namespace layerwatt {
@@ -22,10 +23,10 @@ enum class Recording : std::uint8_t { live, trace };
 /// Marks come first in a trace, where they are the profiler's own schedule and the optimizer may
 /// not be seen. They come last in a live run, which sees every optimizer step and call for itself,
 /// and where `run.step()` is often called only to give a loss.
-constexpr std::array<StepSource, 3> step_sources(Recording recording) {
+inline std::vector<StepSource> step_sources(Recording recording) {
   using enum StepSource;
-  return recording == Recording::trace ? std::array{marks, calls, window}
-                                       : std::array{optimizer, calls, marks};
+  if (recording == Recording::trace) return {marks, calls, window};
+  return {optimizer, requests, calls, marks};
 }
 
 /// The parts of a step, in the order of `kStepParts`.
@@ -59,7 +60,8 @@ class StepStatistics {
 /// Finds the steps on one timeline of a live run.
 class StepFinder final : public TimelineObserver {
  public:
-  explicit StepFinder(std::optional<TimeRange> left_out) : left_out_{left_out} {}
+  /// `requests` must outlive it.
+  StepFinder(const RunInfo& info, const Requests& requests, std::optional<TimeRange> left_out);
 
   void segment(const Segment& segment) override;
   void entered(const Event& event, OpenSpans open) override;
@@ -69,35 +71,55 @@ class StepFinder final : public TimelineObserver {
   Steps finish(const RunInfo& info, Diagnostics& warnings);
 
  private:
+  /// A point of the run, with the time that has gone into each part of a step by then.
+  struct Moment {
+    Nanos time = 0;
+    StepSeconds parts{};
+    double idle = 0;
+  };
+
   /// The steps that one StepSource would give. Only the first few hundred are stored individually,
   /// to find where the warm-up ends.
   class Candidate {
    public:
     /// Moves the provisional end of the current step to `clock`. `cut` makes it final.
-    void extend(const StepSeconds& clock) { pending_ = clock; }
+    void extend(const Moment& clock) { pending_ = clock; }
+    /// Sets where the first step begins.
+    void start(const Moment& clock) { origin_ = start_ = clock; }
     void cut();
     [[nodiscard]] std::uint64_t count() const { return first_.size() + later_.count(); }
     [[nodiscard]] Steps summarise(UnseenStepParts unseen) const;
 
    private:
     [[nodiscard]] std::size_t warmup() const;
+    [[nodiscard]] std::optional<double> drift_margin(std::size_t warmup) const;
 
-    StepSeconds start_{};
-    std::optional<StepSeconds> pending_;
+    Moment origin_;
+    Moment start_;
+    std::optional<Moment> pending_;
     std::vector<StepSeconds> first_;
+    std::vector<Moment> first_ends_;
     StepStatistics later_;
   };
 
   [[nodiscard]] bool is_left_out(const Event& event) const;
   void note_top_level_call(Site site);
+  void advance(const Segment& segment, Nanos until);
+  void start_steps();
   Candidate choose_calls(const RunInfo& info);
 
   std::optional<TimeRange> left_out_;
-  StepSeconds clock_{};  // The time spent in each part so far.
+  Moment clock_;
+  std::optional<Moment> origin_;         // Where start-up ended.
+  std::span<const Nanos> request_ends_;  // Those still to come.
+  OverlapCursor in_requests_;
+  std::optional<Nanos> first_request_;
+  double compute_in_requests_ = 0;
+  Candidate by_requests_;
   Candidate by_optimizer_;
   std::vector<std::pair<Site, Candidate>> by_calls_;  // For each site called at the top level.
   Candidate by_marks_;
-  StepSeconds last_work_{};
+  Moment last_work_;
   std::set<std::uint32_t> in_step_;
   std::set<std::uint32_t> in_last_step_;
 };

@@ -13,7 +13,7 @@ void fill_calls(const Owners& owners, CostTable& table) {
     SelfCost& cost = table.sites[index];
     cost.calls = index < owners.calls.size() ? owners.calls[index] : 0;
     if (owners.from_scopes || Site::at(index).phase() == Phase::backward) {
-      cost.call_stddev_seconds.reset();
+      cost.call_stddev_seconds = cost.call_mean_seconds = std::nullopt;
     }
   }
 }
@@ -26,7 +26,7 @@ void fill_device_seconds(const ResolvedTrace& resolved, CostTable& table) {
     SelfCost& cost = table.sites[index];
     cost.on_device = true;
     cost.seconds = 0;
-    cost.call_stddev_seconds.reset();
+    cost.call_stddev_seconds = cost.call_mean_seconds = std::nullopt;
   }
   resolved.each_on_device([&](const TraceEvent& event, Site site) {
     if (!site.is_layer()) return;
@@ -97,7 +97,10 @@ AnalysedRun TraceAnalysis::analyse(const AnalysisOptions& options) const {
 }
 
 AnalysedRun TraceAnalysis::analyse_whole(const AnalysisOptions& options) const {
-  AnalysedRun analysed = analyse_run(run_, options);
+  // A trace is cut from the middle of a job, and its steps are found below.
+  AnalysisOptions without_periods = options;
+  without_periods.periods = Periods{};
+  AnalysedRun analysed = analyse_run(run_, without_periods);
   auto& [table, summary, trace] = analysed.costs;
   fill_calls(resolved_->owners, table);
   if (resolved_->has_device_work()) fill_device_seconds(*resolved_, table);

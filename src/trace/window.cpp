@@ -46,6 +46,7 @@ AnalysedRun TraceAnalysis::analyse_window(const AnalysisOptions& options) const 
   others.warmup += left_out;
   others.count += left_out;
   summary.steps = others;
+  summary.throughput.step_energy.reset();  // The builder works it out from the other steps.
   return analysed;
 }
 

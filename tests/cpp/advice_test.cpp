@@ -57,7 +57,7 @@ TEST(Advice, MixedPrecisionNeedsABusyDeviceThatIsKnownToLackIt) {
   EXPECT_EQ(advice_kinds(profile), "");
   profile.operations.half_share = 0;
   ASSERT_EQ(advice_kinds(profile), "precision");
-  EXPECT_NEAR(advise(profile)[0].seconds, 45, 1e-9);
+  EXPECT_NEAR(advise(profile)[0].seconds.value(), 45, 1e-9);
 }
 
 TEST(Advice, ACheapWaitRanksBelowACostlyOne) {
@@ -80,7 +80,7 @@ TEST(Advice, ASlowLayerIsNamedUnlessItsWorkOrOneCallExplainsIt) {
   PhaseCost& odd = *add_leaf(profile, "odd", 40, 1e10).phases[0];
   ASSERT_EQ(advice_kinds(profile), "slow_layer");
   EXPECT_TRUE(has(advise(profile)[0].title, "Layer odd "));
-  EXPECT_NEAR(advise(profile)[0].seconds, 39.89, 1e-6);
+  EXPECT_NEAR(advise(profile)[0].seconds.value(), 39.89, 1e-6);
   odd.work->elementwise = 1e10;
   EXPECT_EQ(advice_kinds(profile), "");
   odd.work->elementwise = 0;
@@ -152,8 +152,9 @@ TEST(Compare, JoulesOfDifferentKindsAreNotCompared) {
   expect_refused(steps_of(1), estimate, "measured before and estimated after");
   ProfileDraft dearer = estimate;
   dearer.energy = Energy{6000, 3000, 12000};
+  dearer.throughput.step_energy = Energy{60, 30, 120};
   EXPECT_EQ(judge(compare(estimate, dearer).total.joules, 0.1), Verdict::regression);
-  EXPECT_TRUE(has(to_table(compare(estimate, dearer), true), "~60.0 J"));
+  EXPECT_TRUE(has(to_table(compare(estimate, dearer), {.ascii = true}), "~60.0 J"));
   dearer.method.push_back({Code::method_no_counter});
   expect_refused(estimate, dearer, "different power models");
 }
@@ -172,7 +173,7 @@ TEST(Compare, LayersAreMatchedByName) {
   EXPECT_EQ(comparison.layers.front().joules.beyond_noise, true);
   EXPECT_EQ(comparison.layers.back().name, "same");
   EXPECT_EQ(comparison.layers.back().seconds.beyond_noise, false);
-  const std::string table = to_table(comparison, true);
+  const std::string table = to_table(comparison, {.ascii = true, .full = true});
   for (const char* part : {"+100.0% *", "gone", "new"}) EXPECT_TRUE(has(table, part)) << table;
 }
 

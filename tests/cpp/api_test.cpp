@@ -181,8 +181,8 @@ class ScriptedEngine {
     }
     void results(detail::Values& values) const override { values.tensor({kShape.data(), 2, true}); }
     [[nodiscard]] detail::Wrapping wrapping() const override { return detail::Wrapping::none; }
-    [[nodiscard]] std::uint64_t largest_argument() const override { return kSide * kSide; }
-    [[nodiscard]] std::uint64_t largest_result() const override { return kSide * kSide; }
+    [[nodiscard]] v1::detail::Sizes argument_sizes() const override { return {kSide * kSide}; }
+    [[nodiscard]] v1::detail::Sizes result_sizes() const override { return {kSide * kSide}; }
 
    private:
     static constexpr std::array kShape{kSide, kSide};

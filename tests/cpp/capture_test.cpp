@@ -34,8 +34,8 @@ class SquareProduct final : public capture::Call {
     results(values);
   }
   void results(Values& values) const override { values.tensor({shape_.data(), 2}); }
-  [[nodiscard]] std::uint64_t largest_argument() const override { return 0; }
-  [[nodiscard]] std::uint64_t largest_result() const override { return 0; }
+  [[nodiscard]] v1::detail::Sizes argument_sizes() const override { return {}; }
+  [[nodiscard]] v1::detail::Sizes result_sizes() const override { return {}; }
 
  private:
   std::array<std::int64_t, 2> shape_;

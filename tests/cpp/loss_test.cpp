@@ -34,13 +34,15 @@ TEST(LossCurve, ABlockInWhichTheLossDidNotFallIsNoProgressAndNotFree) {
   ASSERT_EQ(blocks.size(), 7);
   EXPECT_FALSE(blocks[0].progress.has_value());
   EXPECT_NEAR(blocks[1].joules_per_loss.value(), 0.5, 1e-3);
-  for (const std::size_t stuck : {2, 3, 4, 5}) {
+  for (const std::size_t stuck : {2, 3}) {
     EXPECT_EQ(blocks[stuck].progress, false);
     EXPECT_FALSE(blocks[stuck].joules_per_loss);
     EXPECT_NEAR(blocks[stuck].joules.value(), 1, 1e-3);
   }
+  EXPECT_FALSE(blocks[4].progress.has_value());
+  EXPECT_EQ(blocks[5].loss_gained, 0.5) << "Since the last block that has a mean.";
   EXPECT_NEAR(blocks[6].joules_per_loss.value(), 4, 1e-2);
-  EXPECT_TRUE(has(to_table(profile), "no progress"));
+  EXPECT_TRUE(has(to_table(profile, {.full = true}), "no progress"));
   EXPECT_TRUE(has(to_csv(profile), "loss_block,steps 3-3,,no progress,1,"));
 }
 

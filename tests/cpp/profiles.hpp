@@ -19,6 +19,7 @@ inline Profile profile_of_steps(const Breakdown& step, const std::string& framew
                         .domains = {{.name = "package-0", .joules = joules}}}};
   profile.mean_watts = 50;
   profile.steps = {100, 0, StepSource::optimizer, mean, 0.02 * mean, step};
+  profile.throughput.step_energy = profile.energy->times(0.01);
   profile.operations.framework = framework;
   return profile;
 }

@@ -220,7 +220,9 @@ TEST_F(Ranks, TheLauncherAddsWhatTheRanksDidNotSee) {
   EXPECT_EQ(profile.source, Source::measured);
   EXPECT_NEAR(joules(profile), kHostWatts, 1);
   EXPECT_NEAR(profile.ranks.at(1).joules.value_or(0), 0.25 * kHostWatts, 0.5);
-  EXPECT_NEAR(outside(profile, Activity::other).seconds, 0.5, 0.01);
+  EXPECT_NEAR(
+      outside(profile, Activity::startup).seconds + outside(profile, Activity::shutdown).seconds,
+      0.5, 0.01);
   EXPECT_NEAR(profile.seconds, 1, 1e-9);
 }
 

@@ -5,8 +5,8 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "profiles.hpp"
-#include "report/table/units.hpp"
 #include "support.hpp"
 
 namespace layerwatt::test {
@@ -35,7 +35,7 @@ TEST(Units, SuitTheSize) {
 
 TEST(Table, SortsAndLimitsItsDepth) {
   const Profile profile = small_profile();
-  const std::string whole = to_table(profile);
+  const std::string whole = to_table(profile, {.full = true});
   EXPECT_LT(whole.find("├─quick"), whole.find("└─slow"));
   EXPECT_TRUE(has(whole, "  └─inner"));
   EXPECT_TRUE(has(whole, "80.0%"));
@@ -61,7 +61,7 @@ Profile traced_profile() {
 
 TEST(Table, ShowsWhatIsKnownAndNoMore) {
   ProfileDraft profile = traced_profile();
-  const std::string table = to_table(profile, {.ascii = true});
+  const std::string table = to_table(profile, {.ascii = true, .full = true});
   for (const char* part :
        {"device compute  750 ms  75.0%", "3.00 P", "80000", "2.50 MB", "GPU 0 runs kernels 75.0%",
         "=aten::mm", "kkk...", "advice: Input-bound (25.0 s at stake). It waits. Add workers."}) {

@@ -27,6 +27,10 @@ class RunFile : public testing::Test {
       writer.readings(part.polls);
       writer.events(part.log, MemoryRun::at(ms + 10));
     }
+    const Site child{1, Phase::forward};
+    writer.measures({{{MemoryRun::at(1), BatchSource::given, 4}}, {{MemoryRun::at(2), 5, true}}});
+    writer.facts({.planned_steps = 7, .processor = ProcessorPeaks{1e9, 1e9}});
+    writer.memory({{child, 8}, {{HolderKind::activations, child, 8}}, {{child, 8}}});
     writer.end(MemoryRun::at(40));
     bytes = read_file(writer.path());
   }
@@ -56,6 +60,9 @@ TEST_F(RunFile, ReadsBackWhatWasWritten) {
   EXPECT_EQ(profile.layers.at(1).params, 6);
   EXPECT_NEAR(profile.layers.at(0).total.seconds, 0.04, 1e-9);
   EXPECT_NEAR(profile.energy.value().joules, 0.03, 1e-9);
+  EXPECT_EQ(profile.memory.value().owners.at(0).name, "child");
+  EXPECT_EQ(profile.horizon.steps, 7);
+  EXPECT_EQ(profile.chip.value().flops, 1e9);
 }
 
 TEST_F(RunFile, ACutAtAnyByteIsRefusedOrReported) {
@@ -122,6 +129,21 @@ TEST_F(RunFile, UnknownChunksAreSkipped) {
 TEST_F(RunFile, AnExistingRunIsLeftAlone) {
   EXPECT_THROW(runfile::Writer{folder.path() / "run"}, Error);
   EXPECT_EQ(read_file(folder.path() / "run/process-0.lwr"), bytes);
+}
+
+TEST(Batches, AnyMeasuresSurviveARoundTrip) {
+  std::mt19937_64 random{3};
+  const auto time = [&] { return static_cast<Nanos>(random() >> 8U); };
+  const auto count = [&] { return random() % 2 == 0 ? std::optional{random() % 3} : std::nullopt; };
+  for (int round = 0; round < 200; ++round) {
+    Measures measures;
+    while (random() % 3 != 0) {
+      measures.batches.push_back(
+          {time(), static_cast<BatchSource>(random() % 5), count(), count(), count()});
+    }
+    while (random() % 3 != 0) measures.token_times.push_back({time(), time(), random() % 2 == 0});
+    EXPECT_EQ(runfile::decode_measures(runfile::encode_measures(measures)), measures);
+  }
 }
 
 TEST(Batches, AnyEventsAndReadingsSurviveARoundTrip) {

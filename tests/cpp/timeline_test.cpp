@@ -26,7 +26,8 @@ TEST(Timeline, ParentsIncludeTheirChildrenAndContainersGetRows) {
   EXPECT_NEAR(forward(1).total.seconds, 0.005, kExact);
   EXPECT_EQ(profile.layers[2].name, "blocks.0");
   EXPECT_EQ(forward(2).calls, 2);
-  EXPECT_NEAR(outside(profile, Activity::other).seconds, 0.012, kExact);
+  EXPECT_NEAR(outside(profile, Activity::startup).seconds, 0.002, kExact);
+  EXPECT_NEAR(outside(profile, Activity::shutdown).seconds, 0.01, kExact);
   EXPECT_EQ(profile.source, Source::none);
   EXPECT_FALSE(forward(2).self_joules);
 }

@@ -29,6 +29,7 @@ def sysfs(tmp_path_factory, monkeypatch):
     root = tmp_path_factory.mktemp("sys")
     monkeypatch.setenv("LAYERWATT_SYSFS", str(root))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("COLUMNS", "100")
     torch.manual_seed(0)
     return root
 

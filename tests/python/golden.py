@@ -9,6 +9,7 @@ import csv
 import json
 import math
 import os
+import re
 import subprocess
 import tempfile
 from collections import defaultdict
@@ -52,6 +53,42 @@ def _same(released, today):
     return released == today
 
 
+# The row `other` of the first release is now three rows.
+_PARTS_OF_OTHER = ("other", "startup", "shutdown")
+_ADDED_TEXT = re.compile(
+    r"^(Forecast|Chip|Memory|Throughput|advice: Recompute)\b.*\n(  .*\n)*"
+    r"|^  To measure the saving: .*\n"
+    r"|, \S+ \w*J per step"
+    r"|^(other|startup|shutdown) +\(outside\).*\n"
+    r"|^[-─]*\n",
+    re.MULTILINE,
+)
+
+
+def _join_other(rows, name, figures):
+    kept = [row for row in rows if row[name] not in _PARTS_OF_OTHER]
+    parts = [row for row in rows if row[name] in _PARTS_OF_OTHER]
+    known = [key for key in figures if parts and parts[0].get(key) is not None]
+    return [*kept, {key: math.fsum(row.get(key) or 0 for row in parts) for key in known}]
+
+
+def comparable(outputs):
+    """Takes out the rows and sentences that reports have gained, as JSON may gain keys."""
+    if "table" in outputs:
+        text = _ADDED_TEXT.sub("", "\n".join([*outputs["table"], ""]))
+        outputs["table"] = [" ".join(line.split()) for line in text.splitlines()]
+    report, sheet = outputs.get("json", {}), outputs.get("csv", {})
+    figures = ("seconds", "joules", "joules_low", "joules_high")
+    if "outside" in report:
+        report["outside"] = _join_other(report["outside"], "name", figures)
+        report["advice"] = [one for one in report["advice"] if one["kind"] != "recompute"]
+    if "outside" in sheet:
+        columns = [place for place, name in sheet["header"].items() if name in figures]
+        sheet["outside"] = _join_other(sheet["outside"], "1", columns)
+        sheet["advice"] = [one for one in sheet.get("advice", []) if one["1"] != "recompute"]
+    return outputs
+
+
 def outputs_of(case):
     """Today's outputs of a case. Its paths are relative to the current folder."""
     if "command" in case:
@@ -59,11 +96,6 @@ def outputs_of(case):
     report = _isolate(**case["isolate"]) if "isolate" in case else _load(**case["load"])
     found = {name: _OUTPUTS[name](report) for name in case["outputs"]}
     return json.loads(json.dumps(found))
-
-
-def _table_lines(text):
-    """A table may gain whole lines, as JSON may gain keys. This drops those that it has."""
-    return [line for line in text.splitlines() if not line.startswith("  To measure the saving: ")]
 
 
 def _load(path, grid=None, **options):
@@ -87,7 +119,7 @@ def _isolate(path, replays, beside):
 
 def _run_program(words):
     done = subprocess.run(
-        [PROGRAM, *words],
+        [PROGRAM, *words, "--full"],  # The first release had no shorter form.
         capture_output=True,
         encoding="utf-8",
         timeout=60,
@@ -96,7 +128,7 @@ def _run_program(words):
     found = {"status": done.returncode, "stderr": done.stderr}
     if "json" in words and done.stdout:
         return found | {"json": json.loads(done.stdout)}
-    return found | {"table": _table_lines(done.stdout)}
+    return found | {"table": done.stdout.splitlines()}
 
 
 def _saved(write):
@@ -202,7 +234,7 @@ def _perfetto(report):
 
 _OUTPUTS = {
     "json": lambda report: report.to_dict(),
-    "table": lambda report: _table_lines(report.table(ascii=False)),
+    "table": lambda report: report.table(ascii=False, full=True).splitlines(),
     "csv": _csv,
     "passes": _passes,
     "tensorboard": _tensorboard,

@@ -177,7 +177,7 @@ def test_packed_attention_is_exact_in_a_count_and_a_marked_estimate_in_a_profile
         flash_attn(x, offsets, 8).sum().backward()
     rows = [(row["macs"], row["macs_basis"]) for row in rows_of(run).values()]
     assert rows == [(72 * 32, "estimated"), (72 * 64, "estimated")]
-    assert "~2.30 k" in run.report().table()
+    assert "~2.30 k" in run.report().table(full=True)
 
 
 def _into(make):

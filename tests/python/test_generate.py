@@ -100,6 +100,49 @@ def test_the_first_forward_pass_is_the_prefill():
     assert tokens_of(run) == (6, 2, 3)
 
 
+def test_a_request_is_a_step_and_its_layers_are_split_by_stage(gpt):
+    with layerwatt.profile(gpt) as run:
+        for _ in range(3):
+            gpt.generate(**PROMPTS, max_new_tokens=5)
+    report = run.report().to_dict()
+    assert (report["steps"]["source"], report["steps"]["count"]) == ("requests", 3)
+    assert [report["throughput"][f"{unit}_per_step"] for unit in ("samples", "tokens")] == [2, 10]
+    generation = report["generation"]
+    first, later = generation["first_token_seconds"], generation["token_seconds"]
+    assert (first["count"], later["count"]) == (3, 12)
+    assert 0 < later["p50"] <= later["p90"] <= later["p99"]
+    prefill, decode, whole = (
+        next(row for row in rows if row["name"] == "lm_head")
+        for rows in (generation["prefill"], generation["decode"], report["layers"])
+    )
+    assert (prefill["calls"], decode["calls"]) == (3, 12)
+    for figure in ("seconds", "joules"):
+        assert prefill[figure] + decode[figure] == pytest.approx(whole[figure])
+    assert {"prefill", "decode", "Latency:"} <= set(run.report().table().split())
+
+
+def test_a_transcription_is_one_step():
+    parts = {"layers": 1, "attention_heads": 1, "ffn_dim": 8}
+    sizes = {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in parts.items()}
+    config = transformers.WhisperConfig(
+        vocab_size=16,
+        d_model=8,
+        num_mel_bins=4,
+        max_source_positions=5,
+        decoder_start_token_id=2,
+        begin_suppress_tokens=None,
+        **sizes,
+        **SPECIAL | {"eos_token_id": 1},
+    )
+    model = transformers.WhisperForConditionalGeneration(config).eval()
+    with layerwatt.profile(model) as run:
+        for _ in range(2):
+            model.generate(torch.randn(1, 4, 10), min_new_tokens=4, max_new_tokens=4)
+    report = run.report().to_dict()
+    assert (report["steps"]["source"], report["steps"]["count"]) == ("requests", 2)
+    assert report["throughput"]["tokens_per_step"] == 4
+
+
 def test_a_sequence_ends_where_the_users_rule_stops_it(gpt):
     def rule(ids, scores, **_):
         return torch.tensor([ids.shape[1] >= 6, False])

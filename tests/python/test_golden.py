@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from golden import MISSING, RELEASES, differences, outputs_of
+from golden import MISSING, RELEASES, comparable, differences, outputs_of
 
 
 class Correction(NamedTuple):
@@ -26,17 +26,20 @@ PASS_JOULES = "A pass of a trace had no joules, though its kernels did."
 KERNEL_TAGS = "TensorBoard got kernels as if they were layers, and no joules for the real ones."
 OUTSIDE_ORDER = "A row that only a device's kernels made came last, out of the usual order."
 FIRST_RANK = "A job had only its first rank's figure."
+STEP_JOULES = "A step's joules came from the whole run's mean watts, not from the steps' own."
 CORRECTIONS = [
+    Correction("0.1.0/compare", "json/total/joules/*", STEP_JOULES),
+    Correction("0.1.0/compare-table", "stderr", STEP_JOULES),
+    Correction("0.1.0/compare-table", "table/3", STEP_JOULES),
     Correction("0.1.0/kineto-power", "passes/*joules*", PASS_JOULES),
     Correction("0.1.0/xspace-device-power", "passes/*joules*", PASS_JOULES),
     Correction("0.1.0/kineto-power", "tensorboard/t*", KERNEL_TAGS),
     Correction("0.1.0/kineto-power", "*/outside/[345]/*", OUTSIDE_ORDER),
-    Correction("0.1.0/kineto-power", "table/3[234]", OUTSIDE_ORDER),
-    Correction("0.1.0/kineto-ranks", "table/8", "Equal steps had a spread of rounding errors."),
+    Correction("0.1.0/kineto-power", "table/2[67]", OUTSIDE_ORDER),
+    Correction("0.1.0/kineto-ranks", "table/6", "Equal steps had a spread of rounding errors."),
     Correction("0.1.0/ranks", "json/steps/breakdown_stddev/*", FIRST_RANK),
     Correction("0.1.0/ranks", "csv/step_part/*/28", FIRST_RANK),
-    Correction("0.1.0/ranks", "table/9", FIRST_RANK),
-    Correction("0.1.0/ranks", "table/10", FIRST_RANK),
+    Correction("0.1.0/ranks", "table/[78]", FIRST_RANK),
     Correction("0.1.0/ranks-command", "json/steps/breakdown_stddev/*", FIRST_RANK),
     Correction("0.1.0/ranks-killed", "json/steps/breakdown_stddev/*", FIRST_RANK),
     Correction("0.1.0/ranks-two-hosts", "json/trace/layers/*/operators/*", FIRST_RANK),
@@ -51,8 +54,9 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_today_s_output_is_the_release_s(name, monkeypatch):
     stored = json.loads(CASES[name].read_text())
+    monkeypatch.setenv("COLUMNS", "100")
     monkeypatch.chdir(CASES[name].parents[1])
-    found = list(differences(stored["expected"], outputs_of(stored["case"])))
+    found = list(differences(*map(comparable, (stored["expected"], outputs_of(stored["case"])))))
     corrections = [one for one in CORRECTIONS if fnmatchcase(name, one.case)]
     unexplained = [
         f"{where}\n  released: {released!r}\n  today:    {today!r}"

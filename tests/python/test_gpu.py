@@ -44,6 +44,11 @@ def test_layers_get_the_devices_time_energy_and_memory(tmp_path):
         5000,
         5000,
     ]
+    peak = {"peak_bytes": 5000, "peak_layer": "1", "device": "cuda", "owners_basis": "estimated"}
+    assert peak.items() <= report["memory"].items()
+    assert sum(owner["bytes"] for owner in report["memory"]["owners"]) == 5000
+    step = sum(truth["joules"][key] for key in truth["joules"] if key != "backlog") / 50
+    assert report["throughput"]["joules_per_step"] == pytest.approx(step, rel=0.05)
     assert layerwatt.load(tmp_path / "run").to_dict()["layers"] == report["layers"]
 
 

@@ -1,10 +1,13 @@
 """The MACs of language models, whose shapes change at every call, against arithmetic."""
 
+import re
+
 import pytest
 import torch
 
 import layerwatt
 from arithmetic import LlamaMacs
+from region_support import run_example
 from support import rows_of, warned
 
 transformers = pytest.importorskip("transformers")
@@ -58,3 +61,20 @@ def test_lora_with_checkpointing_and_ragged_batches(reentrant):
     for phase in ("forward", "backward", "recompute"):
         assert macs["", phase] == sum(step[phase] for step in steps), phase
     assert not warned(run, "MACs")
+
+
+def test_the_example_s_default_report_answers_the_eight_questions(capsys):
+    run_example("small_llama.py")
+    text = " ".join(capsys.readouterr().out.split())
+    for answer in (
+        r"layers\.\* x6 .*self_attn .*mlp .*By type: Linear \d",
+        r"14 steps of .*J per step",
+        r"J a token .*J a sample \(8 a step\), from the model's inputs; [\d.]+% is padding",
+        r"Forecast: 1000 steps take .* kWh, .* CO2e, cost",
+        r"Memory: peak [\d.]+ MB on the CPU, in the .* activations [\d.]+ MB",
+        r"MFU [\d.]+% of .*\(measured, .* bound by compute",
+        r"advice: Recompute .* saves about [\d.]+ MB",
+        r"advice: Padding",
+        r"before .*after .* token ",
+    ):
+        assert re.search(answer, text), answer

@@ -37,7 +37,7 @@ def test_losses_are_not_read_at_each_step(monkeypatch):
             run.step(loss=loss(model(torch.ones(4)), torch.ones(2)))
             run.should_stop(max_joules=1e9, max_joules_per_loss=1e9)
         assert reads == []
-    assert reads == ["list"]
+    assert len(mean_losses(run)) == 20
 
 
 def test_any_form_of_loss_is_taken_as_it_was_and_a_bad_one_is_reported():

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from decimal import Decimal
 from xml.etree import ElementTree
 
@@ -76,7 +76,9 @@ def test_python_and_the_program_write_the_same_files(run, tmp_path):
 
 def test_every_part_is_there_and_names_stay_text(page):
     sections = page.value("[...document.querySelectorAll('section')].map((card) => card.id)")
-    assert {"steps", "flame", "layers", "timeline", "loss", "notes"} <= set(sections)
+    assert {"steps", "flame", "layers", "memory", "roofline", "timeline", "loss", "notes"} <= set(
+        sections
+    )
     assert {name.replace("\n", "\\n") for name in HOSTILE} <= set(layer_names(page))
     assert page.texts("b, img") == []
     assert page.texts(".figures dt")[0] == "Estimated energy"
@@ -104,6 +106,28 @@ def test_the_layer_tree_by_keyboard(page, run):
     page.focus("#layers input")
     page.press(*"tanh")
     assert layer_names(page) == ["Sequential", "stem", "stem.1"]
+
+
+def test_5000_modules_are_folded_and_a_filter_gives_its_sum(tab, tmp_path):
+    def block():
+        return nn.Sequential(OrderedDict(up=nn.Linear(2, 2), act=nn.Tanh(), down=nn.Linear(2, 2)))
+
+    model = nn.Sequential(*(block() for _ in range(1250)))
+    with layerwatt.profile(model) as run:
+        for _ in range(2):
+            model(torch.ones(1, 2)).sum().backward()
+    path = tmp_path / "report.html"
+    run.report().to_html(path)
+    assert path.stat().st_size < 10e6
+    tab.open(path)
+    assert [name.split()[0] for name in layer_names(tab)][1:5] == ["*", "up", "act", "down"]
+    tab.focus("#layers input")
+    tab.press(*"linear")
+    rows = run.report().to_dict()["layers"]
+    share = sum(row["share_of_steps"] for row in rows if row["type"] == "Linear")
+    (total,) = tab.texts("#layers .readout")
+    assert re.fullmatch(f"Sum of 2 matching rows: .* {share:.1%} of the steps", total)
+    assert tab.problems == []
 
 
 def test_the_flame_graph_zooms_by_keyboard_and_saves(page, tmp_path):
@@ -134,9 +158,9 @@ def test_the_timeline_zooms_and_searches_by_keyboard(page):
         pictures.add(page.value(picture))
     assert len(pictures) == 4
     page.press("/", *"<b>")
-    assert page.texts(".readout") == ["120 spans found"]
+    assert page.texts("#timeline .readout") == ["120 spans found"]
     page.press("Enter", "Enter")
-    assert page.texts(".readout")[0].startswith("2 of 120 · </script><b> · backward")
+    assert page.texts("#timeline .readout")[0].startswith("2 of 120 · </script><b> · backward")
 
 
 def test_the_timeline_follows_the_mouse(page):
@@ -153,10 +177,10 @@ def test_the_timeline_follows_the_mouse(page):
     mouse("mousePressed", middle, **left)
     mouse("mouseMoved", middle - 200, button="left")
     mouse("mouseReleased", middle - 200, **left)
-    picked = page.texts(".readout")[0]
+    picked = page.texts("#timeline .readout")[0]
     mouse("mousePressed", middle - 200, **left)
     mouse("mouseReleased", middle - 200, **left)
-    assert page.texts(".readout")[0] == picked.split(" · ", 1)[1]
+    assert page.texts("#timeline .readout")[0] == picked.split(" · ", 1)[1]
     before = page.texts("#in-view")
     mouse("mouseWheel", middle, deltaX=0, deltaY=-40, modifiers=2)
     assert page.texts("#in-view") != before

@@ -176,7 +176,7 @@ def test_generated_kernels_leave_the_count_incomplete():
         assert (rows["0", phase]["macs"], rows["0", phase]["macs_basis"]) == (2**18, "incomplete")
     assert rows["1", "forward"]["macs_basis"] == "counted"
     assert rows["0", "forward"]["gflops_per_second"] is rows["0", "forward"]["saved_bytes"] is None
-    assert "262 k+" in run.report().table()
+    assert "262 k+" in run.report().table(full=True)
     assert len(warned(run, "MACs")) == 1
 
 

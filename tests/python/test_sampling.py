@@ -145,7 +145,8 @@ def test_shares_and_comparisons_are_scaled_by_each_modules_own_calls(tmp_path):
     rows = rows_of(run)
     joules = {row["name"]: row["joules"] for row in run.report().to_dict()["outside"]}
     percent = 100 / run.report().to_dict()["energy"]["joules"]
-    lines = [line.split() for line in run.report().table(ascii=True).splitlines() if "Busy" in line]
+    table = run.report().table(ascii=True, full=True)
+    lines = [line.split() for line in table.splitlines() if "Busy" in line]
     often, once = (float(words[-1][:-1]) for words in lines)
     recorded = rows["often", "forward"]
     scaled = min(

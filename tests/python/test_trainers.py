@@ -294,6 +294,31 @@ def test_the_trainers_own_loggers_get_the_energy(tmp_path, monkeypatch):
     assert not any("joules" in name for name in trainer.evaluate())
 
 
+def test_the_trainers_loss_and_batches_are_recorded(tmp_path):
+    energy = layerwatt.transformers.EnergyCallback()
+    trainer = make_trainer(tmp_path, [energy], gradient_accumulation_steps=2, logging_steps=1)
+    trainer.train()
+    report = energy.report().to_dict()
+    logged = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    blocks = report["loss"]["blocks"]
+    mean = sum(block["mean_loss"] * block["steps"] for block in blocks) / 2
+    assert mean == pytest.approx(sum(logged) / 2, abs=1e-3)
+    found = report["throughput"]
+    assert (found["samples_per_step"], found["samples_source"]) == (4, "trainer")
+
+
+@pytest.mark.parametrize("library", ["lightning", "transformers"])
+def test_the_planned_steps_are_forecast_once_and_early(library, tmp_path, caplog):
+    energy = getattr(layerwatt, library).EnergyCallback()
+    if library == "lightning":
+        fit([energy], max_epochs=16, limit_val_batches=0)
+    else:
+        make_trainer(tmp_path, [energy], max_steps=64, eval_strategy="no").train()
+    assert caplog.text.count("Forecast: the planned 64 steps take") == 1
+    forecast = energy.report().forecast()
+    assert (forecast["steps"], forecast["steps_source"]) == (64, "planned")
+
+
 def test_each_evaluation_set_has_its_own_figure(tmp_path):
     energy = layerwatt.transformers.EnergyCallback()
     trainer = make_trainer(tmp_path, [energy], burn, evaluation="ab", eval_steps=4)

@@ -62,6 +62,14 @@ enum class Wrapping : std::uint8_t {
   fake,         ///< The tensors have only shapes, so no work is done.
 };
 
+/// The sizes of an operator's arguments, or of its results.
+struct Sizes {
+  std::uint64_t largest = 0;        ///< The elements of the largest tensor.
+  std::uint64_t largest_bytes = 0;  ///< The same tensor's.
+  std::uint64_t bytes = 0;          ///< Of all of them. An expanded axis counts once.
+  bool is_half = false;             ///< The largest has elements of 16 bits or fewer.
+};
+
 /// An operator that is starting or ending.
 class Call {
  public:
@@ -75,14 +83,14 @@ class Call {
   // Only as it starts.
   [[nodiscard]] virtual Wrapping wrapping() const = 0;
   virtual void arguments(Values& values) const = 0;
-  /// In elements. It is much cheaper than `arguments`.
-  [[nodiscard]] virtual std::uint64_t largest_argument() const = 0;
+  /// It is much cheaper than `arguments`.
+  [[nodiscard]] virtual Sizes argument_sizes() const = 0;
   /// Without it, the results may be missing at the end.
   virtual void keep_results() const {}
 
   // Only as it ends.
   virtual void results(Values& values) const = 0;
-  [[nodiscard]] virtual std::uint64_t largest_result() const = 0;
+  [[nodiscard]] virtual Sizes result_sizes() const = 0;
 
  protected:
   ~Call() = default;
@@ -112,6 +120,18 @@ class Engine {
     bool hooks_saved_tensors = false;
   };
 
+  /// It hears of the CPU memory of tensors, on any thread, and also after the watch has ended.
+  struct MemoryListener {
+    void (*allocated)(const void* block, std::size_t bytes) noexcept;
+    void (*freed)(const void* block) noexcept;
+  };
+  /// Where a tensor's elements lie in the CPU's memory.
+  struct Extent {
+    const void* block = nullptr;  ///< Null if they lie elsewhere.
+    std::uint64_t offset = 0;
+    std::uint64_t bytes = 0;
+  };
+
   virtual void listen(const Listener& listener) noexcept = 0;
   /// Says what to report of this thread. A backward pass takes the choice that held at its start
   /// to each of its nodes, on whichever thread runs it.
@@ -132,6 +152,11 @@ class Engine {
   virtual void release(const void* storage) noexcept = 0;
   /// Whether it carries a forward-mode gradient, which operators work out without reporting it.
   [[nodiscard]] virtual bool has_tangent(void* /*tensor*/) noexcept { return false; }
+  [[nodiscard]] virtual Extent extent(void* /*tensor*/) noexcept { return {}; }
+  /// Starts or ends the reports of memory. False if they cannot be had.
+  virtual bool watch_memory(const MemoryListener& /*listener*/, bool /*on*/) noexcept {
+    return false;
+  }
 
  protected:
   ~Engine() = default;

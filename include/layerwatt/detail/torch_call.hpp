@@ -216,13 +216,30 @@ void for_each_tensor(const List& values, const Visitor& visit) {
   }
 }
 
+/// The bytes of the elements that a tensor really has.
+inline std::uint64_t bytes_of(const c10::TensorImpl& tensor) {
+  if (!tensor.dtype_initialized()) return 0;
+  auto bytes = static_cast<std::uint64_t>(tensor.numel()) * tensor.dtype().itemsize();
+  if (bytes == 0 || tensor.is_nested() || !tensor.has_storage() || is_wrapper(tensor)) return bytes;
+  const c10::IntArrayRef strides = tensor.strides();
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    if (strides[axis] == 0) bytes /= static_cast<std::uint64_t>(tensor.sizes()[axis]);
+  }
+  return bytes;
+}
+
 template <typename List>
-std::uint64_t largest_among(const List& values) {
-  std::int64_t most = 0;
+Sizes sizes_of(const List& values) {
+  Sizes sizes;
   for_each_tensor(values, [&](const c10::TensorImpl& tensor) {
-    if (has_size(tensor)) most = std::max(most, tensor.numel());
+    if (!has_size(tensor)) return;
+    const std::uint64_t bytes = bytes_of(tensor);
+    sizes.bytes += bytes;
+    const auto elements = static_cast<std::uint64_t>(tensor.numel());
+    if (elements <= sizes.largest) return;
+    sizes = {elements, bytes, sizes.bytes, bytes > 0 && tensor.dtype().itemsize() <= 2};
   });
-  return static_cast<std::uint64_t>(most);
+  return sizes;
 }
 
 /// Older releases have no tag for reductions.
@@ -281,12 +298,8 @@ class TorchCall : public Call {
   void results(Values& values) const final {
     for (const c10::IValue& value : outputs_of(*record_)) describe(value, values, *record_);
   }
-  [[nodiscard]] std::uint64_t largest_argument() const final {
-    return largest_among(inputs_of(*record_));
-  }
-  [[nodiscard]] std::uint64_t largest_result() const final {
-    return largest_among(outputs_of(*record_));
-  }
+  [[nodiscard]] Sizes argument_sizes() const final { return sizes_of(inputs_of(*record_)); }
+  [[nodiscard]] Sizes result_sizes() const final { return sizes_of(outputs_of(*record_)); }
 
  protected:
   const at::RecordFunction* record_;

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import final
 
-from .results import Analysis
+from .results import Analysis, TableOptions
 from .session import Session
 
 def declare_cuda_devices(session: Session, ordinals: list[int], /) -> None: ...
@@ -27,7 +27,7 @@ class ReplayedCall:
 
 @final
 class Isolation:
-    def table(self, depth: int | None, sort: str, ascii: bool) -> str: ...
+    def table(self, options: TableOptions, /) -> str: ...
     def json(self) -> str: ...
 
 def isolate(

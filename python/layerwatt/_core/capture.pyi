@@ -26,6 +26,12 @@ class Activity(enum.Enum):
     COLLECTIVE = 11
     PROFILER = 7
 
+class HolderKind(enum.Enum):
+    WEIGHTS = 0
+    GRADIENTS = 1
+    OPTIMIZER = 2
+    ACTIVATIONS = 3
+
 WANTS_OUTPUT: int
 TOP_LEVEL: int
 
@@ -54,6 +60,7 @@ class Capture:
         session: Session,
         engine: int,
         resolve: Callable[[Any, bool], None],
+        on_batch: Callable[[Any, dict[str, Any]], None],
         counting: Counting | None,
     ) -> None: ...
     def bind(
@@ -69,6 +76,8 @@ class Capture:
         has_optimizer: bool,
         /,
     ) -> list[int]: ...
+    def declare_held(self, model: int, kind: HolderKind, tensors: list[Any], /) -> None: ...
+    def store_memory(self) -> None: ...
     def enter_module(self, module: object, args: object, kwargs: object, /) -> int: ...
     def leave_module(self, keywords: object, output: object) -> None: ...
     def enter(self, activity: Activity, token: int, /) -> None: ...

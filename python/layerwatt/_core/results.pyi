@@ -30,8 +30,35 @@ class Pass:
     def joules(self) -> float | None: ...
 
 @final
+class TableOptions:
+    def __init__(
+        self,
+        ascii: bool,
+        width: int | None,
+        full: bool = False,
+        depth: int | None = None,
+        sort: str = "model",
+        top: int | None = None,
+        group: str | None = None,
+        filter: str | None = None,
+        said: list[str] = ...,
+    ) -> None: ...
+
+@final
+class Comparison:
+    def __init__(self, before: Analysis, after: Analysis, per: str | None) -> None: ...
+    def table(self, options: TableOptions, /) -> str: ...
+    def json(self) -> str: ...
+
+@final
 class Analysis:
-    def table(self, depth: int | None, sort: str, ascii: bool) -> str: ...
+    def table(self, options: TableOptions, /) -> str: ...
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def joules(self) -> float | None: ...
+    def forecast(self, steps: int | None) -> tuple[str, str]:
+        """As JSON, and as a sentence."""
     @property
     def source(self) -> str: ...
     @property
@@ -53,4 +80,5 @@ def load(
     grid: Grid,
     power: str | os.PathLike[str] | None,
     power_window_ms: float | None,
+    peak_flops: float | None,
 ) -> Analysis: ...

@@ -3,6 +3,7 @@
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/SequenceNumber.h>
+#include <c10/core/CPUAllocator.h>
 #include <torch/csrc/autograd/forward_grad.h>
 
 #include <layerwatt/detail/torch_call.hpp>
@@ -59,6 +60,47 @@ std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
   return hash ^ (hash >> 29U);
 }
 
+/// Passes every request on to torch's own allocator, so the job gets the very same blocks. Torch's
+/// own way to report memory has room for one listener, which torch.profiler needs.
+class ReportingAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(std::size_t bytes) override {
+    c10::DataPtr block = inner_->allocate(bytes);
+    if (block && block.compare_exchange_deleter(inner_deleter_, release)) {
+      listener_.allocated(block.get(), bytes);
+    }
+    return block;
+  }
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return release; }
+  void copy_data(void* to, const void* from, std::size_t bytes) const override {
+    inner_->copy_data(to, from, bytes);
+  }
+
+  /// It leaves an allocator of the user's alone.
+  static bool watch(const Engine::MemoryListener& given, bool on) {
+    static auto* const self = new ReportingAllocator;  // Tensors outlive static objects.
+    if (inner_ == nullptr) {
+      listener_ = given;
+      inner_ = c10::GetDefaultCPUAllocator();
+      inner_deleter_ = inner_->raw_deleter();
+    }
+    c10::Allocator* const wanted = on ? self : inner_;
+    const bool may_replace = c10::GetCPUAllocator() == (on ? inner_ : self);
+    if (may_replace && inner_deleter_ != nullptr) c10::SetCPUAllocator(wanted);
+    return c10::GetCPUAllocator() == wanted;
+  }
+
+ private:
+  static void release(void* block) {
+    listener_.freed(block);
+    inner_deleter_(block);
+  }
+
+  static inline Engine::MemoryListener listener_{};
+  static inline c10::Allocator* inner_ = nullptr;
+  static inline c10::DeleterFnPtr inner_deleter_ = nullptr;
+};
+
 class TorchEngine final : public Engine {
  public:
   void listen(const Listener& given) noexcept override { listener = given; }
@@ -110,6 +152,17 @@ class TorchEngine final : public Engine {
     if (!torch::autograd::ForwardADLevel::try_get_by_idx(0)) return false;
     using Pointer = c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
     return at::Tensor{Pointer::reclaim_copy(impl)}._fw_grad(0).defined();
+  }
+
+  Extent extent(void* tensor) noexcept override {
+    const c10::TensorImpl& impl = *static_cast<c10::TensorImpl*>(tensor);
+    if (storage_of(impl).address == nullptr || impl.is_nested() || !impl.is_cpu()) return {};
+    const c10::StorageImpl& storage = *impl.unsafe_storage().unsafeGetStorageImpl();
+    return {storage.data(), static_cast<std::uint64_t>(impl.storage_offset()), bytes_of(impl)};
+  }
+
+  bool watch_memory(const MemoryListener& given, bool on) noexcept override {
+    return ReportingAllocator::watch(given, on);
   }
 
  private:

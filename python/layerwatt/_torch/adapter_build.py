@@ -50,7 +50,7 @@ def _key(torch_folder: Path) -> str:
     return _digest(os.fsencode(identity) + b"".join(one.read_bytes() for one in sources))
 
 
-def _folders() -> Iterator[Path]:
+def cache_folders() -> Iterator[Path]:
     """The cache, and for a read-only home a folder among the temporary files."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     if os.path.isabs(home):
@@ -158,7 +158,7 @@ def build() -> Path:
     except OSError as error:
         raise BuildError(f"{error.filename} is missing. Install torch again.") from error
     problem = "no folder can be used"
-    for folder in _folders():
+    for folder in cache_folders():
         if found := _cached(folder, key):
             return found
         try:

@@ -48,6 +48,10 @@ class Target(enum.Enum):
 
     # capture/generation.py, while a profile is open.
     GENERATE = "transformers.generation.utils:GenerationMixin.generate"  # Also _auto.py.
+    # It does work of its own, and calls the one above for each stretch of audio.
+    WHISPER_GENERATE = (
+        "transformers.models.whisper.generation_whisper:WhisperGenerationMixin.generate"
+    )
     GENERATE_MASK = (
         "transformers.generation.utils:GenerationMixin._prepare_attention_mask_for_generation"
     )
@@ -57,6 +61,7 @@ class Target(enum.Enum):
 
     # layerwatt.transformers, from its first callback on.
     TRAINER_TRAIN = "transformers:Trainer.train"
+    TRAINER_STEP = "transformers:Trainer.training_step"
 
     # _auto.py, under `layerwatt run`.
     OPTIMIZER_INIT = "torch.optim:Optimizer.__init__"

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
 from layerwatt._torch import compat
-from layerwatt._torch.tensors import bytes_of, tensors_in
+from layerwatt._torch.tensors import bytes_of, parts_of, tensors_in
 
 
 class Weight(NamedTuple):
@@ -128,6 +128,38 @@ def state_bytes(optimizer: Any) -> dict[int, int]:
     """The bytes of optimizer state, by the id of each parameter."""
     states = list(optimizer.state.items())
     return {id(key): sum(map(bytes_of, tensors_in(state))) for key, state in states}
+
+
+def is_unfused(optimizer: Any) -> bool:
+    """Whether it keeps state, and has a fused form that it does not use."""
+    groups = getattr(optimizer, "param_groups", ())
+    has_state = any(getattr(optimizer, "state", {}).values())
+    return has_state and any("fused" in group and not group["fused"] for group in groups)
+
+
+def resident_tensors(
+    modules: Iterable[nn.Module], optimizers: list[Any]
+) -> tuple[list[torch.Tensor], ...]:
+    """The modules' weights and buffers, their gradients, and their optimizers' state.
+
+    Gradients are left out until an optimizer has stepped, since `zero_grad()` may free them.
+    """
+    weights: list[Any] = []
+    gradients: list[Any] = []
+    states: list[Any] = []
+    for module in modules:
+        weights += compat.named_buffers(module).values()
+        for _, one in compat.named_parameters(module):
+            weights.append(one)
+            if optimizers and isinstance(one, nn.Parameter):
+                gradients.append(one.grad)
+                states += tensors_in([optimizer.state.get(one) for optimizer in optimizers])
+
+    def dense(found: list[Any]) -> list[torch.Tensor]:
+        tensors = (one for one in found if isinstance(one, torch.Tensor))
+        return [part for one in tensors if not nn.parameter.is_lazy(one) for part in parts_of(one)]
+
+    return dense(weights), dense(gradients), dense(states)
 
 
 def expected_state_bytes(optimizer: torch.optim.Optimizer) -> dict[int, int] | None:

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <numeric>
 #include <span>
 
 #include "base/text.hpp"
@@ -11,6 +10,7 @@
 #include "report/report.hpp"
 #include "report/span_kinds.hpp"
 #include "report/table/layout.hpp"
+#include "report/table/tree.hpp"
 #include "schema/step_parts.hpp"
 
 namespace layerwatt {
@@ -39,6 +39,7 @@ Json first_rows(const std::vector<Item>& items, std::size_t most, Convert conver
 Json cost_data(const Cost& cost) {
   Json data{{"seconds", cost.seconds}};
   put_known(data, "share", cost.share);
+  put_known(data, "ofSteps", cost.share_of_steps);
   if (!cost.energy) return data;
   data["joules"] = cost.energy->joules;
   data["low"] = cost.energy->low;
@@ -55,6 +56,7 @@ Json phase_data(const PhaseCost& cost) {
   data["macs"] = cost.work->macs;
   if (cost.work->complete == false) data["incomplete"] = true;
   if (cost.work->estimated) data["macsEstimated"] = true;
+  put_known(data, "moved", cost.work->bytes);
   put_known(data, "gflops", cost.work->gflops_per_second);
   put_known(data, "perGmac", cost.work->joules_per_gmac);
   return data;
@@ -72,6 +74,8 @@ Json layer_data(const Layer& layer) {
   data["label"] = shown(layer.short_name);
   data["type"] = shown(layer.region.empty() ? layer.type : layer.type + " [" + layer.region + "]");
   data["depth"] = layer.depth;
+  if (layer.members > 1) data["members"] = layer.members;
+  if (layer.odd) data["odd"] = {{"name", shown(layer.odd->name)}, {"ratio", layer.odd->ratio}};
   for (const Phase phase : kPhases) {
     if (const auto& cost = layer.in(phase)) data[std::string{name_of(phase)}] = phase_data(*cost);
   }
@@ -85,22 +89,13 @@ Json layer_data(const Layer& layer) {
   return data;
 }
 
-/// The slowest layers, each with its ancestors.
-Json layers_data(const Profile& profile, std::size_t most) {
-  const std::vector<Layer>& layers = profile.layers;
-  std::vector<double> weights;
-  std::vector<double> path;
-  for (const Layer& layer : layers) {
-    path.resize(layer.depth);
-    path.push_back(path.empty() ? layer.total.seconds : std::min(path.back(), layer.total.seconds));
-    weights.push_back(path.back());
+/// The costliest rows, each with its ancestors.
+Json layers_data(const Profile& profile, std::span<const Layer> layers, std::size_t most) {
+  const std::vector<bool> is_kept = costliest(layers, most);
+  std::vector<std::size_t> kept;
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    if (is_kept[i]) kept.push_back(i);
   }
-  std::vector<std::size_t> kept(layers.size());
-  std::iota(kept.begin(), kept.end(), 0);
-  std::ranges::stable_sort(kept, std::greater{}, [&](std::size_t i) { return weights[i]; });
-  kept.resize(std::min(most, kept.size()));
-  std::ranges::sort(kept);
-
   std::map<std::string_view, const std::vector<Operator>*> operators;
   for (const auto& [layer, inside] : profile.operations.by_layer) operators[layer] = &inside;
   return first_rows(kept, most, [&](std::size_t i) {
@@ -206,6 +201,75 @@ void put_job_data(Json& data, const Profile& profile, std::size_t most) {
   }
 }
 
+Json amount_data(const std::optional<Amount>& amount) {
+  if (!amount) return nullptr;
+  return {{"perStep", amount->per_step},
+          {"joules", or_null(amount->joules_each)},
+          {"source", name_of(amount->source)}};
+}
+
+Json point_data(const MemoryPoint& point) {
+  return {{"layer", point.layer ? Json(shown(*point.layer)) : Json(nullptr)},
+          {"phase", point.phase},
+          {"bytes", point.bytes}};
+}
+
+Json memory_data(const PeakMemory& memory, std::size_t most) {
+  return {{"peak", point_data(memory.peak)},
+          {"onDevice", memory.on_device},
+          {"owners", first_rows(memory.owners, most,
+                                [](const MemoryOwner& owner) {
+                                  return Json{{"name", shown(owner.name)},
+                                              {"kind", name_of(owner.kind)},
+                                              {"bytes", owner.bytes}};
+                                })},
+          {"curve", first_rows(memory.curve, 20 * most, point_data)}};
+}
+
+Json chip_data(const Profile& profile, std::size_t most) {
+  const Chip& chip = *profile.chip;
+  return {{"name", shown(chip.name)},
+          {"flops", chip.flops},
+          {"source", chip.peak_source},
+          {"bandwidth", or_null(chip.bytes_per_second)},
+          {"mfu", or_null(profile.throughput.mfu)},
+          {"shares", or_null(profile.roofline.time_shares)},
+          {"points", first_rows(profile.roofline.points, most, [](const RooflinePoint& point) {
+             return Json{{"name", shown(point.name)},         {"phase", name_of(point.phase)},
+                         {"intensity", point.flops_per_byte}, {"flops", point.flops_per_second},
+                         {"seconds", point.seconds},          {"bound", name_of(point.bound)}};
+           })}};
+}
+
+void put_answers_data(Json& data, const Profile& profile, std::size_t most) {
+  const Throughput& throughput = profile.throughput;
+  if (throughput.step_energy) data["stepJoules"] = throughput.step_energy->joules;
+  data["samples"] = amount_data(throughput.samples);
+  data["tokens"] = amount_data(throughput.tokens);
+  put_known(data, "padding", throughput.padding_share);
+  if (profile.forecast) data["forecast"] = to_sentence(*profile.forecast, false);
+  if (profile.memory) data["memory"] = memory_data(*profile.memory, most);
+  if (profile.chip) data["chip"] = chip_data(profile, most);
+  for (const auto& [key, times] : {std::pair{"firstToken", profile.generation.first_token_seconds},
+                                   {"laterToken", profile.generation.token_seconds}}) {
+    if (times) data[key] = {{"p50", times->p50}, {"p90", times->p90}, {"p99", times->p99}};
+  }
+}
+
+/// Each way to see the layers. One that would be the same as `layers` is left out.
+void put_views_data(Json& data, const Profile& profile, std::size_t most_layers) {
+  const std::size_t most_groups = most_layers / 5;
+  data["allLayers"] = profile.layers.size();
+  data["layers"] = layers_data(profile, profile.layers, most_layers);
+  const std::vector<Layer>& outline = profile.groups.outline;
+  if (outline.size() < profile.layers.size()) {
+    data["roles"] = layers_data(profile, outline, most_groups);
+  }
+  data["types"] = first_rows(profile.groups.by_type, most_groups, layer_data);
+  data["prefill"] = layers_data(profile, profile.generation.prefill, most_groups / 4);
+  data["decode"] = layers_data(profile, profile.generation.decode, most_groups / 4);
+}
+
 /// A row is one depth of one track: for each span, the nanoseconds since the last began, its
 /// length, and its place in `names`.
 void put_spans_data(Json& data, const Excerpt& excerpt) {
@@ -270,8 +334,8 @@ std::string page_data(const Profile& profile, const Excerpt& excerpt, std::size_
   if (const auto& own = profile.overhead) {
     data["overhead"] = {{"seconds", own->seconds}, {"share", own->share}, {"cores", own->cores}};
   }
-  data["allLayers"] = profile.layers.size();
-  data["layers"] = layers_data(profile, most_layers);
+  put_answers_data(data, profile, most);
+  put_views_data(data, profile, most_layers);
   data["outside"] = first_rows(profile.outside, kActivityNames.size(), [](const Outside& outside) {
     Json row = cost_data(outside.cost);
     row["name"] = name_of(outside.activity);
@@ -281,7 +345,7 @@ std::string page_data(const Profile& profile, const Excerpt& excerpt, std::size_
     return Json{{"title", shown(advice.title)},
                 {"evidence", shown(advice.evidence)},
                 {"fix", shown(advice.fix) + (advice.trial ? " " + how_to_test(*advice.trial) : "")},
-                {"seconds", advice.seconds},
+                {"seconds", or_null(advice.seconds)},
                 {"joules", or_null(advice.joules)}};
   });
   data["allWarnings"] = profile.warnings.size();

@@ -31,7 +31,14 @@ std::string to_json(const Comparison& comparison) {
               {"source", name_of(comparison.source)},
               {"total", change_json(comparison.total)},
               {"breakdown", change_json(comparison.breakdown)},
-              {"layers", change_json(comparison.layers)}};
+              {"layers", change_json(comparison.layers)},
+              {"per", name_of(comparison.per)},
+              {"roles", Json::array()}};
+  for (const RoleChange& role : comparison.roles) {
+    Json& row = report["roles"].emplace_back(change_json(role));
+    row["members"] = role.members;
+    row["odd_member"] = role.odd ? Json(role.odd->name) : Json(nullptr);
+  }
   put_warnings(report, comparison.warnings);
   return indented(report);
 }

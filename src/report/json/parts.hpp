@@ -22,7 +22,14 @@ inline std::string indented(const Json& report) {
 
 /// Adds `warnings`, and `diagnostics` with the code of each.
 void put_warnings(Json& report, const Diagnostics& warnings);
-/// Adds `macs` and the other counted keys to one row of `layers`.
+/// Adds `key`, and the ends of its interval.
+void put_energy(Json& object, const std::optional<Energy>& energy,
+                const std::string& key = "joules");
+/// Adds `groups`, `throughput`, `forecast`, `memory`, `chip` and `generation`.
+void put_answers(Json& report, const Profile& profile);
+/// Adds the counts that layers and groups both have.
+void put_counts(Json& row, const PhaseCost& cost);
+/// Adds those and the other counted keys to one row of `layers`.
 void put_work(Json& row, const Layer& layer, const PhaseCost& cost);
 /// Adds `kernels` and the other keys that come from a trace.
 void put_operations(Json& report, const Operations& operations);

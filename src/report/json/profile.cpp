@@ -5,12 +5,6 @@
 namespace layerwatt {
 namespace {
 
-void put_energy(Json& object, const std::optional<Energy>& energy) {
-  object["joules"] = energy ? Json(energy->joules) : Json(nullptr);
-  object["joules_low"] = energy ? Json(energy->low) : Json(nullptr);
-  object["joules_high"] = energy ? Json(energy->high) : Json(nullptr);
-}
-
 Json domain_json(const Domain& domain) {
   Json gaps = Json::array();
   for (const Gap& gap : domain.gaps) {
@@ -60,6 +54,8 @@ Json layers_json(const Profile& profile) {
       row["device_seconds"] = or_null(cost->device_seconds);
       row["peak_device_bytes"] = or_null(layer.peak_device_bytes);
       row["region"] = layer.region.empty() ? Json(nullptr) : Json(layer.region);
+      row["role"] = layer.role;
+      row["share_of_steps"] = or_null(cost->total.share_of_steps);
       rows.push_back(std::move(row));
     }
   }
@@ -71,6 +67,7 @@ Json outside_json(const Profile& profile) {
   for (const Outside& outside : profile.outside) {
     Json row{{"name", name_of(outside.activity)}, {"seconds", outside.cost.seconds}};
     put_energy(row, outside.cost.energy);
+    row["share_of_steps"] = or_null(outside.cost.share_of_steps);
     rows.push_back(std::move(row));
   }
   return rows;
@@ -91,6 +88,7 @@ Json steps_json(const Steps& steps) {
           {"source", name_of(steps.source)},
           {"mean_seconds", or_null(steps.mean_seconds)},
           {"stddev_seconds", or_null(steps.stddev_seconds)},
+          {"idle_seconds", or_null(steps.idle_seconds)},
           {"breakdown", breakdown_json(steps.breakdown)},
           {"breakdown_stddev", breakdown_json(steps.breakdown_stddev)}};
 }
@@ -157,7 +155,7 @@ Json advice_json(const std::vector<Advice>& advice) {
                     {"title", item.title},
                     {"evidence", item.evidence},
                     {"fix", item.fix},
-                    {"seconds", item.seconds},
+                    {"seconds", or_null(item.seconds)},
                     {"joules", or_null(item.joules)},
                     {"trial", or_null(item.trial)}});
   }
@@ -165,6 +163,12 @@ Json advice_json(const std::vector<Advice>& advice) {
 }
 
 }  // namespace
+
+void put_energy(Json& object, const std::optional<Energy>& energy, const std::string& key) {
+  object[key] = energy ? Json(energy->joules) : Json(nullptr);
+  object[key + "_low"] = energy ? Json(energy->low) : Json(nullptr);
+  object[key + "_high"] = energy ? Json(energy->high) : Json(nullptr);
+}
 
 void put_warnings(Json& report, const Diagnostics& warnings) {
   Json sentences = Json::array();
@@ -195,6 +199,7 @@ std::string to_json(const Profile& profile) {
   put_warnings(report, profile.warnings);
   put_operations(report, profile.operations);
   put_ranks(report, profile);
+  put_answers(report, profile);
   return indented(report);
 }
 

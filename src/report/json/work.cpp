@@ -36,11 +36,19 @@ void put_counted(Json& row, const CountedLayer& layer, bool backward) {
 
 }  // namespace
 
-void put_work(Json& row, const Layer& layer, const PhaseCost& cost) {
+void put_counts(Json& row, const PhaseCost& cost) {
   const Work work = cost.work.value_or(Work{});
   row["macs"] = cost.work ? whole_number(work.macs) : Json(nullptr);
+  row["self_macs"] = cost.self_work ? whole_number(cost.self_work->macs) : Json(nullptr);
   row["elementwise"] = cost.work ? whole_number(work.elementwise) : Json(nullptr);
   row["macs_basis"] = work.basis().empty() ? Json(nullptr) : Json(work.basis());
+  row["bytes_moved"] = work.bytes ? whole_number(*work.bytes) : Json(nullptr);
+  row["bound"] = cost.bound ? Json(name_of(*cost.bound)) : Json(nullptr);
+}
+
+void put_work(Json& row, const Layer& layer, const PhaseCost& cost) {
+  const Work work = cost.work.value_or(Work{});
+  put_counts(row, cost);
   row["gflops_per_second"] = or_null(work.gflops_per_second);
   row["joules_per_gmac"] = or_null(work.joules_per_gmac);
   put_memory(row, layer.memory);

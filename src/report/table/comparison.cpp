@@ -9,6 +9,7 @@ namespace layerwatt {
 namespace {
 
 constexpr std::size_t kChangedLayers = 20;
+constexpr std::size_t kChangedRoles = 12;
 
 /// The change, and its noise.
 std::pair<std::string, std::string> change_cells(const Change& change, const TextStyle& style) {
@@ -29,14 +30,40 @@ Row change_row(std::string label, const CostChange& cost, const TextStyle& style
       energy_noise};
 }
 
+/// Those that changed beyond the noise, appeared or disappeared come first.
+std::vector<RoleChange> unfolded_rows(const Comparison& comparison) {
+  std::vector<RoleChange> rows;
+  rows.reserve(comparison.layers.size());
+  for (const CostChange& layer : comparison.layers) rows.push_back({layer});
+  std::ranges::stable_partition(rows, [](const RoleChange& row) {
+    return !row.seconds.difference || row.seconds.beyond_noise == true ||
+           row.joules.beyond_noise == true;
+  });
+  return rows;
+}
+
+/// The wrappers that every name begins with, such as "base_model.model.".
+std::string shared_wrappers(std::span<const RoleChange> rows) {
+  std::optional<std::string> shared;
+  for (const RoleChange& row : rows) {
+    if (row.name.empty()) continue;
+    if (!shared) shared = row.name.substr(0, row.name.find('*'));
+    shared->erase(std::ranges::mismatch(*shared, row.name).in1, shared->end());
+  }
+  const std::string prefix = shared.value_or("");
+  return std::ranges::count(prefix, '.') < 2 ? "" : prefix.substr(0, prefix.rfind('.') + 1);
+}
+
 }  // namespace
 
-std::string to_table(const Comparison& comparison, bool ascii) {
-  const TextStyle style{comparison.source, ascii};
+std::string to_table(const Comparison& comparison, const TableOptions& options) {
+  const TextStyle style{comparison.source, options.ascii, options.width};
   std::string out{kTableOpening};
-  out += comparison.per_step ? fmt::format("one step, from {} before and {} after",
-                                           comparison.steps_before, comparison.steps_after)
-                             : "whole runs";
+  const bool per_step = comparison.per == Per::step;
+  out += comparison.per == Per::run ? "whole runs"
+                                    : fmt::format("one {}, from {}{} before and {} after",
+                                                  name_of(comparison.per), comparison.steps_before,
+                                                  per_step ? "" : " steps", comparison.steps_after);
   if (comparison.source != Source::none) {
     out += fmt::format("; energy is {}", name_of(comparison.source));
   }
@@ -50,25 +77,29 @@ std::string to_table(const Comparison& comparison, bool ascii) {
       rows.push_back(change_row("  " + spaced(part.name), part, style));
     }
   }
-  // List first the layers that changed beyond the noise, appeared or disappeared.
-  std::vector<const CostChange*> layers;
-  layers.reserve(comparison.layers.size());
-  for (const CostChange& layer : comparison.layers) layers.push_back(&layer);
-  std::ranges::stable_partition(layers, [](const CostChange* layer) {
-    return !layer->seconds.difference || layer->seconds.beyond_noise == true ||
-           layer->joules.beyond_noise == true;
-  });
-  layers.resize(std::min(layers.size(), kChangedLayers));
+  std::vector<RoleChange> layers = options.full ? unfolded_rows(comparison) : comparison.roles;
+  const std::size_t all = layers.size();
+  layers.resize(std::min(all, options.full ? kChangedLayers : kChangedRoles));
+  const std::string wrappers = options.full ? "" : shared_wrappers(layers);
+  const auto inner = [&](const std::string& name) {
+    return style.text(name.starts_with(wrappers) ? name.substr(wrappers.size()) : name);
+  };
   if (!layers.empty()) rows.emplace_back();
-  for (const CostChange* layer : layers) {
-    rows.push_back(
-        change_row(layer->name.empty() ? "(model)" : style.text(layer->name), *layer, style));
+  for (const RoleChange& layer : layers) {
+    std::string label = layer.name.empty() ? "(model)" : inner(layer.name);
+    if (layer.members > 1) label += fmt::format(" x{}", layer.members);
+    rows.push_back(change_row(std::move(label), layer, style));
+    if (layer.odd) rows.push_back(change_row("  " + inner(layer.odd->name), *layer.odd, style));
   }
-  out += ".\n\n" + style.table(std::move(rows), 1) + "* beyond the noise (95%).";
-  if (layers.size() < comparison.layers.size()) {
-    out += fmt::format(" {} more layers are in --format json.",
-                       comparison.layers.size() - layers.size());
+  // Where it is too wide, the noise goes first: the stars still show it.
+  out +=
+      ".\n\n" +
+      (options.full ? style.table(std::move(rows), 1) : style.fitted(std::move(rows), 1, {8, 4})) +
+      "* beyond the noise (95%).";
+  if (layers.size() < all) {
+    out += fmt::format(" {} more layers are in --format json.", all - layers.size());
   }
+  if (!wrappers.empty()) out += "\nNames begin with " + style.text(wrappers);
   return out + "\n" + style.warnings(comparison.warnings);
 }
 

@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "base/units.hpp"
 #include "report/count_report.hpp"
 #include "report/table/layout.hpp"
-#include "report/table/units.hpp"
 
 namespace layerwatt {
 namespace {

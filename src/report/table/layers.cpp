@@ -6,34 +6,20 @@
 #include <map>
 #include <vector>
 
-#include "report/table/text_style.hpp"
+#include "report/table/tree.hpp"
 
 namespace layerwatt {
 namespace {
 
 constexpr std::size_t kCostRows = 60;
 constexpr std::size_t kDetailRows = 16;
-
-struct Branch {
-  const Layer* layer;
-  std::string label;
-};
+constexpr std::size_t kMostRows = 120;
 
 class LayerTables {
  public:
   LayerTables(const Profile& profile, const TableOptions& options)
-      : profile_{&profile},
-        options_{options},
-        style_{profile.source, options.ascii},
-        children_(profile.layers.size() + 1) {
-    std::vector<std::size_t> path{profile.layers.size()};  // The last place holds the roots.
-    for (std::size_t i = 0; i < profile.layers.size(); ++i) {
-      const Layer& layer = profile.layers[i];
-      path.resize(layer.depth + 1);
-      children_[path.back()].push_back(i);
-      path.push_back(i);
-      ++rows_at_depth_[layer.depth];
-    }
+      : profile_{&profile}, options_{options}, style_{profile.source, options.ascii} {
+    for (const Layer& layer : profile.layers) ++rows_at_depth_[layer.depth];
     for (const Phase phase : kPhases) {
       if (std::ranges::any_of(profile.layers,
                               [&](const Layer& layer) { return layer.in(phase).has_value(); })) {
@@ -113,8 +99,7 @@ class LayerTables {
   [[nodiscard]] Row phase_costs(const Branch& branch, std::size_t phases) const {
     const Layer& layer = *branch.layer;
     const auto& forward = layer.in(Phase::forward);
-    Row row{branch.label,
-            style_.text(layer.region.empty() ? layer.type : layer.type + " [" + layer.region + "]"),
+    Row row{branch.label, type_of(layer, style_),
             forward && forward->calls > 0 ? std::to_string(forward->calls) : ""};
     for (std::size_t i = 0; i < phases; ++i) {
       const auto& phase = layer.in(phases_[i]);
@@ -171,41 +156,23 @@ class LayerTables {
   }
 
   [[nodiscard]] std::vector<Branch> tree(std::size_t most_rows) const {
-    std::vector<Branch> branches;
-    add_children(profile_->layers.size(), "", depth_for(most_rows), branches);
-    return branches;
-  }
-
-  void add_children(std::size_t parent, const std::string& indent, std::size_t depth,
-                    std::vector<Branch>& branches) const {
-    std::vector<std::size_t> children = children_[parent];
-    std::ranges::stable_sort(children, std::greater{}, [&](std::size_t child) {
-      const Cost& cost = profile_->layers[child].total;
-      if (options_.sort == SortOrder::energy) return cost.energy ? cost.energy->joules : 0;
-      return options_.sort == SortOrder::time ? cost.seconds : 0;
-    });
-    for (const std::size_t child : children) {
-      const Layer& layer = profile_->layers[child];
-      std::string branch;
-      std::string below;
-      if (layer.depth > 0 && child == children.back()) {
-        branch = options_.ascii ? "`-" : "└─";
-        below = "  ";
-      } else if (layer.depth > 0) {
-        branch = options_.ascii ? "|-" : "├─";
-        below = options_.ascii ? "| " : "│ ";
-      }
-      branches.push_back(
-          {&layer,
-           indent + branch + (layer.name.empty() ? "(model)" : style_.text(layer.short_name))});
-      if (layer.depth < depth) add_children(child, indent + below, depth, branches);
+    const std::vector<Layer>& layers = profile_->layers;
+    const std::size_t depth = depth_for(most_rows);
+    std::vector<bool> shown;
+    for (const Layer& layer : layers) shown.push_back(layer.depth <= depth);
+    // Even the first level may be too long, as with hundreds of models.
+    const auto limit = options_.depth ? options_.top : options_.top.value_or(kMostRows);
+    if (limit && static_cast<std::size_t>(std::ranges::count(shown, true)) > *limit) {
+      shown = costliest(layers, *limit);
+      for (std::size_t i = 0; i < layers.size(); ++i)
+        shown[i] = shown[i] && layers[i].depth <= depth;
     }
+    return draw_tree(layers, shown, options_.sort, style_);
   }
 
   const Profile* profile_;
   TableOptions options_;
   TextStyle style_;
-  std::vector<std::vector<std::size_t>> children_;
   std::map<std::size_t, std::size_t> rows_at_depth_;
   std::vector<Phase> phases_;
 };

@@ -5,6 +5,8 @@
 
 #include "base/error.hpp"
 #include "report/report.hpp"
+#include "report/table/answers.hpp"
+#include "report/table/folded.hpp"
 #include "report/table/layers.hpp"
 #include "report/table/ranks.hpp"
 #include "report/table/text_style.hpp"
@@ -14,53 +16,13 @@ namespace layerwatt {
 namespace {
 
 constexpr std::size_t kTopRows = 10;
+constexpr std::size_t kBriefTopRows = 5;
+constexpr std::size_t kRegionRows = 60;
+constexpr std::size_t kBriefAdvice = 3;
 constexpr std::size_t kTopNameBytes = 80;
 
-std::string energy_lines(const Profile& profile, const TextStyle& style) {
-  std::string out{kTableOpening};
-  if (profile.energy && profile.mean_watts) {
-    out += fmt::format("{} {} in {}, {}{} on average", style.joules(profile.energy->joules),
-                       name_of(profile.source), style.time(profile.seconds), style.about,
-                       format_watts(*profile.mean_watts, style.ascii));
-  } else {
-    out += style.time(profile.seconds) + ", energy unknown";
-  }
-  if (style.estimated) out += " (range " + style.range(profile.energy) + ")";
-  if (profile.idle_watts) {
-    out += ", " + format_watts(*profile.idle_watts, style.ascii) + " when idle";
-  }
-  return out + "\n" + (profile.method.empty() ? "" : wrap(style.text(message(profile.method)), ""));
-}
-
-std::string carbon_line(const Carbon& carbon, const TextStyle& style) {
-  if (!carbon.kg) return "";
-  std::string line = fmt::format("{}{} CO2e at {:g} g/kWh ({}) and a PUE of {:g}", style.about,
-                                 format_grams(*carbon.kg * 1000, style.ascii), carbon.grams_per_kwh,
-                                 style.text(carbon.intensity_source), carbon.pue);
-  if (carbon.cost) {
-    line += fmt::format("; cost {}{:.3g} at {:g} a kWh", style.about, *carbon.cost,
-                        carbon.price_per_kwh.value_or(0));
-  }
-  return wrap(line + ".", "");
-}
-
-std::string overhead_line(const std::optional<Overhead>& own, const TextStyle& style) {
-  if (!own) return "";
-  return wrap(
-      fmt::format("Profiling took ~{} of the job's time ({}) and {} of a core beside it.",
-                  style.time(own->seconds), format_percent(own->share), format_percent(own->cores)),
-      "");
-}
-
-std::string step_lines(const Steps& steps, const TextStyle& style) {
+std::string step_table(const Steps& steps, const TextStyle& style) {
   if (!steps.mean_seconds || !steps.breakdown) return "";
-  std::string line = fmt::format("{} step{} of {}", steps.count, steps.count == 1 ? "" : "s",
-                                 style.time(steps.mean_seconds));
-  if (!has_steps(steps)) line = "No steps; one window of " + style.time(steps.mean_seconds);
-  if (steps.stddev_seconds) {
-    line += " " + style.plus_minus + " " + style.time(steps.stddev_seconds);
-  }
-  if (steps.warmup > 0) line += fmt::format(" ({} left out as warm-up)", steps.warmup);
   std::vector<Row> rows{{"Step", "mean", "spread", "share"}, {}};
   const auto means = parts_of(steps.breakdown);
   const auto spreads = parts_of(steps.breakdown_stddev);
@@ -70,7 +32,7 @@ std::string step_lines(const Steps& steps, const TextStyle& style) {
                     spreads[i] ? style.plus_minus + " " + style.time(spreads[i]) : "",
                     format_percent(*means[i] / *steps.mean_seconds)});
   }
-  return wrap(line + ".", "") + "\n" + style.table(std::move(rows), 1);
+  return "\n" + style.table(std::move(rows), 1);
 }
 
 std::string device_lines(const Operations& operations, const TextStyle& style) {
@@ -96,10 +58,10 @@ std::string device_lines(const Operations& operations, const TextStyle& style) {
 
 /// The first few of `items`, whose figures `cells` gives.
 template <typename Item, typename Cells>
-std::string top_table(const std::vector<Item>& items, Row heading, const TextStyle& style,
-                      Cells cells) {
+std::string top_table(const std::vector<Item>& items, std::size_t most, Row heading,
+                      const TextStyle& style, Cells cells) {
   if (items.empty()) return "";
-  const std::size_t count = std::min(items.size(), kTopRows);
+  const std::size_t count = std::min(items.size(), most);
   if (count < items.size()) heading[0] += fmt::format(" (top {} of {})", count, items.size());
   std::vector<Row> rows{std::move(heading), {}};
   for (std::size_t i = 0; i < count; ++i) {
@@ -107,15 +69,17 @@ std::string top_table(const std::vector<Item>& items, Row heading, const TextSty
     rows.push_back({shortened(style.text(items[i].name), kTopNameBytes),
                     std::to_string(items[i].calls), first, second});
   }
-  return "\n" + style.table(std::move(rows), 1);
+  return "\n" + style.fitted(std::move(rows), 1);
 }
 
-std::string operation_tables(const Operations& operations, const TextStyle& style) {
-  return top_table(operations.operators, {"Operators", "Calls", "host time", "device time"}, style,
+std::string operation_tables(const Operations& operations, std::size_t most,
+                             const TextStyle& style) {
+  return top_table(operations.operators, most, {"Operators", "Calls", "host time", "device time"},
+                   style,
                    [&](const Operator& one) {
                      return std::pair{style.time(one.self_seconds), style.time(one.device_seconds)};
                    }) +
-         top_table(operations.kernels, {"Kernels", "Calls", "time", style.energy_word}, style,
+         top_table(operations.kernels, most, {"Kernels", "Calls", "time", style.energy_word}, style,
                    [&](const Kernel& one) {
                      return std::pair{style.time(one.seconds), style.joules(one.joules)};
                    }) +
@@ -125,16 +89,41 @@ std::string operation_tables(const Operations& operations, const TextStyle& styl
               : "");
 }
 
-std::string region_table(const std::vector<RegionCost>& regions, const TextStyle& style) {
+/// In the order of their first use. If there are too many, it is the longest that are shown.
+std::string region_table(const std::vector<RegionCost>& regions, std::size_t most,
+                         const TextStyle& style) {
   if (regions.empty()) return "";
+  std::vector<const RegionCost*> shown;
+  shown.reserve(regions.size());
+  for (const RegionCost& region : regions) shown.push_back(&region);
   std::vector<Row> rows{{"Region", "Calls", "time", style.energy_word, "tokens", "per token"}, {}};
-  for (const RegionCost& region : regions) {
-    rows.push_back({style.text(region.name), std::to_string(region.calls),
-                    style.time(region.seconds), style.joules(region.joules),
-                    region.tokens ? std::to_string(*region.tokens) : "",
-                    style.joules(region.joules_per_token)});
+  if (shown.size() > most) {
+    std::ranges::stable_sort(shown, std::greater{}, &RegionCost::seconds);
+    shown.resize(most);
+    rows[0][0] += fmt::format(" (top {} of {})", most, regions.size());
   }
-  return "\n" + style.table(std::move(rows), 1);
+  for (const RegionCost* region : shown) {
+    rows.push_back({style.text(region->name), std::to_string(region->calls),
+                    style.time(region->seconds), style.joules(region->joules),
+                    region->tokens ? std::to_string(*region->tokens) : "",
+                    style.joules(region->joules_per_token)});
+  }
+  return "\n" + style.fitted(std::move(rows), 1);
+}
+
+std::string returns_line(const Profile& profile, const TextStyle& style) {
+  const auto& knee = profile.diminishing_returns;
+  if (!knee) return "";
+  return style.paragraph(fmt::format(
+      "After step {}, the last {} of the improvement took {} of the energy.", knee->after_steps,
+      format_percent(knee->improvement_share), format_percent(knee->energy_share)));
+}
+
+std::string loss_line(const Profile& profile, const TextStyle& style) {
+  if (profile.loss_curve.size() < 2) return "";
+  return fmt::format("Loss: from {:#.4g} to {:#.4g}.\n", profile.loss_curve.front().mean_loss,
+                     profile.loss_curve.back().mean_loss) +
+         returns_line(profile, style);
 }
 
 std::string loss_table(const Profile& profile, const TextStyle& style) {
@@ -145,26 +134,41 @@ std::string loss_table(const Profile& profile, const TextStyle& style) {
                     fmt::format("{:#.4g}", block.mean_loss), style.joules(block.joules),
                     block.progress == false ? "no progress" : style.joules(block.joules_per_loss)});
   }
-  std::string out = "\n" + style.table(std::move(rows), 1);
-  if (const auto& knee = profile.diminishing_returns) {
-    out += fmt::format("After step {}, the last {} of the improvement took {} of the energy.\n",
-                       knee->after_steps, format_percent(knee->improvement_share),
-                       format_percent(knee->energy_share));
+  return "\n" + style.table(std::move(rows), 1) + returns_line(profile, style);
+}
+
+std::string advice_lines(std::span<const Advice> advice, const TextStyle& style) {
+  std::string out = advice.empty() ? "" : "\n";
+  for (const Advice& item : advice) {
+    const std::string stake = fmt::format(" ({}{} at stake)", style.time(item.seconds),
+                                          item.joules ? " and " + style.joules(item.joules) : "");
+    out += style.paragraph(
+        fmt::format("advice: {}{}. {} {}", style.text(item.title), item.seconds ? stake : "",
+                    style.text(item.evidence), style.text(item.fix)),
+        "  ");
+    if (item.trial) out += style.paragraph(how_to_test(*item.trial), "  ").insert(0, "  ");
   }
   return out;
 }
 
-std::string advice_lines(const std::vector<Advice>& advice, const TextStyle& style) {
-  std::string out = advice.empty() ? "" : "\n";
-  for (const Advice& item : advice) {
-    out += wrap(fmt::format("advice: {} ({}{} at stake). {} {}", style.text(item.title),
-                            style.time(item.seconds),
-                            item.joules ? " and " + style.joules(item.joules) : "",
-                            style.text(item.evidence), style.text(item.fix)),
-                "  ");
-    if (item.trial) out += "  " + how_to_test(*item.trial) + "\n";
-  }
-  return out;
+std::string full_report(const Profile& profile, const TableOptions& options) {
+  const TextStyle style{profile.source, options.ascii, options.width};
+  return run_lines(profile, style) + step_line(profile, style, false) +
+         answer_lines(profile, style) + step_table(profile.steps, style) +
+         device_lines(profile.operations, style) + layer_tables(profile, options) +
+         rank_table(profile, style) + operation_tables(profile.operations, kTopRows, style) +
+         region_table(profile.regions, kRegionRows, style) + loss_table(profile, style) +
+         advice_lines(profile.advice, style) + style.warnings(profile.warnings);
+}
+
+std::string brief_tables(const Profile& profile, const TableOptions& options,
+                         const TextStyle& style) {
+  const std::span<const Advice> advice = profile.advice;
+  return device_lines(profile.operations, style) + folded_tree(profile, options, style) +
+         loss_line(profile, style) + rank_table(profile, style) +
+         operation_tables(profile.operations, kBriefTopRows, style) +
+         region_table(profile.regions, kBriefTopRows, style) +
+         advice_lines(advice.first(std::min(advice.size(), kBriefAdvice)), style);
 }
 
 }  // namespace
@@ -176,14 +180,28 @@ SortOrder parse_sort_order(std::string_view name) {
   throw Error{fmt::format("Cannot sort by '{}'. Choose model, energy or time.", printable(name))};
 }
 
+std::string to_headline(const Profile& profile, const TableOptions& options) {
+  const TextStyle style{profile.source, options.ascii, options.width};
+  return run_lines(profile, style) + step_line(profile, style, true) + answer_lines(profile, style);
+}
+
 std::string to_table(const Profile& profile, const TableOptions& options) {
-  const TextStyle style{profile.source, options.ascii};
-  return energy_lines(profile, style) + carbon_line(profile.carbon, style) +
-         overhead_line(profile.overhead, style) + step_lines(profile.steps, style) +
-         device_lines(profile.operations, style) + layer_tables(profile, options) +
-         rank_table(profile, style) + operation_tables(profile.operations, style) +
-         region_table(profile.regions, style) + loss_table(profile, style) +
-         advice_lines(profile.advice, style) + style.warnings(profile.warnings);
+  const bool is_flat = options.group || options.filter;
+  if (!is_flat && (options.full || options.depth)) return full_report(profile, options);
+  const TextStyle style{profile.source, options.ascii, options.width};
+  Diagnostics warnings = profile.warnings;
+  std::erase_if(warnings, [&](const Diagnostic& warning) {
+    return std::ranges::count(options.said, message(warning)) > 0;
+  });
+  if (is_flat) {
+    return run_lines(profile, style) + flat_table(profile, options, style) +
+           style.warnings(warnings);
+  }
+  return to_headline(profile, options) + brief_tables(profile, options, style) +
+         style.warnings(warnings) +
+         style.paragraph(
+             "More: --full or table(full=True); also group, filter and top. To judge a "
+             "change: layerwatt compare.");
 }
 
 }  // namespace layerwatt

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from collections.abc import Iterable
 from typing import Any
@@ -34,7 +35,7 @@ class CudaProbe:
     def __init__(self, session: Session, capture: Capture) -> None:
         self._session = session
         self._capture = capture
-        self._devices: set[int] = set()
+        self._devices: dict[int, int] = {}  # The allocator's peak, as it was at first use.
         self._last: int | None = None
         self.failed = False
 
@@ -47,10 +48,21 @@ class CudaProbe:
         return bool(self._devices)
 
     def note(self, tensors: Iterable[torch.Tensor]) -> None:
-        """Registers the devices of a model's parameters."""
+        """Registers the devices of a model's parameters, and stores what is known of them."""
+        convolves = False
         for tensor in tensors:
+            convolves = convolves or (not nn.parameter.is_lazy(tensor) and tensor.dim() > 2)
             if (device := device_of(tensor)) is not None and device not in self._devices:
                 self._use(device)
+        for device, earlier in list(self._devices.items()):
+            _, peak = self.memory(device) or (0, 0)
+            if peak > earlier:
+                self._session.note_device_peak(peak)
+            with contextlib.suppress(Exception):  # Its peak rates are then unknown.
+                tf32 = torch.get_float32_matmul_precision() != "highest" or (
+                    convolves and torch.backends.cudnn.allow_tf32
+                )
+                self._session.note_gpu(torch.cuda.get_device_name(device), tf32)
 
     @compat.uncompiled
     def locate(self, module: nn.Module | None, arguments: list[Any]) -> tuple[int, int] | None:
@@ -77,7 +89,7 @@ class CudaProbe:
     def _use(self, device: int) -> None:
         self._last = device
         if device not in self._devices:
-            self._devices.add(device)
+            self._devices[device] = (self.memory(device) or (0, 0))[1]
             try:
                 self._capture.add_cuda_device(device)
             except ValueError as error:

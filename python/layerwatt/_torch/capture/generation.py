@@ -18,26 +18,71 @@ from typing import Any, ClassVar
 import torch
 
 from layerwatt import _core
+from layerwatt._core import BatchSource
 from layerwatt._recording import Recording
 from layerwatt._torch import compat
+from layerwatt._torch.capture.batches import main_input
 from layerwatt._torch.capture.tokens import Count, Tokens
 from layerwatt._torch.patching import Function, Patch, Target, Wrap
 
-_MODULE = Target.GENERATE.module
+_MODULES = (Target.GENERATE.module, Target.WHISPER_GENERATE.module)
 _is_tracing = torch.compiler.is_dynamo_compiling
 
 
-class _Call:
-    """One call of `generate()`. It waits in `finished` until its token counts reach the host."""
+class _Request:
+    """What the user called once. It waits in `finished` until its token counts reach the host."""
 
-    finished: ClassVar[collections.deque[_Call]] = collections.deque()
+    finished: ClassVar[collections.deque[_Request]] = collections.deque()
 
-    def __init__(self) -> None:
-        self._sessions = [recording.session for recording in tuple(Recording.open)]
-        self._begin = _core.now()
-        self._split: int | None = None
-        self._split_is_final = False
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.sessions = [recording.session for recording in tuple(Recording.open)]
+        self.begin = _core.now()
+        self.calls: list[_Call] = []
         self._end = 0
+        self._last_token: int | None = None
+        self._sequences: int | None = None
+        with contextlib.suppress(Exception), compat.no_modes():
+            prompt = main_input(args[1:], kwargs)
+            self._sequences = None if prompt is None else len(prompt)
+
+    def note_token(self, time: int) -> None:
+        last, self._last_token = self._last_token, time
+        for session in self.sessions:
+            session.add_token_time(self.begin if last is None else last, time, last is None)
+
+    def finish(self) -> None:
+        self._end = _core.now()
+        _Request.finished.append(self)
+        flush(wait=False)
+
+    def store(self, wait: bool) -> bool:
+        if not wait and not all(call.has_counts() for call in self.calls):
+            return False
+        counts = [call.counts() for call in self.calls]
+        new = sum(count[0] for count in counts)
+        for session in self.sessions:
+            session.add_region("generate.total", self.begin, self._end, new)
+            session.add_batch(self._end, BatchSource.REQUESTS, self._sequences, new or None, None)
+            begin = self.begin
+            for call, (_, prompt, decoded) in zip(self.calls, counts, strict=True):
+                end = self._end if call is self.calls[-1] else call.end
+                if call.split is not None:
+                    session.add_region("generate.prefill", begin, call.split, prompt)
+                    session.add_region("generate.decode", call.split, end, decoded)
+                begin = end
+        self.calls.clear()
+        return True
+
+
+class _Call:
+    """One run of the library's loop. Most requests have one."""
+
+    def __init__(self, request: _Request) -> None:
+        self._request = request
+        self._stepped: int | None = None  # The end of a step whose token has not been noted.
+        self.split: int | None = None
+        self._split_is_final = False
+        self.end = 0
         self._tokens: Tokens | None = None
         self._counts: list[Count] = [0, 0, 0]
         self._copies: list[torch.cuda.Event] = []
@@ -51,7 +96,7 @@ class _Call:
             self._warn(f"could not be counted ({type(error).__name__})")
 
     def _warn(self, what: str) -> None:
-        for session in self._sessions:
+        for session in self._request.sessions:
             session.warn("tokens_uncounted", what)
 
     def start(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -71,31 +116,41 @@ class _Call:
                 self._tokens.note_settings(kwargs["generation_config"], length)
 
     def after_step(self, stops: Any, args: Any, kwargs: Any) -> None:
-        self._split = self._split or _core.now()
+        self._note_token()
+        self._stepped = _core.now()
+        self.split = self.split or self._stepped
         with self._counting():
             if self._tokens is not None:
                 self._tokens.note_step(args[1] if args[1:] else kwargs["input_ids"], stops)
 
     def after_wait(self, *_: Any) -> None:
         """Ends the prefill: the loop has just waited for the GPU, to decide whether to go on."""
-        if self._split is not None and not self._split_is_final:
-            self._split, self._split_is_final = _core.now(), True
+        if self._stepped is not None:
+            self._stepped = _core.now()
+            self._note_token()
+        if self.split is not None and not self._split_is_final:
+            self.split, self._split_is_final = _core.now(), True
             if self._tokens is not None:
                 self._tokens.end_first_step()
 
+    def _note_token(self) -> None:
+        if self._stepped is not None:
+            self._request.note_token(self._stepped)
+            self._stepped = None
+
     def finish(self, result: Any) -> None:
-        self._end = _core.now()
+        self._note_token()
+        self.end = _core.now()
         tokens, self._tokens = self._tokens, None
         with self._counting():
-            if tokens is not None and self._split is not None:
+            if tokens is not None and self.split is not None:
                 new, decoded = tokens.new(result)
                 self._counts = [self._fetch(count) for count in (new, tokens.prompt, decoded)]
                 if isinstance(new, int) and new == 0:
                     self._warn("were not returned")
             elif tokens is not None and result is not None:
                 self._warn("were made by a loop that cannot be followed")
-        _Call.finished.append(self)
-        flush(wait=False)
+        self._request.calls.append(self)
 
     def _fetch(self, count: Count) -> Count:
         if not isinstance(count, torch.Tensor) or not count.is_cuda:
@@ -104,32 +159,31 @@ class _Call:
         self._copies.append(torch.cuda.current_stream(count.device).record_event())
         return copy
 
-    def store(self, wait: bool) -> bool:
-        new = prompt = decoded = 0
+    def has_counts(self) -> bool:
         with self._counting():
-            if not wait and not all(copy.query() for copy in self._copies):
-                return False
+            return all(copy.query() for copy in self._copies)
+        return True
+
+    def counts(self) -> list[int]:
+        """The new tokens, the prompt's, and those after the first step. It waits for them."""
+        with self._counting():
             for copy in self._copies:
                 copy.synchronize()
-            new, prompt, decoded = (max(0, int(count)) for count in self._counts)
-        for session in self._sessions:
-            session.add_region("generate.total", self._begin, self._end, new)
-            if self._split is not None:
-                session.add_region("generate.prefill", self._begin, self._split, prompt)
-                session.add_region("generate.decode", self._split, self._end, decoded)
-        return True
+            return [max(0, int(count)) for count in self._counts]
+        return [0, 0, 0]
 
 
 def flush(wait: bool = True) -> None:
-    """Hands the finished calls to their sessions, before a report or the end of a profile."""
+    """Hands the finished requests to their sessions, before a report or the end of a profile."""
     with contextlib.suppress(IndexError):  # Other threads take from it too.
-        for _ in range(len(_Call.finished)):
-            call = _Call.finished.popleft()
-            if not call.store(wait):
-                _Call.finished.append(call)
+        for _ in range(len(_Request.finished)):
+            request = _Request.finished.popleft()
+            if not request.store(wait):
+                _Request.finished.append(request)
 
 
 class _Thread(threading.local):
+    request: _Request | None = None
     inside = False
     call: _Call | None = None  # None inside a nested call, such as an assistant model's.
 
@@ -137,16 +191,36 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+def _wrap_request(original: Function) -> Function:
+    make = compat.uncompiled(_Request)
+    finish = compat.uncompiled(_Request.finish)
+
+    @compat.never_compile
+    def generate(*args: Any, **kwargs: Any) -> Any:
+        if _is_tracing() or not Recording.open or _thread.request is not None:
+            return original(*args, **kwargs)
+        request = make(args, kwargs)
+        try:
+            _thread.request = request
+            return original(*args, **kwargs)
+        finally:
+            _thread.request = None
+            finish(request)
+
+    return generate
+
+
 def _wrap_generate(original: Function) -> Function:
     make = compat.uncompiled(_Call)
     start = compat.uncompiled(_Call.start)
     finish = compat.uncompiled(_Call.finish)
 
+    @compat.never_compile
     def generate(*args: Any, **kwargs: Any) -> Any:
-        if _is_tracing() or not Recording.open:
+        if _is_tracing() or _thread.request is None:
             return original(*args, **kwargs)
         outer = _thread.inside, _thread.call
-        call = None if _thread.inside else make()
+        call = None if _thread.inside else make(_thread.request)
         result = None
         try:
             _thread.inside, _thread.call = True, call
@@ -159,7 +233,7 @@ def _wrap_generate(original: Function) -> Function:
                 finish(call, result)
         return result
 
-    return generate
+    return _wrap_request(generate)
 
 
 def _then(note: Function) -> Wrap:
@@ -184,32 +258,32 @@ class _Wrappers:
     current: ClassVar[_Wrappers | None] = None
 
     def __init__(self) -> None:
-        self._patches: list[Patch] = []
+        self._patches: dict[Target, Patch] = {}
 
     def install(self) -> None:
-        if self._patches:  # Another finder may have asked this one in turn.
-            return
+        """Patches what has been imported since the last call."""
         for target, wrap in (
             (Target.GENERATE, _wrap_generate),
+            (Target.WHISPER_GENERATE, _wrap_request),
             (Target.GENERATE_MASK, _then(_Call.after_mask)),
             (Target.GENERATE_SETTINGS, _then(_Call.after_settings)),
             (Target.GENERATE_WAIT, _then(_Call.after_wait)),
             (Target.GENERATE_STEP, _then(_Call.after_step)),
         ):
-            if target.is_plain_method():
-                self._patches.append(compat.uncompiled_patch(target, wrap))
-                self._patches[-1].apply()
+            if target not in self._patches and target.is_plain_method():
+                self._patches[target] = compat.uncompiled_patch(target, wrap)
+                self._patches[target].apply()
 
     def remove(self) -> None:
         if self in sys.meta_path:
             sys.meta_path.remove(self)
-        for patch in self._patches:
+        for patch in self._patches.values():
             patch.remove()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != _MODULE or self not in sys.meta_path:
+        if name not in _MODULES or self not in sys.meta_path:
             return None
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (one.find_spec(name, path, target) for one in later if hasattr(one, "find_spec"))
@@ -241,9 +315,8 @@ def attach() -> None:
     if _Wrappers.current is not None:
         return
     _Wrappers.current = wrappers = _Wrappers()
-    if sys.modules.get(_MODULE) is not None:
-        wrappers.install()
-    else:
+    wrappers.install()
+    if any(sys.modules.get(name) is None for name in _MODULES):
         sys.meta_path.insert(0, wrappers)
 
 
@@ -256,7 +329,7 @@ def detach() -> None:
 
 
 def _after_fork() -> None:
-    _Call.finished.clear()
+    _Request.finished.clear()
     detach()
 
 

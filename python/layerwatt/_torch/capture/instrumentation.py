@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import threading
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
 
-from layerwatt._core import Capture, Counting, Session
-from layerwatt._torch import adapter, compat
+from layerwatt._core import Activity, BatchSource, Capture, Counting, HolderKind, Session
+from layerwatt._torch import adapter, compat, processor
 from layerwatt._torch.backends import is_initialized
 from layerwatt._torch.capture import generation
+from layerwatt._torch.capture.batches import BatchReader, main_input
 from layerwatt._torch.capture.cuda import CudaProbe, has_cuda
 from layerwatt._torch.capture.hooks import Hooks
 from layerwatt._torch.capture.layers import Layers
@@ -23,6 +25,8 @@ from layerwatt._torch.capture.rule_runner import RuleRunner
 from layerwatt._torch.capture.stepped_window import SteppedWindow
 from layerwatt._torch.patching import Target
 from layerwatt._torch.user_rules import UserRules
+
+_NO_MODEL = 2**32 - 1
 
 
 class _Shared:
@@ -77,6 +81,8 @@ class Instrumentation:
 
     _listener: Listener | None = None
     _layers: Layers
+    _batches: BatchReader
+    _batches_seen = 0
     _cuda: CudaProbe | None = None
     _rank: str | None = None
 
@@ -89,7 +95,7 @@ class Instrumentation:
         sample: float,
     ) -> None:
         """Without `rules` it counts nothing."""
-        _check_module(model, "model", "Give a run's folder as path=.")
+        _check_module(model, "model", "Give a run's folder as path=, or decorate with @profile().")
         _check_module(loss, "loss", "Wrap a function in a module, or leave it out.")
         self._model = model
         self._loss = loss
@@ -97,6 +103,7 @@ class Instrumentation:
         self._operators = operators
         self._sample = sample
         self._engine = adapter.engine()
+        self._peaks = None if rules is None else processor.peaks(torch.get_num_threads())
 
     def attach(self, session: Session, on_loss: Callable[[object], None]) -> None:
         engine = self._engine
@@ -110,7 +117,14 @@ class Instrumentation:
             )
         elif rules is not None:
             session.warn("no_adapter", engine.problem)
-        capture = Capture(session, engine.address, torch.compiler.disable(self._resolve), counting)
+        if self._peaks is not None:
+            session.note_processor(*self._peaks)
+        self._batches = BatchReader(session)
+        self._batches_seen, self._rank = 0, None
+        resolve = torch.compiler.disable(self._resolve)
+        capture = Capture(
+            session, engine.address, resolve, compat.uncompiled(self._on_batch), counting
+        )
         if has_cuda():
             self._cuda = CudaProbe(session, capture)
             capture.watch_cuda(self._cuda)
@@ -143,7 +157,9 @@ class Instrumentation:
         session = self._listener.session
         try:
             generation.flush()
+            self._batches.flush()
             self._layers.refresh()
+            self._listener.capture.store_memory()
             self._note_unseen(session)
         except Exception as error:  # noqa: BLE001 - the job goes on
             session.warn("model_changes_not_followed", type(error).__name__)
@@ -172,6 +188,26 @@ class Instrumentation:
                 self._listener.session.warn(
                     "module_unreadable", type(module).__name__, type(error).__name__
                 )
+
+    def _on_batch(self, args: Any, kwargs: dict[str, Any]) -> None:
+        """The model's call has begun, so work on the mask must be kept out of its counts."""
+        if self._listener is None or not (args or kwargs):
+            return
+        capture = self._listener.capture
+        has_graph = torch.is_grad_enabled()
+        source = BatchSource.TRAINING_INPUT if has_graph else BatchSource.INFERENCE_INPUT
+        self._batches_seen += 1
+        if self._batches_seen.bit_count() == 1:
+            with contextlib.suppress(Exception):  # The reader reports it.
+                capture.declare_held(_NO_MODEL, HolderKind.ACTIVATIONS, [main_input(args, kwargs)])
+        if not kwargs and len(args) == 1 and type(args[0]) is torch.Tensor:
+            self._batches.add(source, args, kwargs)
+            return
+        try:
+            capture.enter(Activity.PROFILER, id(self))
+            self._batches.add(source, args, kwargs)
+        finally:
+            capture.leave(id(self))
 
     def _note_rank(self, session: Session) -> None:
         """Stores torch's rank, since ranks that `multiprocessing` starts have no RANK variable."""

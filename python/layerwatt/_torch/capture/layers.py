@@ -14,14 +14,20 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from layerwatt._core import Capture, Role, Session, Stock
+from layerwatt._core import Capture, HolderKind, Role, Session, Stock
 from layerwatt._text import plain_text
 from layerwatt._torch import compat
 from layerwatt._torch.capture.cacheable import cacheable_kind
 from layerwatt._torch.module_tree import Node, layer_tree, type_name, unwrap
 from layerwatt._torch.tensors import parts_of
 from layerwatt._torch.user_rules import UserRules
-from layerwatt._torch.weights import flattened_in, state_bytes, weights_of
+from layerwatt._torch.weights import (
+    flattened_in,
+    is_unfused,
+    resident_tensors,
+    state_bytes,
+    weights_of,
+)
 
 
 class _Place(NamedTuple):
@@ -86,6 +92,8 @@ class Layers:
         self.state_lengths[key] = len(getattr(optimizer, "state", ()))
         self._optimizers[key] = weakref.ref(optimizer, forget)
         self._optimizers_seen += 1
+        if is_unfused(optimizer):
+            self._session.note_unfused_optimizer()
         if self._optimizers_seen < 4 or self._optimizers_seen.bit_count() == 1:
             self.refresh()  # Ever more rarely: a job may make a new optimizer for each step.
 
@@ -179,6 +187,8 @@ class Layers:
                         above = self._places[above].parent
             if ids:
                 self._described[ids[0]] = self._version(nodes[0].module)
+            if ids and self._rules is not None:
+                self._declare_held(ids[0], nodes, optimizers)
         own = {layer: node.module for layer, node in zip(ids, nodes, strict=True)}
         sized = [one for one in own if one not in lazy]
         counted = self._capture.weigh(held, sized, self._rules is not None, bool(optimizers))
@@ -187,6 +197,13 @@ class Layers:
             region = self._region(module, one)
             self._session.define(one, *self._places[one], params.get(one), region)
         return ids[0] if ids else None
+
+    def _declare_held(self, root: int, nodes: list[Node], optimizers: list[Any]) -> None:
+        """Tells the capture which of the tensors in memory are weights, gradients and state."""
+        kinds = HolderKind.WEIGHTS, HolderKind.GRADIENTS, HolderKind.OPTIMIZER
+        modules = (one for node in nodes for one in (node.module, *node.shared))
+        for kind, tensors in zip(kinds, resident_tensors(modules, optimizers), strict=True):
+            self._capture.declare_held(root, kind, tensors)
 
     def _is_view(self, module: nn.Module) -> bool:
         """Whether it only regroups the layers of a known model, as `model[:2]` does."""
@@ -207,11 +224,9 @@ class Layers:
         module = node.module
         place = _Place(parent, node.name, type_name(module))
         layer = self._ids.get(id(module))
-        # A module that replaces another takes over its row. Top-level modules without children or
+        # A module that replaces another takes over its row. Top-level modules that bring no new
         # weights also share one by type, since a job may make a new one for each call.
-        shares_row = parent is not None or not (
-            list(nn.Module.children(module)) or compat.named_parameters(module)
-        )
+        shares_row = parent is not None or (layer is None and not self._has_new_weights(module))
         if layer is None and shares_row:
             layer = self._by_place.get(place)
         if layer is None:
@@ -229,6 +244,10 @@ class Layers:
         self._bind_layer(node.outer, layer)
         self._capture.set_parent(layer, place.parent)
         return layer
+
+    def _has_new_weights(self, module: nn.Module) -> bool:
+        unknown = (one for one in nn.Module.modules(module) if id(one) not in self._ids)
+        return any(map(compat.named_parameters, unknown))
 
     def _region(self, module: nn.Module, layer: int) -> str:
         if layer in self._compiled or compat.is_compiled_in_place(module):

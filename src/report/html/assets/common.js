@@ -58,6 +58,7 @@ const show = {
     high == null ? "" : `${digits(low / scaleOf(high)[0])}–${withUnit(high, "J")}`,
 };
 const counted = (count, noun) => `${show.count(count)} ${noun}${count === 1 ? "" : "s"}`;
+const oddWords = ({ name, ratio }) => `${name} takes ${+ratio.toPrecision(2)} times as long as its siblings.`;
 const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
 /** Round values from `low` to `high`, at most about `count` of them. */
@@ -197,20 +198,24 @@ function legend(entries, width, top) {
   return [y + 16, shapes];
 }
 
-/** The layers as trees. Each parent comes before its children. */
-const models = [];
-{
-  const path = [];
-  for (const layer of data.layers) {
+/** Links rows into trees, and gives their roots. Each parent comes before its children. */
+function forest(rows) {
+  const [roots, path] = [[], []];
+  for (const layer of rows) {
     layer.children = [];
     layer.parent = path[layer.depth - 1];
     layer.label = layer.name === "" ? layer.type || "(model)" : layer.label || layer.name;
     // A number alone says little.
-    if (/^\d+$/.test(layer.label)) layer.label = layer.name.split(".").slice(-2).join(".");
-    (layer.parent?.children ?? models).push(layer);
+    if (/^(\d+|\*)$/.test(layer.label)) layer.label = layer.name.split(".").slice(-2).join(".");
+    if (layer.members > (layer.parent?.members ?? 1)) layer.label += ` x${layer.members}`;
+    (layer.parent?.children ?? roots).push(layer);
     path[layer.depth] = layer;
   }
+  return roots;
 }
+const models = forest(data.layers);
+/** The same with repeated blocks folded and wrappers collapsed, where there are any. */
+const foldedModels = data.roles && forest(data.roles);
 
 /** Marks a figure that rests on these phases' MACs: ~ if they are estimated, + if incomplete. */
 function markWork(text, phases) {

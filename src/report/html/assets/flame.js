@@ -18,8 +18,14 @@ function addFlame() {
   const card = section("flame", "", "Flame graph");
   const types = colouredTypes();
   const outside = data.outside.map((row) => ({ ...row, label: row.name, children: [], outside: true }));
-  const run = { label: "Whole run", children: [...models, ...outside] };
-  for (const node of run.children) node.parent = run;
+  const run = { label: "Whole run" };
+  let roots;
+  const setRoots = (chosen) => {
+    roots = chosen;
+    run.children = [...roots, ...outside];
+    for (const node of run.children) node.parent = run;
+  };
+  setRoots(foldedModels ?? models);
   let measure = hasEnergy ? "joules" : "seconds";
   let phase = "all";
   let top = run;
@@ -33,7 +39,7 @@ function addFlame() {
 
   // A trace may be nearly all waiting, which would leave the model a sliver.
   const firstTop = () =>
-    (models.length === 1 && valueOf(models[0]) < 0.2 * valueOf(run) && valueOf(models[0]) > 0 ? models[0] : run);
+    (roots.length === 1 && valueOf(roots[0]) < 0.2 * valueOf(run) && valueOf(roots[0]) > 0 ? roots[0] : run);
   top = firstTop();
 
   function describe(node, whole) {
@@ -42,6 +48,7 @@ function addFlame() {
       joined(node.name || node.label, node.type),
       joined(show.joules(cost.joules), show.seconds(cost.seconds), show.percent(valueOf(node) / whole)),
       cost.high != null && `${intervalWord} ${show.range(cost)}`,
+      node.odd && oddWords(node.odd),
     ].filter(Boolean).join("\n");
   }
 
@@ -124,7 +131,9 @@ function addFlame() {
   card.addTools(
     choice("Width", hasEnergy ? ["energy", "time"] : [],
       change((option) => { measure = option === "time" ? "seconds" : "joules"; })),
-    choice("Phase", phases.length > 1 ? ["all", ...phases] : [], change((option) => { phase = option; })));
+    choice("Phase", phases.length > 1 ? ["all", ...phases] : [], change((option) => { phase = option; })),
+    choice("Blocks", foldedModels ? ["folded", "each block"] : [],
+      change((option) => setRoots(option === "folded" ? foldedModels : models))));
   const redraw = figure(card, (width) => {
     card.heading.textContent = `${measure === "joules" ? energyWord : "Time"}, layer by layer`;
     layOut(width);

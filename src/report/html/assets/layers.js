@@ -7,14 +7,14 @@ const field = (title, key, format) => column(title, (row) => row[key], format);
 const asIs = (text) => text;
 
 /** The tree's rows, open as deep as is easy to take in. A layer's own operators come last in it. */
-function layerRows() {
+function layerRows(roots, outside) {
   const rowOf = (layer) => ({
     ...layer,
     calls: layer.forward?.calls || null,
     children: [...layer.children.map(rowOf), ...(layer.operators ?? []).map(({ name, calls, seconds, device }) =>
-      ({ name, label: name, type: "(operator, as traced)", calls, seconds: device ?? seconds, faint: true }))],
+      ({ name, label: name, type: "(operator, as traced)", calls, seconds: device ?? seconds, faint: true, isOperator: true }))],
   });
-  const rows = models.map(rowOf);
+  const rows = roots.map(rowOf);
   for (let level = rows, shown = rows.length; level.length > 0; ) {
     const next = level.flatMap((row) => row.children ?? []);
     shown += next.length;
@@ -22,11 +22,31 @@ function layerRows() {
     for (const row of level) row.open = row.children?.some((child) => !child.faint);
     level = next.filter((row) => !row.faint);
   }
-  return [...rows, ...data.outside.map((row) => ({ ...row, label: row.name, type: "(outside)", faint: true }))];
+  return [...rows, ...outside.map((row) => ({ ...row, label: row.name, type: "(outside)", faint: true }))];
+}
+
+/** Each way to see the layers, as its name and its rows. The first is shown at first. */
+function layerViews() {
+  // Only layers know their operators.
+  const hasOperators = data.layers.some((layer) => layer.operators);
+  const layers = ["layers", layerRows(models, data.outside)];
+  const folded = foldedModels ? [["folded", layerRows(foldedModels, data.outside)]] : [];
+  const others = [["types", data.types], ["prefill", data.prefill], ["decode", data.decode]]
+    .filter(([, rows]) => rows.length > 1).map(([name, rows]) => [name, layerRows(forest(rows), [])]);
+  return [...(hasOperators ? [layers, ...folded] : [...folded, layers]), ...others];
+}
+
+function sumWords(rows) {
+  const total = (key) => (rows.some((row) => row[key] != null) ? sum(rows.map((row) => row[key])) : null);
+  const share = total("ofSteps");
+  return `Sum of ${counted(rows.length, "matching row")}: ` +
+    joined(show.seconds(total("seconds")), show.joules(total("joules")),
+      share != null && `${show.percent(share)} of the steps`);
 }
 
 function addLayers() {
-  const rows = layerRows();
+  const rowViews = layerViews();
+  const rows = rowViews[0][1];
   if (rows.length === 0 || (models.length === 0 && !hasEnergy)) return;
   const measure = hasEnergy ? "joules" : "seconds";
   const phases = PHASES.filter((phase) => data.layers.some((layer) => layer[phase]));
@@ -57,12 +77,14 @@ function addLayers() {
       field(energyWord, "joules", show.joules),
       column(intervalWord, (row) => row.high, (_, row) => show.range(row)),
       field("Share", "share", show.percent),
+      field("Of steps", "ofSteps", show.percent),
       field(hasEnergy ? "By phase" : "Time by phase", measure, bars),
     ],
     work: [
       ...workByPhase("MACs", "macs", show.amount),
       ...workByPhase("GFLOP/s", "gflops", show.plain),
       ...workByPhase("per GMAC", "perGmac", show.joules),
+      column("Bytes moved", overPhases("moved"), show.bytes),
       column("Host time", overPhases("host"), show.seconds),
       column("Device time", overPhases("device"), show.seconds),
     ],
@@ -80,15 +102,20 @@ function addLayers() {
 
   const title = models.length > 0 ? "Layers" : "Activities";
   const card = section("layers", title, title);
-  const table = treeTable("layers", rows, [...names, ...views[0][1]]);
-  card.addTools(table.searchBox, choice("Columns", views.map(([name]) => name),
+  const total = html("p", { class: "note readout", role: "status" });
+  const table = treeTable("layers", rows, [...names, ...views[0][1]],
+    (found) => { total.textContent = found ? sumWords(found) : ""; });
+  const rowChoice = choice("Rows", rowViews.map(([name]) => name),
+    (name) => table.setRows(new Map(rowViews).get(name)));
+  card.addTools(table.searchBox, rowChoice, choice("Columns", views.map(([name]) => name),
     (name) => table.setColumns([...names, ...new Map(views).get(name)])));
-  card.add(table.node, note(
+  const odd = (data.roles ?? []).filter((role) => role.odd).slice(0, 3);
+  card.add(table.node, total, odd.length > 0 && note(odd.map((role) => oddWords(role.odd)).join(" ")), note(
     phases.map((phase) => colourKey(PHASE_COLOURS[phase], phase)),
-    " Totals over the run, with children.",
+    " Totals over the run, with children. “Of steps” leaves out start-up and shutdown.",
     whiskers && " Whiskers are 95% intervals.",
     data.layers.length < data.allLayers &&
-      ` These are the slowest ${show.count(data.layers.length)} of ${show.count(data.allLayers)} layers.`));
+      ` These are the costliest ${show.count(data.layers.length)} of ${show.count(data.allLayers)} layers.`));
 }
 
 function addRanking(title, rows, all, measure, colour, columns, remark) {

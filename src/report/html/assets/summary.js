@@ -11,6 +11,8 @@ const STEP_PARTS = {
   other: ["Other", "grey"],
 };
 
+const peakWords = ({ flops, source }) => `of ${withUnit(flops, "FLOP/s")}, ${source}`;
+
 function reportTitle() {
   const framework = { pytorch: "PyTorch", tensorflow: "TensorFlow", jax: "JAX" }[data.framework];
   if (framework) return `${framework} trace`;
@@ -31,6 +33,15 @@ function headlines() {
     ["Duration", show.seconds(data.seconds), steps.found ? counted(steps.count, "step") : "no steps found"],
     ["Step", steps.found && show.seconds(steps.mean),
       `${spread}over ${counted(steps.count - steps.warmup, "step")}`],
+    ["Per step", show.joules(data.stepJoules), "after warm-up"],
+    ...[["token", data.tokens], ["sample", data.samples]].map(([unit, amount]) =>
+      [`Per ${unit}`, show.joules(amount?.joules), amount && joined(
+        `${show.amount(amount.perStep)} a step`, amount.source === "given" ? "as given" : `from the ${amount.source}`,
+        unit === "token" && data.padding > 0 && `${show.percent(data.padding)} padding`)]),
+    ...[["First token", data.firstToken], ["Later tokens", data.laterToken]].map(([name, times]) =>
+      [name, show.seconds(times?.p50), `p90 ${show.seconds(times?.p90)} · p99 ${show.seconds(times?.p99)}`]),
+    ["Peak memory", show.bytes(data.memory?.peak.bytes), data.memory?.onDevice ? "on the device" : "on the CPU"],
+    ["MFU", show.percent(data.chip?.mfu), data.chip && peakWords(data.chip)],
     ["Device use", uses.length && show.percent(largest(uses.map((device) => device.use))),
       uses.length > 1 ? `the busiest of ${uses.length}` : uses[0]?.name],
     ["In 16 bits", show.percent(data.halfShare), "of device compute"],
@@ -52,6 +63,7 @@ function addSummary() {
     html("p", { class: "soft" }, data.method),
     html("dl", { class: "figures" }, headlines().map(([name, value, remark]) =>
       html("div", {}, html("dt", {}, name), html("dd", { class: "value" }, value), html("dd", {}, remark)))));
+  if (data.forecast) main.append(html("p", { class: "forecast" }, `Forecast: ${data.forecast}`));
 }
 
 const partTime = ({ mean, spread }) =>
@@ -87,7 +99,8 @@ function addSteps() {
   if (found && data.advice.length === 0) card.add(note("No advice: nothing stands out."));
 }
 
-const stake = ({ seconds, joules }) => `${joined(show.seconds(seconds), show.joules(joules))} at stake`;
+const stake = ({ seconds, joules }) =>
+  `${joined(show.seconds(seconds), show.joules(joules)) || "memory"} at stake`;
 
 function addAdvice() {
   if (data.advice.length === 0) return;
@@ -132,7 +145,7 @@ function markdown() {
     [rows[0], rows[0].map(() => "---"), ...rows.slice(1)]
       .map((row) => `| ${row.map(inert).join(" | ")} |`).join("\n");
   const figures = headlines();
-  const costliest = data.layers.filter((layer) => layer.children.length === 0)
+  const costliest = (data.roles ?? data.layers).filter((layer) => layer.children.length === 0)
     .sort((a, b) => (b.joules ?? 0) - (a.joules ?? 0) || b.seconds - a.seconds).slice(0, 10);
   const columns = hasEnergy ? 5 : 3;
   return [

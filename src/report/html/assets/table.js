@@ -5,13 +5,19 @@
 
 const column = (title, value, cell, text) => ({ title, value, cell, text });
 
-function treeTable(name, roots, firstColumns) {
+// A table opens no more rows than this for a search, to stay quick.
+const MOST_FOUND = 1000;
+
+/** `onFound` gets the outermost rows that match a search, or null without one. */
+function treeTable(name, firstRoots, firstColumns, onFound) {
   const head = html("tr");
   const body = html("tbody");
   const node = html("div", { class: "scroll" },
     html("table", { role: "treegrid", "aria-label": name }, html("thead", {}, head), body));
   const everyRow = (rows) => rows.flatMap((row) => [row, ...everyRow(row.children ?? [])]);
-  const rows = everyRow(roots);
+  let roots = firstRoots;
+  let rows = everyRow(roots);
+  let wanted = firstColumns;
   let columns = [];
   let sorted = null; // The column, and 1 or -1.
   let matches = null; // The rows that a search found, with their ancestors.
@@ -28,7 +34,7 @@ function treeTable(name, roots, firstColumns) {
 
   function addLines(siblings, depth, parent) {
     for (const row of inOrder(siblings)) {
-      if (matches && !matches.has(row)) continue;
+      if (matches && (!matches.has(row) || lines.length >= MOST_FOUND)) continue;
       const line = { row, parent, folds: !matches && row.children?.length > 0 };
       const cells = columns.map(({ value, cell, text }) => html("td",
         text ? { class: text, title: value(row) } : {}, cell(value(row), row)));
@@ -98,6 +104,7 @@ function treeTable(name, roots, firstColumns) {
 
   /** Columns in which nothing is known are left out. */
   function setColumns(all) {
+    wanted = all;
     columns = all.filter((one, i) => i === 0 || rows.some((row) => (one.value(row) ?? "") !== ""));
     if (!columns.includes(sorted?.[0])) sorted = null;
     head.replaceChildren(...columns.map((one) =>
@@ -105,15 +112,27 @@ function treeTable(name, roots, firstColumns) {
     redraw();
   }
 
-  function search(query) {
-    const visit = (row) => {
-      const below = (row.children ?? []).filter(visit).length > 0;
-      if (below || `${row.name} ${row.type ?? ""}`.toLowerCase().includes(query)) matches.add(row);
+  function search() {
+    const query = searchBox.value.trim().toLowerCase();
+    const found = [];
+    const visit = (row, isInside) => {
+      const isMatch = `${row.name} ${row.type ?? ""}`.toLowerCase().includes(query);
+      if (isMatch && !isInside && !row.isOperator) found.push(row);
+      const below = (row.children ?? []).filter((child) => visit(child, isInside || isMatch));
+      if (isMatch || below.length > 0) matches.add(row);
       return matches.has(row);
     };
     matches = query ? new Set() : null;
-    if (query) roots.forEach(visit);
+    if (query) for (const row of roots) visit(row, false);
+    onFound?.(query ? found : null);
     redraw();
+  }
+
+  function setRows(others) {
+    roots = others;
+    rows = everyRow(roots);
+    search();
+    setColumns(wanted);
   }
 
   setColumns(firstColumns);
@@ -121,9 +140,9 @@ function treeTable(name, roots, firstColumns) {
     type: "search",
     placeholder: "Filter",
     "aria-label": `Filter ${name}`,
-    input: () => search(searchBox.value.trim().toLowerCase()),
+    input: search,
   });
-  return { node, searchBox, setColumns };
+  return { node, searchBox, setColumns, setRows };
 }
 
 /** Bars side by side, as [colour, share of the width], and the interval of their sum. */

@@ -1,4 +1,4 @@
-#include "report/table/units.hpp"
+#include "base/units.hpp"
 
 #include <fmt/format.h>
 

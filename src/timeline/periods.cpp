@@ -1,0 +1,53 @@
+#include "timeline/periods.hpp"
+
+namespace layerwatt {
+namespace {
+
+constexpr std::array kRegionNames{kRequestRegion, kPrefillRegion, kDecodeRegion};
+
+struct RequestEdge {
+  Nanos time;
+  std::size_t region;  ///< Its place in `kRegionNames`.
+  int change;          ///< 1 as it opens, and -1 as it closes.
+};
+
+void extend(std::vector<TimeRange>& ranges, TimeRange more) {
+  if (more.length() == 0) return;
+  if (!ranges.empty() && ranges.back().end == more.begin) {
+    ranges.back().end = more.end;
+  } else {
+    ranges.push_back(more);
+  }
+}
+
+}  // namespace
+
+Requests find_requests(const Run& run) {
+  const TimeRange whole = run.info().range;
+  Requests requests;
+  std::vector<RequestEdge> edges;
+  for (std::size_t batch = 0; batch < run.region_batches(); ++batch) {
+    for (const auto& [range, name, tokens] : run.regions(batch)) {
+      const auto region =
+          static_cast<std::size_t>(std::ranges::find(kRegionNames, name) - kRegionNames.begin());
+      if (region == kRegionNames.size() || range.end <= whole.begin) continue;
+      if (region == 0 && range.end <= whole.end) requests.ends.push_back(range.end);
+      edges.insert(edges.end(), {{range.begin, region, 1}, {range.end, region, -1}});
+    }
+  }
+  std::ranges::sort(requests.ends);
+  std::ranges::stable_sort(edges, {}, &RequestEdge::time);
+  std::array<int, kRegionNames.size()> open{};
+  for (std::size_t i = 0; i + 1 < edges.size(); ++i) {
+    open[edges[i].region] += edges[i].change;
+    const auto [whole_calls, prefills, decodes] = open;
+    const TimeRange range{edges[i].time, edges[i + 1].time};
+    if (whole_calls > 0) extend(requests.busy, range);
+    if ((prefills > 0) != (decodes > 0)) {
+      extend(requests.periods[prefills > 0 ? Period::prefill : Period::decode], range);
+    }
+  }
+  return requests;
+}
+
+}  // namespace layerwatt
