@@ -94,17 +94,19 @@ Binding PythonCapture::resolve(nb::handle module, Token token, const Binding* kn
   return found != nullptr ? *found : Binding{.role = Role::guest};
 }
 
-void PythonCapture::report_batch(Token token, nb::handle arguments, nb::handle keywords) {
+void PythonCapture::report_batch(Token token, nb::handle module, nb::handle arguments,
+                                 nb::handle keywords) {
   const nb::object on_batch = on_batch_;  // Another thread may close the capture meanwhile.
   try {
-    if (on_batch) outlive_python([&] { on_batch(arguments, keywords); });
+    if (on_batch) outlive_python([&] { on_batch(module, arguments, keywords); });
   } catch (const nb::python_error&) {  // Ctrl-C.
     core_->leave(token);
     throw;
   }
 }
 
-void PythonCapture::report_batch(Token token, std::span<PyObject* const> given, PyObject* names) {
+void PythonCapture::report_batch(Token token, nb::handle module, std::span<PyObject* const> given,
+                                 PyObject* names) {
   nb::list arguments;
   for (PyObject* const one : given) arguments.append(nb::handle{one});
   const nb::dict keywords;
@@ -112,7 +114,7 @@ void PythonCapture::report_batch(Token token, std::span<PyObject* const> given, 
     keywords[nb::handle{PyTuple_GET_ITEM(names, index)}] =
         nb::handle{*(given.data() + given.size() + index)};
   }
-  report_batch(token, arguments, keywords);
+  report_batch(token, module, arguments, keywords);
 }
 
 unsigned PythonCapture::enter_module(nb::handle module, nb::handle arguments, nb::handle keywords) {
@@ -131,7 +133,7 @@ unsigned PythonCapture::enter_module(nb::handle module, nb::handle arguments, nb
        binding.has_rule,
        may_be_known ? tensors_->key_of(binding, module.ptr(), given, nb::len(keywords) > 0) : 0,
        {module.ptr(), reinterpret_cast<void* const*>(given.data()), given.size()}});
-  if (opens_round) report_batch(token_of(keywords), arguments, keywords);
+  if (opens_round) report_batch(token_of(keywords), module, arguments, keywords);
   const bool wants_output = site == Activity::criterion || (binding.has_rule && site.is_layer());
   return (wants_output ? kWantsOutput : 0) | (top_level ? kTopLevel : 0);
 }
@@ -152,7 +154,7 @@ Route PythonCapture::enter_layer(Token token, std::span<PyObject* const> call, P
   const capture::Caller caller{module, reinterpret_cast<void* const*>(given.data()), given.size()};
   const capture::Entered entered =
       core_->enter_module({token, Role::layer, binding->layer, false, key, caller});
-  if (entered.opens_round) report_batch(token, given, names);
+  if (entered.opens_round) report_batch(token, module, given, names);
   // torch.profiler tells modules apart by the frames of `_call_impl`, when it records stacks.
   const bool is_watched = PyThreadState_Get()->c_profilefunc != nullptr;
   return entered.is_plain && !is_watched ? Route::forward : Route::call_impl;

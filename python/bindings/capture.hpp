@@ -91,9 +91,10 @@ class PythonCapture {
   class CudaProbe;
 
   [[gnu::noinline]] Binding resolve(nb::handle module, Token token, const Binding* known);
-  [[gnu::noinline]] void report_batch(Token token, nb::handle arguments, nb::handle keywords);
-  [[gnu::noinline]] void report_batch(Token token, std::span<PyObject* const> given,
-                                      PyObject* names);
+  [[gnu::noinline]] void report_batch(Token token, nb::handle module, nb::handle arguments,
+                                      nb::handle keywords);
+  [[gnu::noinline]] void report_batch(Token token, nb::handle module,
+                                      std::span<PyObject* const> given, PyObject* names);
 
   std::shared_ptr<Session> session_;
   std::shared_ptr<capture::Capture> core_;

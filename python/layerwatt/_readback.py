@@ -111,6 +111,7 @@ class Readback:
                 if copied is None:
                     copied = {}  # It stays so if the wait fails.
                     copied = transfer.wait() if transfer is not None else {}
-                take(float(copied.get(place, value)))
+                number: Any = copied.get(place, value)
+                take(float(number))
             except Exception as error:  # noqa: BLE001 - the job goes on
                 self._on_error(error)

@@ -72,8 +72,8 @@ class Recording:
         time = _core.now()
 
         def take(is_tokens: bool, count: float) -> None:
-            amounts = (None, round(count)) if is_tokens else (round(count), None)
-            self.session.add_batch(time, _core.BatchSource.GIVEN, *amounts, None)
+            first, second = (None, round(count)) if is_tokens else (round(count), None)
+            self.session.add_batch(time, _core.BatchSource.GIVEN, first, second, None)
 
         for is_tokens, amount in enumerate((samples, tokens)):
             if is_tensor(amount):

@@ -77,7 +77,7 @@ class TrainingProfiler:
         self._run = self.running = stored or self._open(model, None)
         self._started, self._steps, self._steps_to_forecast = _core.now(), 0, 0
         self._last_power = EnergyReading(self._started, 0)
-        self._batches = self.running and BatchReader(self.running._started().session)
+        self._batches = BatchReader(self.running._started().session) if self.running else None
 
     def plan(self, steps: float, speaks: bool) -> None:
         """Notes how many steps the trainer is going to take, if it knows."""

@@ -199,6 +199,16 @@ void add_warnings(const Profile& before, const Profile& after, Comparison& compa
   }
 }
 
+/// A training loop that sleeps is waiting for something, which is a real change. A server is not.
+bool is_mostly_idle(const Profile& before, const Profile& after, const Comparison& comparison) {
+  const Change& total = comparison.total.seconds;
+  if (total.beyond_noise != true || after.steps.source == StepSource::optimizer) return false;
+  const auto idle = [&](const Profile& side) {
+    return side.steps.idle_seconds.value_or(0) / amount_of(side, comparison.per).value_or(1);
+  };
+  return (idle(after) - idle(before)) / total.difference.value_or(1) > 0.5;
+}
+
 double time_difference(const CostChange& cost) {
   return std::abs(cost.seconds.after.value_or(0) - cost.seconds.before.value_or(0));
 }
@@ -267,6 +277,9 @@ Comparison compare(const Profile& before, const Profile& after, std::optional<Pe
   const ComparedSide first{before, comparison};
   const ComparedSide second{after, comparison};
   comparison.total = change_of(name_of(comparison.per), first.total(), second.total());
+  if (is_mostly_idle(before, after, comparison)) {
+    comparison.warnings.push_back({Code::compared_idle_differs});
+  }
   for (std::size_t i = 0; comparison.per != Per::run && i < kStepParts.size(); ++i) {
     comparison.breakdown.push_back(change_of(kStepParts[i], first.part(i), second.part(i)));
   }

@@ -137,17 +137,19 @@ Roofline roofline_of(std::span<const Layer> roles) {
 std::optional<double> mfu_of(const ProfileDraft& profile) {
   const Steps& steps = profile.steps;
   if (!profile.chip || !has_steps(steps) || steps.mean_seconds <= 0) return std::nullopt;
+  const double even = 1 / static_cast<double>(steps.count);
+  const auto [forward, backward] =
+      profile.throughput.step_share_of_work.value_or(std::array{even, even});
   double macs = 0;
   for (const Layer& layer : profile.layers) {
     for (const Phase phase : {Phase::forward, Phase::backward}) {
       const auto& cost = layer.in(phase);
       if (layer.depth > 0 || !cost) continue;
       if (!cost->work || cost->work->complete == false) return std::nullopt;
-      macs += cost->work->macs * layer.scale;
+      macs += cost->work->macs * layer.scale * (phase == Phase::forward ? forward : backward);
     }
   }
   if (macs <= 0) return std::nullopt;
-  macs *= profile.throughput.step_share_of_work.value_or(1 / static_cast<double>(steps.count));
   return 2 * macs / *steps.mean_seconds / profile.chip->flops /
          static_cast<double>(profile.chip->count);
 }

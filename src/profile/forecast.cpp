@@ -45,8 +45,9 @@ Forecast forecast(const Profile& profile, Horizon horizon) {
   const double ahead =
       std::max(0.0, 1 - (static_cast<double>(steps.steady_count()) / std::max(rest, 1.0)));
   // One step has no spread, so its interval is given the whole of its length either way.
-  const double margin = (steps.margin_seconds.value_or(*steps.mean_seconds) / *steps.mean_seconds) +
-                        (ahead * kUnseenDrift);
+  const double margin =
+      ahead *
+      ((steps.margin_seconds.value_or(*steps.mean_seconds) / *steps.mean_seconds) + kUnseenDrift);
   if (steps.margin_seconds) result.seconds_margin = rest * *steps.mean_seconds * margin;
   if (!profile.throughput.step_energy || profile.energy->joules <= 0) return result;
   result.energy = forecast_energy(profile, rest, margin);

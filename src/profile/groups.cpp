@@ -129,7 +129,11 @@ void GroupBuilder::finish(const Totals& totals, ProfileDraft& profile) && {
   by_role = std::move(roles_).finish(totals);
   describe_groups(by_role, of_role);
   for (Layer& role : by_role) {
-    if (role.short_name.find('*') != std::string::npos) role.odd = find_odd(of_role[role.name]);
+    // Layers that only share a type, as in "*:Linear", are not meant to be equal.
+    const std::size_t star = role.short_name.find('*');
+    if (star != std::string::npos && !role.short_name.substr(star).starts_with("*:")) {
+      role.odd = find_odd(of_role[role.name]);
+    }
   }
   outline = outline_of(by_role);
   by_type = std::move(types_).finish(totals);

@@ -31,6 +31,7 @@ std::vector<Holding> estimate_holdings(const CostTable& table, const MemoryLevel
   take_from_models(HolderKind::weights, &Memory::parameters);
   take_from_models(HolderKind::optimizer, &Memory::optimizer);
   std::vector<std::uint64_t> saved;
+  saved.reserve(table.memory.size());
   for (const Memory& memory : table.memory) saved.push_back(memory.saved.value_or(0));
   table.tree.roll_up([&](LayerId parent, LayerId child) {
     saved[parent] -= std::min(saved[parent], table.memory[child].saved.value_or(0));
@@ -68,8 +69,9 @@ std::optional<PeakMemory> peak_memory_of(const CostTable& table, const Folding& 
   } else if (table.held) {
     memory.peak = point_of(table, table.held->peak);
     holdings = table.held->holdings;
-    for (const MemoryLevel& level : table.held->curve)
+    for (const MemoryLevel& level : table.held->curve) {
       memory.curve.push_back(point_of(table, level));
+    }
     if (table.held->recomputed_bytes > 0) memory.recomputed_bytes = table.held->recomputed_bytes;
   } else {
     return std::nullopt;

@@ -14,39 +14,45 @@ namespace {
 // seen are those of a part of the model, such as a recurrent cell.
 constexpr double kMostBatchesPerCall = 1.5;
 
+/// One amount, such as samples, of the batches that have it.
 struct Sum {
+  double batches = 0;
+  double seen = 0;
   double all = 0;
   double steady = 0;
 
-  void add(std::optional<std::uint64_t> count, double steady_part) {
-    all += static_cast<double>(count.value_or(0));
-    steady += static_cast<double>(count.value_or(0)) * steady_part;
+  /// The model's inputs come inside their steps. Other batches may come just after a step's end, so
+  /// their order says which are of the warm-up.
+  void add(std::optional<std::uint64_t> count, const Batch& batch, const Steps& steps) {
+    if (!count) return;
+    const double in_warmup =
+        batches * static_cast<double>(steps.warmup) / static_cast<double>(steps.count);
+    double part = std::clamp(++seen - in_warmup, 0.0, 1.0);
+    if (batch.source >= BatchSource::training_input) {
+      part = batch.time >= steps.steady.begin && batch.time < steps.steady.end ? 1 : 0;
+    }
+    all += static_cast<double>(*count);
+    steady += static_cast<double>(*count) * part;
   }
 };
 
 /// The batches that one source told of.
 struct SourceSums {
-  double batches = 0;
-  double seen = 0;
   Sum samples;
   Sum tokens;
   Sum padding;
-  bool has_mask = false;
+
+  void count(const Batch& batch) {
+    samples.batches += batch.samples ? 1 : 0;
+    tokens.batches += batch.tokens ? 1 : 0;
+    padding.batches += batch.padding ? 1 : 0;
+  }
+  [[nodiscard]] std::optional<double> padding_share() const {
+    if (padding.batches == 0 || tokens.steady <= 0) return std::nullopt;
+    return padding.steady / (padding.steady + tokens.steady);
+  }
 };
 using AllSums = std::array<SourceSums, kBatchSourceNames.size()>;
-
-bool is_input(BatchSource source) { return source >= BatchSource::training_input; }
-
-/// How much of a batch falls after the warm-up. The model's inputs come inside their steps. Others
-/// may come just after a step's end, so they go by their order.
-double steady_part(const Batch& batch, const SourceSums& sums, const Steps& steps) {
-  if (is_input(batch.source)) {
-    return batch.time >= steps.steady.begin && batch.time < steps.steady.end ? 1 : 0;
-  }
-  const double in_warmup =
-      sums.batches * static_cast<double>(steps.warmup) / static_cast<double>(steps.count);
-  return std::clamp(sums.seen + 1 - in_warmup, 0.0, 1.0);
-}
 
 AllSums sum_batches(const Run& run, RunSummary& summary) {
   const TimeRange range = run.info().range;
@@ -55,7 +61,7 @@ AllSums sum_batches(const Run& run, RunSummary& summary) {
   for (std::size_t index = 0; index < run.measure_batches(); ++index) {
     const Measures measures = run.measures(index);
     for (const Batch& batch : measures.batches) {
-      if (is_inside(batch.time)) ++all[static_cast<std::size_t>(batch.source)].batches;
+      if (is_inside(batch.time)) all[static_cast<std::size_t>(batch.source)].count(batch);
     }
     for (const auto& [time, length, is_first] : measures.token_times) {
       if (!is_inside(time)) continue;
@@ -66,12 +72,9 @@ AllSums sum_batches(const Run& run, RunSummary& summary) {
     for (const Batch& batch : run.measures(index).batches) {
       if (!is_inside(batch.time)) continue;
       SourceSums& sums = all[static_cast<std::size_t>(batch.source)];
-      const double part = steady_part(batch, sums, summary.steps);
-      ++sums.seen;
-      sums.samples.add(batch.samples, part);
-      sums.tokens.add(batch.tokens, part);
-      sums.padding.add(batch.padding, part);
-      sums.has_mask = sums.has_mask || batch.padding;
+      sums.samples.add(batch.samples, batch, summary.steps);
+      sums.tokens.add(batch.tokens, batch, summary.steps);
+      sums.padding.add(batch.padding, batch, summary.steps);
     }
   }
   return all;
@@ -86,17 +89,31 @@ std::vector<BatchSource> sources_for(const Steps& steps, AllSums& all) {
   }
   const auto& with = all[static_cast<std::size_t>(training_input)];
   const auto& without = all[static_cast<std::size_t>(inference_input)];
-  if (with.batches + without.batches > kMostBatchesPerCall * static_cast<double>(steps.count)) {
+  if (with.samples.batches + without.samples.batches >
+      kMostBatchesPerCall * static_cast<double>(steps.count)) {
     return {given, trainer};
   }
   // Without an optimizer every call is a step, with gradients or without.
   SourceSums& both = all[static_cast<std::size_t>(inference_input)];
   for (const auto figure : {&SourceSums::samples, &SourceSums::tokens, &SourceSums::padding}) {
-    both.*figure = {(with.*figure).all + (without.*figure).all,
-                    (with.*figure).steady + (without.*figure).steady};
+    (both.*figure).batches += (with.*figure).batches;
+    (both.*figure).all += (with.*figure).all;
+    (both.*figure).steady += (with.*figure).steady;
   }
-  both.has_mask = with.has_mask || without.has_mask;
   return {given, trainer, inference_input};
+}
+
+/// A training run may also evaluate, in its steps or outside them, which is forward work alone.
+void share_work_with_evaluation(const AllSums& all, double steps, Throughput& throughput) {
+  const auto& training = all[static_cast<std::size_t>(BatchSource::training_input)];
+  const auto& evaluation = all[static_cast<std::size_t>(BatchSource::inference_input)];
+  const auto amount = training.tokens.all > 0 ? &SourceSums::tokens : &SourceSums::samples;
+  const Sum& with = training.*amount;
+  const Sum& without = evaluation.*amount;
+  if (with.steady <= 0 || without.all <= 0) return;
+  throughput.step_share_of_work = {
+      (with.steady + without.steady) / steps / (with.all + without.all),
+      with.steady / steps / with.all};
 }
 
 }  // namespace
@@ -113,12 +130,16 @@ void add_measures(const Run& run, RunSummary& summary) {
       if (*amount || sum.steady <= 0) continue;
       *amount = {sum.steady / steps, source};
       if (amount == &throughput.tokens || !throughput.tokens) {
-        throughput.step_share_of_work = sum.steady / steps / sum.all;
+        throughput.step_share_of_work.emplace().fill(sum.steady / steps / sum.all);
       }
     }
-    if (sums.has_mask && !throughput.padding_share && sums.tokens.steady > 0) {
-      throughput.padding_share = sums.padding.steady / (sums.padding.steady + sums.tokens.steady);
-    }
+    if (!throughput.padding_share) throughput.padding_share = sums.padding_share();
+  }
+  if (summary.steps.source == StepSource::optimizer) {
+    share_work_with_evaluation(all, steps, throughput);
+  } else if (summary.steps.source == StepSource::requests) {
+    throughput.padding_share =
+        all[static_cast<std::size_t>(BatchSource::inference_input)].padding_share();
   }
 }
 
@@ -138,6 +159,7 @@ void finish_throughput(ProfileDraft& profile) {
     if (throughput.step_energy) (*amount)->joules_each = throughput.step_energy->joules / each;
   }
   throughput.mfu = mfu_of(profile);
+  if (throughput.mfu > 1) profile.warnings.push_back({Code::mfu_above_peak});
 }
 
 }  // namespace layerwatt

@@ -46,8 +46,9 @@ struct Throughput {
   std::optional<Amount> samples;
   std::optional<Amount> tokens;
   std::optional<double> padding_share;  ///< Of all the positions in a batch.
-  /// One step's share of the run's tokens, or else of its samples.
-  std::optional<double> step_share_of_work;
+  /// One step's share of the run's tokens, or else of its samples: of those that went forward, and
+  /// of those that went backward too.
+  std::optional<std::array<double, 2>> step_share_of_work;
   std::optional<double> mfu;
 };
 

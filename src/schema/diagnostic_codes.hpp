@@ -209,8 +209,12 @@
   \
   /* Comparisons. */ \
   X(compared_whole_runs, "Whole runs are compared, since they do not both have steps.") \
-  X(compared_by_amount, "A step holds {1:.4g} {0}s before and {2:.4g} after, so one {0} is " \
+  X(compared_by_amount, "The {0}s of a step went from {1:.4g} to {2:.4g}, so one {0} is " \
     "compared.") \
+  X(compared_idle_differs, "Most of the change is time in which the job was idle, as between " \
+    "requests. The model's own rows leave that out.") \
+  X(mfu_above_peak, "MFU is over 100%, so the chip's peak is higher than was thought. Give it " \
+    "with peak_flops= or --peak-flops.") \
   X(compared_pace_differs, "The host ran a fixed piece of work {:.0f}% {?faster|slower} after " \
     "than before, so part of the change may be the host's.") \
   X(forecast_no_steps, "There is no forecast, since no steps were found. Call run.step() at the " \

@@ -30,9 +30,16 @@ Selection select_rows(std::span<const Layer> rows, std::string_view filter) {
   };
   Selection selection;
   std::size_t picked_depth = SIZE_MAX;  // Rows deeper than this are inside one in the sum.
-  for (const Layer& row : rows) {
+  for (auto place = rows.begin(); place != rows.end(); ++place) {
+    const Layer& row = *place;
     if (row.depth <= picked_depth) picked_depth = SIZE_MAX;
-    if (!matches(row.name) && !matches(row.type)) continue;
+    // "lora" means the layers that are named so, and not the LoraModel around them.
+    const auto wraps_a_match = [&] {
+      const auto end = std::find_if(place + 1, rows.end(),
+                                    [&](const Layer& one) { return one.depth <= row.depth; });
+      return std::any_of(place + 1, end, [&](const Layer& one) { return matches(one.name); });
+    };
+    if (!matches(row.name) && (!matches(row.type) || wraps_a_match())) continue;
     selection.rows.push_back(&row);
     if (row.depth > picked_depth) continue;
     picked_depth = row.depth;

@@ -336,3 +336,10 @@ def test_the_distilgpt2_example(capsys, monkeypatch):
     prompt = sum(len(tokenizer.encode(text)) for text in example["PROMPTS"])
     assert tokens_of(runs[0]) == (prompt, 22, 24)
     assert regions_of(runs[0])["generate.decode"]["joules_per_token"] > 0
+
+
+def test_the_prompts_padding_is_told(gpt):
+    with layerwatt.profile(gpt) as run:
+        for _ in range(3):
+            gpt.generate(**PROMPTS, max_new_tokens=2)
+    assert run.report().to_dict()["throughput"]["padding_share"] == pytest.approx(2 / (8 + 2))

@@ -153,3 +153,16 @@ def test_many_regions_or_models_give_a_bounded_table():
     assert len(report.table().splitlines()) < 70
     assert len(report.table(full=True).splitlines()) < 450
     assert len(report.to_dict()["regions"]) == 50_000
+
+
+def test_a_filter_passes_over_a_wrapper_of_the_layers_that_it_names():
+    wrapper = type("HeadModel", (Stack,), {})([0, 0])
+    assert "sum of 1 " in report_of(wrapper).table(filter="head")
+
+
+def test_the_models_that_are_left_out_are_counted():
+    with layerwatt.profile() as run:
+        models = [type(f"M{number}x", (nn.Linear,), {})(2, 2) for number in range(30)]
+        for model in models:
+            model(torch.ones(2))
+    assert "Models left out, as cheaper: 16." in str(run.report())

@@ -60,7 +60,7 @@ class Capture:
         session: Session,
         engine: int,
         resolve: Callable[[Any, bool], None],
-        on_batch: Callable[[Any, dict[str, Any]], None],
+        on_batch: Callable[[Any, Any, dict[str, Any]], None],
         counting: Counting | None,
     ) -> None: ...
     def bind(

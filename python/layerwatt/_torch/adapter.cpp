@@ -66,12 +66,12 @@ class ReportingAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
     c10::DataPtr block = inner_->allocate(bytes);
-    if (block && block.compare_exchange_deleter(inner_deleter_, release)) {
+    if (block && block.compare_exchange_deleter(inner_free_, report_and_free)) {
       listener_.allocated(block.get(), bytes);
     }
     return block;
   }
-  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return release; }
+  [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return report_and_free; }
   void copy_data(void* to, const void* from, std::size_t bytes) const override {
     inner_->copy_data(to, from, bytes);
   }
@@ -82,23 +82,23 @@ class ReportingAllocator final : public c10::Allocator {
     if (inner_ == nullptr) {
       listener_ = given;
       inner_ = c10::GetDefaultCPUAllocator();
-      inner_deleter_ = inner_->raw_deleter();
+      inner_free_ = inner_->raw_deleter();
     }
     c10::Allocator* const wanted = on ? self : inner_;
     const bool may_replace = c10::GetCPUAllocator() == (on ? inner_ : self);
-    if (may_replace && inner_deleter_ != nullptr) c10::SetCPUAllocator(wanted);
+    if (may_replace && inner_free_ != nullptr) c10::SetCPUAllocator(wanted);
     return c10::GetCPUAllocator() == wanted;
   }
 
  private:
-  static void release(void* block) {
+  static void report_and_free(void* block) {
     listener_.freed(block);
-    inner_deleter_(block);
+    inner_free_(block);
   }
 
   static inline Engine::MemoryListener listener_{};
   static inline c10::Allocator* inner_ = nullptr;
-  static inline c10::DeleterFnPtr inner_deleter_ = nullptr;
+  static inline c10::DeleterFnPtr inner_free_ = nullptr;
 };
 
 class TorchEngine final : public Engine {

@@ -120,7 +120,7 @@ std::string forecast_words(const Forecast& forecast, const TextStyle& style) {
   const bool is_planned = forecast.horizon.source == ForecastSteps::planned;
   std::string words = fmt::format("{}{} steps take {}", is_planned ? "the planned " : "",
                                   forecast.horizon.steps, style.time(forecast.seconds));
-  if (forecast.seconds_margin) {
+  if (forecast.seconds_margin > 0) {
     words += fmt::format(" {} {:.0f}%", style.plus_minus,
                          100 * *forecast.seconds_margin / *forecast.seconds);
   }

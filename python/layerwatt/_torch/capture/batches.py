@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +27,16 @@ def main_input(args: Any, kwargs: Mapping[str, Any]) -> torch.Tensor | None:
     named = (kwargs.get("input_ids"), kwargs.get("inputs_embeds"))
     found = tensors_in((*named, *args, *kwargs.values()), depth=3, into_objects=False)
     return next(found, None)
+
+
+def positional_mask(model: object, args: Any) -> dict[str, Any]:
+    """The `attention_mask` of `model(ids, mask)`, as a keyword argument."""
+    with contextlib.suppress(Exception):  # Not every forward is a plain function.
+        if len(args) > 1:
+            code = inspect.unwrap(type(model).forward).__code__  # type: ignore[attr-defined]
+            place = code.co_varnames[1 : code.co_argcount].index("attention_mask")
+            return {"attention_mask": args[place]}
+    return {}
 
 
 def _is_list_of_images(value: object) -> bool:

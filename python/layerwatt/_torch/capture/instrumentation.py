@@ -16,7 +16,7 @@ from layerwatt._core import Activity, BatchSource, Capture, Counting, HolderKind
 from layerwatt._torch import adapter, compat, processor
 from layerwatt._torch.backends import is_initialized
 from layerwatt._torch.capture import generation
-from layerwatt._torch.capture.batches import BatchReader, main_input
+from layerwatt._torch.capture.batches import BatchReader, main_input, positional_mask
 from layerwatt._torch.capture.cuda import CudaProbe, has_cuda
 from layerwatt._torch.capture.hooks import Hooks
 from layerwatt._torch.capture.layers import Layers
@@ -189,7 +189,7 @@ class Instrumentation:
                     "module_unreadable", type(module).__name__, type(error).__name__
                 )
 
-    def _on_batch(self, args: Any, kwargs: dict[str, Any]) -> None:
+    def _on_batch(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
         """The model's call has begun, so work on the mask must be kept out of its counts."""
         if self._listener is None or not (args or kwargs):
             return
@@ -205,7 +205,7 @@ class Instrumentation:
             return
         try:
             capture.enter(Activity.PROFILER, id(self))
-            self._batches.add(source, args, kwargs)
+            self._batches.add(source, args, {**positional_mask(model, args), **kwargs})
         finally:
             capture.leave(id(self))
 

@@ -115,8 +115,11 @@ function treeTable(name, firstRoots, firstColumns, onFound) {
   function search() {
     const query = searchBox.value.trim().toLowerCase();
     const found = [];
+    const has = (text) => (text ?? "").toLowerCase().includes(query);
     const visit = (row, isInside) => {
-      const isMatch = `${row.name} ${row.type ?? ""}`.toLowerCase().includes(query);
+      // "lora" means the layers that are named so, and not the LoraModel around them.
+      const isMatch = has(row.name) ||
+        (has(row.type) && !everyRow(row.children ?? []).some((one) => !one.isOperator && has(one.name)));
       if (isMatch && !isInside && !row.isOperator) found.push(row);
       const below = (row.children ?? []).filter((child) => visit(child, isInside || isMatch));
       if (isMatch || below.length > 0) matches.add(row);
