@@ -33,6 +33,7 @@ void bind_results(nb::module_& module);
 void bind_session(nb::module_& module);
 void bind_capture(nb::module_& module);
 void bind_count(nb::module_& module);
+void bind_graph(nb::module_& module);
 void bind_bench(nb::module_& module);
 void bind_tune(nb::module_& module);
 

@@ -124,14 +124,18 @@ void bind_results(nb::module_& module) {
       "load",
       [](const fs::path& path, std::optional<double> watts_per_core, const Grid& grid,
          std::optional<fs::path> power, std::optional<double> power_window_ms,
+         std::string power_gpu, std::string power_column, std::string power_time_column,
          std::optional<double> peak_flops) {
         AnalysisOptions options{watts_per_core, grid, std::move(power)};
         options.peak_flops = peak_flops;
+        options.power_gpu = std::move(power_gpu);
+        options.power_column = std::move(power_column);
+        options.power_time_column = std::move(power_time_column);
         if (power_window_ms) options.power_window = power_window_from_ms(*power_window_ms);
         return Results{std::span{&path, 1}, options};
       },
       "path"_a, "watts_per_core"_a.none(), "grid"_a, "power"_a.none(), "power_window_ms"_a.none(),
-      "peak_flops"_a.none(), Lengthy{});
+      "power_gpu"_a, "power_column"_a, "power_time_column"_a, "peak_flops"_a.none(), Lengthy{});
   module.def("printable", [](std::string_view text) { return printable(text); });
   module.def("barred_table", [](const std::vector<Row>& rows, std::size_t text_columns,
                                 std::vector<std::size_t> least_widths) {

@@ -32,6 +32,7 @@ NB_MODULE(_core, module) {
   bind_session(module);
   bind_capture(module);
   bind_count(module);
+  bind_graph(module);
   bind_bench(module);
   bind_tune(module);
 }

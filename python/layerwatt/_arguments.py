@@ -29,6 +29,21 @@ def checked_call(args: object, kwargs: object) -> tuple[tuple[Any, ...], dict[st
     return (args,) if hasattr(args, "batch_sizes") else tuple(args), dict(kwargs or {})
 
 
+def _is_shape(value: Any) -> bool:
+    return (
+        isinstance(value, (tuple, list))
+        and len(value) > 0
+        and all(type(size) is int and size > 0 for size in value)
+    )
+
+
+def checked_shapes(size: Any) -> list[Any]:
+    shapes = [size] if _is_shape(size) else size
+    if not isinstance(shapes, (tuple, list)) or not shapes or not all(map(_is_shape, shapes)):
+        raise ValueError(f"input_size cannot be {size!r}. Give a shape, such as (1, 3, 224, 224).")
+    return list(shapes)
+
+
 def checked_limit(seconds: object) -> float | None:
     if seconds is None:
         return None

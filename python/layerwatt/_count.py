@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from layerwatt import _core
-from layerwatt._arguments import check_depth
+from layerwatt._arguments import check_depth, checked_call, checked_shapes
 from layerwatt._extras import require
 from layerwatt._frames import to_frame
+from layerwatt._keras import layers as keras
 from layerwatt._text import needs_ascii
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Counts:
 
 
 def count(
-    model: nn.Module,
+    model: nn.Module | Any,
     args: tuple[Any, ...] = (),
     kwargs: Mapping[str, Any] | None = None,
     backward: bool = False,
@@ -71,7 +72,8 @@ def count(
     """Counts `model(*args, **kwargs)`, leaving the model, inputs and generators as they were.
 
     Args:
-        model: On any device. On `meta` it needs no memory, whatever its size.
+        model: A module on any device, or a Keras model. On `meta` a module needs no memory,
+            whatever its size.
         args: The call's positional arguments.
         kwargs: Its keyword arguments.
         backward: Whether to count the backward pass from all its outputs too.
@@ -82,12 +84,33 @@ def count(
         input_size: In place of `args`, the shape of the input with its batch, or a list of shapes.
             The inputs are zeros: token ids if the model starts with an embedding.
     """
+    if input_size is not None and (not isinstance(args, (tuple, list)) or args):
+        raise ValueError("Give args or input_size, not both.")
+    if keras.is_layer(model):
+        _check_keras_model(model, rules, optimizer)
+    if keras.is_layer(model) and keras.backend() == "tensorflow":
+        from layerwatt._keras import tf_count
+
+        if input_size is not None:
+            args = tf_count.inputs_of_shapes(model, checked_shapes(input_size))
+        return Counts(tf_count.count_call(model, *checked_call(args, kwargs), bool(backward)))
     require("torch", "layerwatt.count()", "torch")
     from layerwatt._torch.count.counting import count_call
     from layerwatt._torch.count.inputs import inputs_of_size
 
     if input_size is not None:
-        if not isinstance(args, (tuple, list)) or args:
-            raise ValueError("Give args or input_size, not both.")
         args = inputs_of_size(model, input_size)
     return Counts(count_call(model, args, kwargs, bool(backward), rules, optimizer))
+
+
+def _check_keras_model(model: Any, rules: object, optimizer: object) -> None:
+    backend = keras.backend()
+    if backend not in ("tensorflow", "torch"):
+        raise ValueError(
+            f"count() cannot read Keras's {backend} backend. Set KERAS_BACKEND to tensorflow or "
+            "torch."
+        )
+    if not model.built:
+        raise ValueError("The model has no weights yet. Call it once, or give it a keras.Input.")
+    if backend == "tensorflow" and (rules or optimizer is not None):
+        raise ValueError("rules and optimizer are for PyTorch. Leave them out.")

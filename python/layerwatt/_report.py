@@ -94,12 +94,14 @@ class Report:
     def _table(self, options: _core.TableOptions) -> str:
         return self._analysis.table(options)
 
-    def forecast(self, steps: int | None = None) -> dict[str, Any]:
+    def forecast(self, steps: float | None = None) -> dict[str, Any]:
         """What a run of so many steps would cost: by default the trainer's plan, or else 1000.
 
         It has `seconds`, `joules`, `joules_low`, `joules_high`, `kwh`, `kg_co2e` and `cost`, and
         `warnings` if it rests on too few steps.
         """
+        if isinstance(steps, float) and steps.is_integer():  # Such as 1e4.
+            steps = int(steps)
         figures, _ = self._analysis.forecast(None if steps is None else check_count("steps", steps))
         return cast("dict[str, Any]", json.loads(figures))
 
@@ -178,16 +180,23 @@ def load(
     watts_per_core: float | None = None,
     power: str | os.PathLike[str] | None = None,
     power_window_ms: float | None = None,
+    power_gpu: int | str | None = None,
+    power_column: int | str | None = None,
+    power_time_column: int | str | None = None,
     peak_flops: float | None = None,
 ) -> Report:
     """Opens a stored run, or a trace from PyTorch, TensorFlow or JAX.
 
     `grid`, `watts_per_core` and `peak_flops` replace those that a run was recorded with. `power` is
-    a log of the GPU's power to join to a trace, whose sensor averages over `power_window_ms`.
+    a run that was made around a trace, or a log of the GPU's power, whose sensor averages over
+    `power_window_ms`. `power_gpu` names the trace's card, and the other two the log's columns, by
+    name or by number from 1.
 
     Raises OSError if a file cannot be opened, and ValueError if it is foreign, damaged or newer.
     """
     log = None if power is None else os.fspath(power)
-    return Report(
-        _core.load(os.fspath(path), watts_per_core, to_core(grid), log, power_window_ms, peak_flops)
+    gpu, column, time_column = (
+        "" if name is None else str(name) for name in (power_gpu, power_column, power_time_column)
     )
+    joined = (log, power_window_ms, gpu, column, time_column)
+    return Report(_core.load(os.fspath(path), watts_per_core, to_core(grid), *joined, peak_flops))

@@ -23,6 +23,18 @@ constexpr double kMaxHalf = 0.1;
 // Less than this may be the loop itself, around a tiny model.
 constexpr double kMinOtherSeconds = 0.01;
 
+/// Keras traces its step once more for the short batch at the end of an epoch. The spread of the
+/// time in compiling tells how many steps had any.
+bool retraces_once(const Profile& profile) {
+  const Steps& steps = profile.steps;
+  const double mean = steps.breakdown->compile;
+  if (profile.operations.framework != "tensorflow" || !steps.breakdown_stddev || mean <= 0) {
+    return false;
+  }
+  const double spread = steps.breakdown_stddev->compile / mean;
+  return static_cast<double>(steps.steady_count()) < 2.5 * (1 + (spread * spread)) && spread > 1;
+}
+
 /// Applies the rules about steps. The profile must have a breakdown.
 class StepAdviser {
  public:
@@ -33,6 +45,7 @@ class StepAdviser {
         steps_{static_cast<double>(profile.steps.count - profile.steps.warmup)},
         idle_{profile.steps.idle_seconds.value_or(0)},
         trains_{profile.steps.source == StepSource::optimizer},
+        retraces_once_{retraces_once(profile)},
         watts_{step_watts(profile)} {}
 
   std::vector<Advice> advise() && {
@@ -71,7 +84,8 @@ class StepAdviser {
              for_framework("torch.compile(mode=\"reduce-overhead\") or CUDA graphs, and a fused "
                            "optimizer. Keep .item() and .cpu() out of the step.",
                            "jit_compile=True, and steps_per_execution in Keras.",
-                           "put the whole step under one jax.jit.")},
+                           "put the whole step under one jax.jit.",
+                           "enable_cuda_graph, with I/O binding.")},
         host);
   }
 
@@ -96,7 +110,8 @@ class StepAdviser {
                      of_step(compute), 100 * (1 - *half)),
          for_framework("Run the forward pass under torch.autocast, with a GradScaler for float16",
                        "Call keras.mixed_precision.set_global_policy(\"mixed_float16\")",
-                       "Compute in bfloat16, keeping the weights in float32") +
+                       "Compute in bfloat16, keeping the weights in float32",
+                       "Convert the model to float16") +
              ", and check that the model still converges."},
         compute * (1 - *half) / 2);
   }
@@ -124,7 +139,7 @@ class StepAdviser {
   }
 
   void compile() {
-    if (parts_.compile < kMinStall * step_) return;
+    if (parts_.compile < kMinStall * step_ || retraces_once_) return;
     add({"compile", "Compiling again and again",
          "After warm-up, compiling still takes " + of_step(parts_.compile) + ".",
          "Keep the inputs' shapes and types fixed, by padding if need be. " +
@@ -165,7 +180,8 @@ class StepAdviser {
   }
 
   [[nodiscard]] std::string for_framework(const char* pytorch, const char* tensorflow,
-                                          const char* jax) const {
+                                          const char* jax, const char* onnx_runtime = "") const {
+    if (operations_->framework == "onnxruntime") return onnx_runtime;
     if (operations_->framework == "tensorflow") return tensorflow;
     return operations_->framework == "jax" ? jax : pytorch;
   }
@@ -176,6 +192,7 @@ class StepAdviser {
   double steps_;
   double idle_;
   bool trains_;
+  bool retraces_once_;
   std::optional<StepWatts> watts_;
   std::vector<Advice> advice_;
 };
@@ -209,7 +226,7 @@ std::vector<Advice> advise(const Profile& profile) {
     std::ranges::move(advise_on_settings(profile), std::back_inserter(advice));
   }
   const std::string& framework = profile.operations.framework;
-  if (framework != "tensorflow" && framework != "jax") {
+  if (framework.empty() || framework == "pytorch") {
     for (Advice& item : advice) item.trial = trial_for(item.kind);
   }
   // Rank by the mean of the shares of time and of energy, since a long wait may use little energy.

@@ -36,7 +36,7 @@ std::optional<StepWatts> step_watts(const Profile& profile) {
   const auto take = [&](std::initializer_list<Activity> activities) {
     double joules = 0;
     double seconds = 0;
-    for (const auto& [activity, cost] : profile.outside) {
+    for (const auto& [activity, cost, host_seconds] : profile.outside) {
       if (!cost.energy || std::ranges::count(activities, activity) == 0) continue;
       joules += cost.energy->joules;
       seconds += cost.seconds;

@@ -109,7 +109,7 @@ std::map<std::string, double> tuning_evidence(const Profile& profile) {
       }
     }
   }
-  for (const auto& [activity, cost] : profile.outside) {
+  for (const auto& [activity, cost, host_seconds] : profile.outside) {
     if (activity != Activity::input && activity != Activity::optimizer) continue;
     seconds[activity == Activity::input ? "input" : "optimizer"] = cost.seconds;
     seconds["all"] += cost.seconds;

@@ -21,7 +21,10 @@ TensorFlow or JAX. Several paths are the ranks of one job.
 
   --format FORMAT           table (the default), json, csv, html or perfetto.
   -o, --output FILE         Write to FILE. It may replace a report, but no other file.
-  --power LOG.csv           A log of the GPU's power, such as nvidia-smi's, to give a trace joules.
+  --power RUN|LOG.csv       Gives a trace joules: a run made around it, or a log such as nvidia-smi's.
+  --power-gpu N[,N...]      The card that each of the trace's GPUs was (default: told by its power).
+  --power-column NAME       The log's column of power, by name or by number from 1.
+  --power-time-column NAME  The same for its times.
   --power-window-ms N       The time over which that log's sensor averages, if it is known.
   --full                    Every table, with no repeated block folded.
   --depth N                 The same, with so many levels below the model.
@@ -81,6 +84,12 @@ bool parse_analysis_option(Arguments& arguments, AnalysisOptions& analysis) {
   const std::string& option = arguments.word();
   if (option == "--power") {
     analysis.power_log = arguments.value();
+  } else if (option == "--power-gpu") {
+    analysis.power_gpu = arguments.value();
+  } else if (option == "--power-column") {
+    analysis.power_column = arguments.value();
+  } else if (option == "--power-time-column") {
+    analysis.power_time_column = arguments.value();
   } else if (option == "--power-window-ms") {
     analysis.power_window = power_window_from_ms(arguments.number<double>());
   } else if (option == "--watts-per-core") {
@@ -126,8 +135,9 @@ void write_report(const ReportRequest& request, const Results& results, const Wr
   if (request.format == "table") write(to_table(profile, request.table));
   if (request.format == "json") write(to_json(profile));
   if (request.format == "html") write(to_html(profile, results));
-  if (request.format == "csv")
+  if (request.format == "csv") {
     write(to_csv(profile, request.table.group.value_or(Grouping::layer)));
+  }
   if (request.format == "perfetto") write_perfetto(profile, results, write);
 }
 

@@ -112,7 +112,7 @@ bool WindowStream::next(Window& window) {
   window.gain.reset();
   window.joules = window.stddev = 0;
   if (!joined.joules || predicted <= 0) return true;
-  double joules = *joined.joules;
+  double joules = *joined.joules * model_->scale;
   if (!is_whole(joined)) {
     // This increment straddles the start or end of the run. For an energy counter, the fitted watts
     // say how much of it was inside. For a power sensor, the share of the time does.

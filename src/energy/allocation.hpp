@@ -19,7 +19,8 @@ struct PowerModel {
   SensorResponse response;
   std::vector<double> watts;  ///< By cost key.
   std::shared_ptr<const CounterSharers>
-      sharers;  ///< Set if only part of the counter is this process's.
+      sharers;       ///< Set if only part of the counter is this process's.
+  double scale = 1;  ///< Brings the readings' integral to the counter's recovered total.
 };
 
 struct Window {

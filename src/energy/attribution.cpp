@@ -47,7 +47,19 @@ void add_to_periods(const Window& window, Attribution& result) {
   }
 }
 
+double scale_to(double joules, const Run& run, const PowerModel& model) {
+  double integral = 0;
+  WindowStream windows{run, model};
+  for (Window window; windows.next(window);) integral += window.joules;
+  return integral > 0 ? joules / integral : 1;
+}
+
 }  // namespace
+
+const RecoveredEnergy* recovered_energy(const RunInfo& info, const SensorSummary& sensor) {
+  const auto& recovered = info.counters[sensor.meter.counter].recovered;
+  return recovered && sensor.gaps.empty() ? &*recovered : nullptr;
+}
 
 Attribution attribute(const Run& run, const TimeStatsByKey& uses, const SensorSummary& sensor,
                       std::shared_ptr<const CounterSharers> sharers, const Periods* periods) {
@@ -73,6 +85,8 @@ Attribution attribute(const Run& run, const TimeStatsByKey& uses, const SensorSu
   result.equations = count_equations(blocks);
   result.unknowns = columns.list.size();
 
+  const RecoveredEnergy* recovered = recovered_energy(run.info(), sensor);
+  if (recovered != nullptr) result.model.scale = scale_to(recovered->joules, run, result.model);
   std::vector<double> joules(keys);
   WindowStream windows{run, result.model, periods};
   for (Window window; windows.next(window);) {
@@ -89,6 +103,7 @@ Attribution attribute(const Run& run, const TimeStatsByKey& uses, const SensorSu
   if (!sensor.outlasts_run && sensor.updates > 0 && !stale) {
     result.stddev = 0.4 * sensor.joules / static_cast<double>(sensor.updates);
   }
+  if (recovered != nullptr) result.stddev = recovered->margin / kSigmas;
 
   sources.blocks = blocks;
   sources.columns = &columns;

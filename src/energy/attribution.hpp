@@ -34,6 +34,9 @@ struct Attribution {
   std::array<PeriodJoules, kPeriods> by_period;
 };
 
+/// The total that was recovered for the sensor, if there is one and the sensor has no gaps.
+const RecoveredEnergy* recovered_energy(const RunInfo& info, const SensorSummary& sensor);
+
 Attribution attribute(const Run& run, const TimeStatsByKey& uses, const SensorSummary& sensor,
                       std::shared_ptr<const CounterSharers> sharers = nullptr,
                       const Periods* periods = nullptr);

@@ -6,11 +6,6 @@
 #include "base/statistics.hpp"
 
 namespace layerwatt {
-namespace {
-
-constexpr double kSigmas = 1.96;
-
-}  // namespace
 
 void EnergySum::add(const EnergySum& other) {
   incomplete = incomplete || other.incomplete;

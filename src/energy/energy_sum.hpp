@@ -8,6 +8,9 @@
 
 namespace layerwatt {
 
+/// The standard deviations in half of a 95% interval.
+inline constexpr double kSigmas = 1.96;
+
 /// The energy of one owner, or of several together.
 struct EnergySum {
   std::optional<double> joules;  ///< Empty if no sensor saw any of it.

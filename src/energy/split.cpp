@@ -14,7 +14,7 @@ constexpr double kUncertainSplit =
     0.18;  // Relative standard deviation: a 95% interval of about 35%.
 
 Domain describe(const Attribution& attribution, Source source) {
-  const auto& [sensor, response, watts, sharers] = attribution.model;
+  const auto& [sensor, response, watts, sharers, scale] = attribution.model;
   Domain domain{.name = sensor.name,
                 .component = sensor.name.ends_with("dram") ? Component::memory : sensor.component,
                 .source = source,
@@ -116,6 +116,10 @@ EnergySplit split_energy(const Run& run, const RunActivity& activity,
     split.total.joules += attribution.joules;
     split.total.stddev += attribution.stddev;
     split.domains.push_back(describe(attribution, choice.source));
+    if (const RecoveredEnergy* recovered = recovered_energy(info, sensor)) {
+      append(split.method, recovered->method);
+      append(split.warnings, recovered->warnings);
+    }
     if (!uncertain) uncertain = uncertain_split_warning(info, attribution, choice.source);
     split.models.push_back(std::move(attribution.model));
   }

@@ -25,6 +25,11 @@ std::optional<Nanos> typical_time(const TraceProcess& process) {
   return times[times.size() / 2];
 }
 
+/// JAX is told from TensorFlow by the names of events, which some hosts of a job may lack.
+std::string_view family_of(std::string_view framework) {
+  return framework == "jax" ? "tensorflow" : framework;
+}
+
 void shift(TraceProcess& process, Nanos by) {
   process.range = {process.range.begin + by, process.range.end + by};
   for (TimeRange& step : process.device_steps) step = {step.begin + by, step.end + by};
@@ -94,6 +99,13 @@ std::uint32_t TraceBuilder::add_track(std::string_view name, std::optional<std::
   return static_cast<std::uint32_t>(process_.tracks.size() - 1);
 }
 
+std::uint32_t TraceBuilder::add_arguments(TraceArguments arguments, std::size_t bytes) {
+  argument_bytes_ += bytes;
+  if (trace_.arguments.empty()) trace_.arguments.emplace_back();
+  trace_.arguments.push_back(std::move(arguments));
+  return static_cast<std::uint32_t>(trace_.arguments.size() - 1);
+}
+
 void TraceBuilder::count_record() {
   if (++records_ <= kMaxNames) return;
   throw source_->refuse("it has more than the limit of 2 million names", kRecordLess);
@@ -148,7 +160,7 @@ void TraceBuilder::close(std::string_view framework, std::optional<Nanos> base) 
   on_wall_clock_ = on_wall_clock_ && base;
   if (!empty()) {
     const Nanos first = trace_.processes.front().range.begin + bases_.front();
-    const bool related = (framework == "pytorch") == (trace_.framework == "pytorch") &&
+    const bool related = family_of(framework) == family_of(trace_.framework) &&
                          std::abs(process_.range.begin + bases_.back() - first) <= kLongestTrace;
     if (!related) {
       throw source_->refuse(fmt::format("it is from another framework or another week than {}",

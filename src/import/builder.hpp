@@ -29,6 +29,12 @@ class TraceBuilder {
     count_event();
     process_.tracks[track].events.push_back(event);
   }
+  /// Operators whose arguments find no room are read without them.
+  [[nodiscard]] bool has_room_for_arguments(std::size_t bytes) const {
+    return argument_bytes_ + bytes <= kMaxArgumentBytes;
+  }
+  /// Gives their place in the trace. `bytes` is their length as text.
+  std::uint32_t add_arguments(TraceArguments arguments, std::size_t bytes);
   /// Counts one event against the limit. Importers call it for events that they store themselves.
   void count_event() {
     if (++events_ > kMaxEvents) refuse_events();
@@ -62,6 +68,7 @@ class TraceBuilder {
   std::size_t records_ = 0;
   std::size_t tracks_ = 0;
   std::size_t name_bytes_ = 0;
+  std::size_t argument_bytes_ = 0;
   std::size_t repaired_names_ = 0;
 };
 

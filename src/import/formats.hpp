@@ -5,8 +5,9 @@
 
 namespace layerwatt::import {
 
-/// Reads torch.profiler's Chrome JSON. False, having added nothing, for JSON that is no trace.
-bool read_kineto(const TraceSource& source, TraceBuilder& builder);
+/// Reads the Chrome JSON of PyTorch, TensorFlow, JAX or ONNX Runtime. False, having added nothing,
+/// for any other JSON.
+bool read_chrome_json(const TraceSource& source, TraceBuilder& builder);
 
 /// Reads the XSpace that TensorFlow and JAX write.
 void read_xspace(const TraceSource& source, TraceBuilder& builder);

@@ -1,5 +1,6 @@
 #include "import/input.hpp"
 
+#include <iconv.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -36,6 +37,8 @@ Input::Input(const TraceSource& source, std::size_t capacity)
   read_stored(magic.data(), magic.size());
   stored_ = 0;
   if (magic == std::array{'\x1f', '\x8b'}) inflater_ = std::make_unique<Inflater>();
+  if (magic == std::array{'\xff', '\xfe'}) utf16_ = "UTF-16LE";
+  if (magic == std::array{'\xfe', '\xff'}) utf16_ = "UTF-16BE";
 }
 
 Input::~Input() = default;
@@ -51,8 +54,8 @@ bool Input::extend() {
     buffer_.resize(std::min(2 * kept, kLargestRecord + 1) + kPadding);
   }
   const std::size_t room = buffer_.size() - kPadding - kept;
-  const std::size_t got =
-      inflater_ ? read_inflated(&buffer_[kept], room) : read_stored(&buffer_[kept], room);
+  const auto read = utf16_ != nullptr ? &Input::read_utf16 : &Input::read_stored;
+  const std::size_t got = (this->*(inflater_ ? &Input::read_inflated : read))(&buffer_[kept], room);
   begin_ = 0;
   end_ = kept + got;
   fetched_ += got;
@@ -120,6 +123,21 @@ std::size_t Input::read_inflated(char* out, std::size_t count) {
     ended = damaged_ = status != Z_OK && !between_members;
   }
   return count - stream.avail_out;
+}
+
+std::size_t Input::read_utf16(char* out, std::size_t count) {
+  std::string units(count, '\0');
+  char* next = units.data();
+  std::size_t unread = read_stored(next, count);
+  std::size_t room = count;
+  iconv_t converter = ::iconv_open("UTF-8", utf16_);
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) {
+    throw source_->refuse("this system cannot read UTF-16", "Save it as UTF-8.");
+  }
+  ::iconv(converter, &next, &unread, &out, &room);
+  ::iconv_close(converter);
+  stored_ -= unread;  // What found no room, or was half a character, is read again.
+  return count - room;
 }
 
 }  // namespace layerwatt::import

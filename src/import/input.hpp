@@ -1,4 +1,4 @@
-// Reads a file or bytes in pieces, gzipped or not.
+// Reads a file or bytes in pieces. They may be gzipped, or be text in UTF-16.
 #pragma once
 
 #include <cstdint>
@@ -53,9 +53,11 @@ class Input {
   struct Inflater;
   std::size_t read_stored(char* out, std::size_t count);
   std::size_t read_inflated(char* out, std::size_t count);
+  std::size_t read_utf16(char* out, std::size_t count);
 
   const TraceSource* source_;
   std::unique_ptr<Inflater> inflater_;
+  const char* utf16_ = nullptr;  // The encoding's name for iconv.
   std::vector<char> buffer_;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;

@@ -27,6 +27,7 @@ class JsonScanner {
   [[nodiscard]] bool too_deep() const { return too_deep_; }
   [[nodiscard]] bool at_end() const { return at_ >= end_; }
   [[nodiscard]] std::size_t used() const { return static_cast<std::size_t>(at_ - begin_); }
+  [[nodiscard]] const char* position() const { return at_; }
   /// Whether it accepted a value that is not valid JSON, such as a bare N/A.
   [[nodiscard]] bool saw_invalid_json() const { return saw_invalid_json_; }
 

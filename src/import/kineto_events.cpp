@@ -17,60 +17,20 @@ constexpr std::string_view kModulePrefix = "nn.Module: ";
 constexpr std::uint32_t kFlowLink = 1U << 31U;  // Keeps flows' ids apart from sequence numbers.
 
 std::uint32_t link_from(std::string_view text) {
-  const auto number = parse_number<std::uint64_t>(text);
-  return number ? static_cast<std::uint32_t>(*number % (kFlowLink - 1)) + 1 : 0;
+  const std::int64_t number = parse_whole(text).value_or(-1);
+  return number >= 0 ? static_cast<std::uint32_t>(number % (kFlowLink - 1)) + 1 : 0;
 }
 
-void append_thread(const KinetoEvent& event, std::string& key) {
-  key.append(event.pid.substr(0, 64)).append(1, '\0').append(event.tid.substr(0, 64));
-}
-
-/// Parses a timestamp, which unlike a duration may be negative.
-std::optional<Nanos> parse_moment(std::string_view text) {
-  if (!text.starts_with('-')) return parse_microseconds(text);
-  const auto before = parse_microseconds(text.substr(1));
-  return before ? std::optional{-*before} : std::nullopt;
+void append_thread(const ChromeEvent& event, std::string& key) {
+  key.append(plain_id(event.pid)).append(1, '\0').append(plain_id(event.tid));
 }
 
 }  // namespace
 
-void KinetoEvent::scan(JsonScanner& json) {
-  json.members([&](std::string_view key) {
-    if (key == "args"sv) {
-      scan_arguments(json);
-      return;
-    }
-    const std::string_view value = json.value();
-    if (key.size() == 2) {
-      if (key == "ph"sv) phase = value;
-      if (key == "ts"sv) ts = value;
-      if (key == "id"sv) id = value;
-    } else if (key.size() == 3) {
-      if (key == "cat"sv) category = value;
-      if (key == "pid"sv) pid = value;
-      if (key == "tid"sv) tid = value;
-      if (key == "dur"sv) dur = value;
-    } else if (key == "name"sv) {
-      name = value;
-    }
-  });
-}
-
-void KinetoEvent::scan_arguments(JsonScanner& json) {
-  json.members([&](std::string_view key) {
-    const std::string_view value = json.value();
-    if (key == "correlation"sv) correlation = value;
-    if (key == "device"sv) device = value;
-    if (key == "Sequence number"sv) sequence = value;
-    if (key == "Fwd thread id"sv) forward_thread = value;
-    if (key == "Input type"sv) input_types = value;
-    if (key == "name"sv) label = value;
-  });
-}
-
 KinetoEvents::Category KinetoEvents::category_named(std::string_view name) {
   const std::string lower = lower_case(name);
-  if (is_any(lower, {"cpu_op", "operator", ""})) return Category::operation;
+  if (lower == "cpu_op") return Category::operation;
+  if (is_any(lower, {"operator", ""})) return Category::old_operation;
   if (lower == "user_annotation") return Category::annotation;
   if (is_any(lower, {"kernel", "concurrent_kernel", "hpu_op", "mtia_ccp_events"})) {
     return Category::kernel;
@@ -90,6 +50,7 @@ KinetoEvents::Category KinetoEvents::category_of(std::string_view name) {
     if (known == name) return category;
   }
   const Category category = category_named(name);
+  recognised_ = recognised_ || (category != Category::unknown && !name.empty());
   if (categories_.size() < 32) categories_.emplace_back(name, category);
   return category;
 }
@@ -100,10 +61,13 @@ KinetoEvents::NameInfo KinetoEvents::name_info_of(std::string_view name) {
   if (!name_infos_[written]) {
     std::string plain;
     const bool valid = unescape(builder_->name(written), plain);
+    recognised_ = recognised_ || starts_with_any(plain, {"aten::", "ProfilerStep#"});
     name_infos_[written] = {
         .name = builder_->intern(plain),
         .on_host = role_in_pytorch(plain),
-        .collective = role_on_device(plain) == TraceRole::collective,
+        .on_device = role_on_device(plain),
+        .call = runtime_call_named(plain),
+        .waits = may_wait(plain),
         .half = names_half(plain),
         .backward = starts_with_any(
             plain, {"autograd::engine::evaluate_function", "torch::autograd::AccumulateGrad"}),
@@ -112,26 +76,26 @@ KinetoEvents::NameInfo KinetoEvents::name_info_of(std::string_view name) {
   return *name_infos_[written];
 }
 
-std::uint32_t KinetoEvents::track_of(const KinetoEvent& event, bool on_device) {
+std::uint32_t KinetoEvents::track_of(const ChromeEvent& event, bool on_device) {
   key_.assign(on_device ? "d" : "h");
   append_thread(event, key_);
-  if (on_device) key_.append(1, '\0').append(event.device.substr(0, 64));
+  if (on_device) key_.append(1, '\0').append(plain_id(event.device));
   if (const auto known = tracks_.find(std::string_view{key_}); known != tracks_.end()) {
     return known->second;
   }
+  recognised_ = recognised_ || event.pid == "CPU functions"sv;  // From torch.autograd.profiler.
   std::optional<std::int64_t> device;
   if (on_device) {
-    device =
-        parse_number<std::int64_t>(event.device.empty() ? event.pid : event.device).value_or(0);
+    device = parse_whole(event.device.empty() ? event.pid : event.device).value_or(0);
   }
-  std::string name{event.tid.substr(0, 64)};
+  std::string name{plain_id(event.tid)};
   if (parse_number<std::int64_t>(name)) name.insert(0, on_device ? "stream " : "thread ");
   return tracks_[key_] = builder_->add_track(name, device);
 }
 
-void KinetoEvents::add(const KinetoEvent& event, bool invalid_json) {
+void KinetoEvents::add(const ChromeEvent& event) {
   if (event.phase == "X"sv) {
-    invalid_json = !add_span(event) || invalid_json;
+    add_span(event);
   } else if (event.phase == "s"sv || event.phase == "f"sv) {
     if (event.category == "fwdbwd"sv || event.category == "forward_backward"sv) add_flow(event);
   } else if (event.phase == "M"sv) {
@@ -140,43 +104,45 @@ void KinetoEvents::add(const KinetoEvent& event, bool invalid_json) {
       append_thread(event, key_);
       thread_names_[key_] = name_info_of(event.label.substr(0, 200)).name;
     }
-  } else if (event.phase == "B"sv) {
-    if (unknown_++ == 0) unknown_example_ = "B";
-  } else if (event.phase.empty()) {
-    ++lost_;
+  } else if (event.phase == "B"sv && unknown_++ == 0) {
+    unknown_example_ = "B";
   }
-  repaired_ += invalid_json ? 1 : 0;
 }
 
-/// False if its name had an invalid escape or a control character.
-bool KinetoEvents::add_span(const KinetoEvent& event) {
+void KinetoEvents::add_span(const ChromeEvent& event) {
   const Category category = category_of(event.category);
   if (category == Category::unknown && unknown_++ == 0) {
     unknown_example_ = event.category.substr(0, 40);
   }
-  if (category == Category::no_work || category == Category::unknown) return true;
-  if (category == Category::python && !event.name.starts_with(kModulePrefix)) return true;
-  const auto begin = parse_moment(event.ts);
-  const auto length = parse_microseconds(event.dur);
-  if (!begin || !length) {
-    ++lost_;
-    return true;
+  if (category == Category::no_work || category == Category::unknown) return;
+  if (category == Category::python && !event.name.starts_with(kModulePrefix)) return;
+  const auto range = event.range();
+  if (!range) {
+    ++lost;
+    return;
   }
   if (category == Category::recording) {
-    builder_->cover({*begin, *begin + *length});
-    return true;
+    builder_->cover(*range);
+    return;
   }
 
   const bool is_module = event.name.starts_with(kModulePrefix);
   const NameInfo name_info = name_info_of(event.name.substr(is_module ? kModulePrefix.size() : 0));
-  TraceEvent span{.begin = *begin, .length = *length, .name = name_info.name};
+  TraceEvent span{.begin = range->begin, .length = range->length(), .name = name_info.name};
   if (category == Category::runtime) {
     span.role = TraceRole::launch;
+    span.waits = name_info.waits;
+    span.call = name_info.call;
+    if (!event.kernel.empty()) span.scope = name_info_of(event.kernel).name;
   } else if (category == Category::copy) {
     span.role = TraceRole::copy;
   } else if (category == Category::kernel || category == Category::collective) {
-    const bool collective = name_info.collective || category == Category::collective;
-    span.role = collective ? TraceRole::collective : TraceRole::kernel;
+    if (!name_info.on_device) return;
+    span.role = category == Category::collective ? TraceRole::collective : *name_info.on_device;
+    // A kernel whose name starts like a copy's is still a kernel.
+    if (span.role == TraceRole::copy && event.category != "mtia_ccp_events"sv) {
+      span.role = TraceRole::kernel;
+    }
     span.half = name_info.half;
   } else if (is_module) {
     span.role = TraceRole::module;
@@ -185,20 +151,27 @@ bool KinetoEvents::add_span(const KinetoEvent& event) {
                                                                             : TraceRole::operation);
   }
   if (span.role >= TraceRole::launch) span.link = link_from(event.correlation);
-  if (span.role == TraceRole::operation) {
-    span.link = link_from(event.sequence);
-    span.backward = name_info.backward || (span.link != 0 && !event.forward_thread.empty() &&
-                                           event.forward_thread != "0"sv);
-    // The first operand decides. Only the narrow floats, and complex numbers, are in c10.
-    const std::string_view first = event.input_types.substr(0, event.input_types.find(','));
-    span.half =
-        first.size() > 10 && first.find("c10::") != std::string_view::npos && names_half(first);
+  if (span.role == TraceRole::operation) describe_operation(event, name_info, span);
+  // The first format has neither layers nor values, so its shapes would give no MACs.
+  if (span.role == TraceRole::operation && category == Category::operation) {
+    span.scope = arguments_.intern(event);
   }
   builder_->add(track_of(event, span.role >= TraceRole::kernel), span);
-  return !name_info.repaired;
+  repaired += static_cast<std::uint64_t>(name_info.repaired);
 }
 
-void KinetoEvents::add_flow(const KinetoEvent& event) {
+void KinetoEvents::describe_operation(const ChromeEvent& event, const NameInfo& name_info,
+                                      TraceEvent& span) {
+  span.link = link_from(event.sequence);
+  span.backward = name_info.backward || (span.link != 0 && !event.forward_thread.empty() &&
+                                         plain_id(event.forward_thread) != "0"sv);
+  // The first operand decides. Only the narrow floats, and complex numbers, are in c10.
+  const std::string_view first = event.input_types.substr(0, event.input_types.find(','));
+  span.half =
+      first.size() > 10 && first.find("c10::") != std::string_view::npos && names_half(first);
+}
+
+void KinetoEvents::add_flow(const ChromeEvent& event) {
   const auto time = parse_moment(event.ts);
   const std::uint32_t id = link_from(event.id);
   if (!time || id == 0) return;
@@ -238,7 +211,7 @@ void KinetoEvents::link_flows() {
   }
 }
 
-void KinetoEvents::finish() {
+std::string_view KinetoEvents::finish() {
   builder_->sort();
   link_flows();
   for (const auto& [key, name] : thread_names_) {
@@ -246,16 +219,11 @@ void KinetoEvents::finish() {
     if (track == tracks_.end() || name == 0) continue;
     builder_->process().tracks[track->second].name = builder_->name(name);
   }
-  if (lost_ > 0) {
-    builder_->warn({Code::trace_events_unreadable, builder_->file(), lost_});
-  }
-  if (repaired_ > 0) {
-    builder_->warn({Code::trace_invalid_json, builder_->file(), repaired_});
-  }
   if (unknown_ > 0) {
     builder_->warn(
         {Code::trace_unknown_events, builder_->file(), unknown_, printable(unknown_example_)});
   }
+  return "pytorch";
 }
 
 }  // namespace layerwatt::import

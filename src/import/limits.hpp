@@ -17,6 +17,7 @@ inline constexpr std::size_t kMaxEvents = 50'000'000;
 inline constexpr std::size_t kMaxTracks = 65'535;
 inline constexpr std::size_t kMaxNames = 2'000'000;
 inline constexpr std::size_t kMaxNameBytes = std::size_t{256} << 20U;
+inline constexpr std::size_t kMaxArgumentBytes = std::size_t{16} << 20U;
 inline constexpr std::size_t kMaxFolderEntries = 100'000;
 inline constexpr Nanos kLongestTrace = kSecond * 7 * 24 * 3600;
 /// Times after this are taken to be Unix times, and earlier ones to count from the trace's start.

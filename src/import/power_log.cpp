@@ -5,19 +5,22 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cerrno>
 #include <cmath>
 #include <ctime>
-#include <set>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "import/power_cells.hpp"
+#include "import/power_columns.hpp"
+#include "import/power_rows.hpp"
+#include "import/power_tegrastats.hpp"
 
 namespace layerwatt {
 namespace {
+
+using Form = TimeColumn::Form;
 
 constexpr std::uint64_t kLargestPowerLog = std::uint64_t{256} << 20U;
 constexpr Nanos kLogMargin = 3 * kSecond;
@@ -25,11 +28,26 @@ constexpr std::string_view kLogFormats =
     "Give a CSV file with the header `t_s,power_w`, or the output of `nvidia-smi "
     "--query-gpu=timestamp,power.draw --format=csv -lms 20`.";
 
-struct PowerRow {
-  Nanos time;
-  double watts;
-  std::string_view gpu;
-};
+Error refuse(const std::filesystem::path& path, std::string_view cause, std::string_view remedy) {
+  return file_error("use the power log", path, cause, remedy);
+}
+
+std::string read_text(const std::filesystem::path& path) {
+  const File file{path, O_RDONLY | O_NONBLOCK};
+  if (!file) {
+    throw file_error("read the power log", path, describe_errno(errno), "Check the path.", errno);
+  }
+  if (file.size() > kLargestPowerLog) {
+    throw refuse(path, "it is over 256 MB", "Cut it to the trace's span.");
+  }
+  std::string text = file.read_at(0, file.size());
+  // All that matters in a log is ASCII, and UTF-16 spells that with only these bytes added.
+  std::erase_if(text, [](char c) { return c == '\0' || c == '\xFE' || c == '\xFF'; });
+  if (text.starts_with("\x1F\x8B") || text.starts_with("PK\x03")) {
+    throw refuse(path, "it is compressed, or a workbook", "Unpack it, or save it as CSV.");
+  }
+  return text;
+}
 
 std::string local_time(Nanos time) {
   const std::time_t whole = time / kSecond;
@@ -40,270 +58,240 @@ std::string local_time(Nanos time) {
                            : std::strftime(text.data(), text.size(), "%F %T %Z", &parts)};
 }
 
-/// Whether a repeated value only means that the sensor has not updated yet. A real sensor's values
-/// are noisy and change periodically. An external meter's or a model's may repeat because the power
-/// is constant.
-bool holds_between_updates(const std::vector<PowerRow>& rows, std::optional<Nanos> window) {
-  const Nanos poll = (rows.back().time - rows.front().time) / std::ssize(rows);
-  std::vector<Nanos> intervals;
-  std::set<double> values;
-  std::optional<Nanos> last;
-  for (std::size_t i = 1; i < rows.size(); ++i) {
-    if (rows[i].watts == rows[i - 1].watts) continue;
-    if (last) intervals.push_back(rows[i].time - *last);
-    last = rows[i].time;
-    values.insert(rows[i].watts);
-  }
-  if (intervals.size() < 8 || (3 * values.size() < intervals.size() && values.size() < 32 &&
-                               window.value_or(0) < 2 * poll)) {
-    return false;
-  }
-  std::ranges::sort(intervals);
-  const Nanos period = std::max<Nanos>(1, intervals[intervals.size() / 3]);
-
-  if (2 * period < 3 * poll) return false;
-  const Nanos slack = (3 * poll / 2) + (period / 20);
-  const auto in_rhythm = std::ranges::count_if(intervals, [&](Nanos interval) {
-    return interval > period / 2 &&
-           std::min(interval % period, period - (interval % period)) <= slack;
-  });
-  return 4 * in_rhythm >= 3 * std::ssize(intervals);
-}
+/// One way to read a log's times.
+struct Clock {
+  std::optional<power_cells::Calendar> calendar;  // Without one, the times are seconds.
+  std::vector<Nanos> offsets;                     // From the trace's clock.
+};
 
 class PowerLogReader {
  public:
-  PowerLogReader(const std::filesystem::path& path, const PowerLogTarget& target)
-      : path_{path}, target_{&target} {
-    const File file{path, O_RDONLY | O_NONBLOCK};
-    if (!file) {
-      throw file_error("read the power log", path, describe_errno(errno), "Check the path.", errno);
-    }
-    if (file.size() > kLargestPowerLog) {
-      throw refuse("it is over 256 MB", "Cut it to the trace's span.");
-    }
-    text_ = power_cells::plain_text(file.read_at(0, file.size()));
-    body_ = text_;
-    read_header();
-  }
+  PowerLogReader(const std::filesystem::path& path, const PowerLogTarget& target,
+                 const PowerTable& table, PowerColumns columns)
+      : path_{&path}, target_{&target}, table_{&table}, columns_{std::move(columns)} {}
 
   PowerLog read() {
     align();
-    if (skipped_ > 0) log_.warnings.push_back({Code::power_rows_skipped, file(), skipped_});
-    std::vector<std::string_view> gpus;
+    if (columns_.time.form == Form::time_of_day) {
+      log_.warnings.push_back({Code::power_date_assumed, file()});
+    }
+    if (columns_.powers.front().guessed) {
+      log_.warnings.push_back(
+          {Code::power_column_taken, file(), columns_.powers.front().name, false});
+    }
+    if (gpus_.size() == 1 && !columns_.gpu && !columns_.time.is_ours) tell_gpus_apart();
+    std::vector<PowerRows> series(gpus_.size());
     for (const PowerRow& row : rows_) {
-      if (gpus.size() < kMaxDevices && std::ranges::find(gpus, row.gpu) == gpus.end()) {
-        gpus.push_back(row.gpu);
-      }
+      if (row.watts) series[row.gpu].push_back(row);
     }
-    const auto devices = target_->devices;
-    for (const std::string_view gpu : gpus) {
-      auto device = std::ranges::find(devices, gpu, &DeviceInfo::id);
-      if (gpus.size() == 1 && device == devices.end()) device = devices.begin();
-      if (device != devices.end() || gpus.size() == 1) {
-        add_series(gpu, device == devices.end() ? nullptr : &*device);
-      }
+    skipped_ += static_cast<std::size_t>(std::ssize(rows_) - count_readings());
+    if (skipped_ > 0) log_.warnings.push_back({Code::power_rows_skipped, file(), skipped_});
+    bool rounded = false;
+    for (std::size_t gpu = 0; gpu < series.size(); ++gpu) {
+      if (series[gpu].size() < 2) continue;
+      rounded = spread_whole_seconds(series[gpu]) || rounded;
+      add_series(gpus_[gpu], series[gpu]);
     }
-    if (log_.counters.empty()) {
-      throw refuse("none of its GPUs is in the trace",
-                   "Log the job's GPU alone, with `nvidia-smi -i N`.");
-    }
+    if (rounded) log_.warnings.push_back({Code::power_times_rounded, file()});
+    if (log_.counters.empty()) throw refuse(*path_, "it has fewer than two readings", kLogFormats);
     return std::move(log_);
   }
 
  private:
-  [[nodiscard]] Error refuse(std::string_view cause, std::string_view remedy) const {
-    return file_error("use the power log", path_, cause, remedy);
+  [[nodiscard]] std::string file() const { return printable(path_->string()); }
+
+  [[nodiscard]] std::ptrdiff_t count_readings() const {
+    return std::ranges::count_if(rows_, [](const PowerRow& row) { return row.watts.has_value(); });
   }
 
-  [[nodiscard]] std::string file() const { return printable(path_.string()); }
-
-  void read_header() {
-    std::string header;
-    const auto is_preamble = [&] {
-      return header.find_first_not_of(" ,;\t") == std::string::npos || header.starts_with('#') ||
-             header.starts_with("sep=");
-    };
-    while (is_preamble() && !body_.empty()) header = power_cells::take_line(body_);
-    header_ = header;
-    std::ranges::transform(header, header.begin(), [](unsigned char c) { return std::tolower(c); });
-    separator_ = power_cells::find_separator(header);
-    const auto names = power_cells::split(header, separator_);
-    const auto find =
-        [&](std::initializer_list<std::string_view> starts) -> std::optional<std::size_t> {
-      for (const std::string_view start : starts) {
-        const auto found = std::ranges::find_if(
-            names, [&](std::string_view name) { return name.starts_with(start); });
-        if (found != names.end()) return found - names.begin();
-      }
-      return std::nullopt;
-    };
-    const auto time = find({"t_s", "timestamp"});
-    const auto power = find({"power.draw.instant", "power_instant", "power_w", "power.draw",
-                             "power_draw", "power_average"});
-    if (!time || !power) {
-      throw refuse("its first line does not name a time and a power", kLogFormats);
+  [[nodiscard]] std::optional<Nanos> time_of(const PowerTable::Cells& cells,
+                                             const Clock& clock) const {
+    const TimeColumn& column = columns_.time;
+    const std::string_view cell = cells[column.index];
+    if (!clock.calendar) return power_cells::seconds(cell, column.unit);
+    if (column.form == Form::number) return power_cells::serial_date(cell, *clock.calendar);
+    if (column.form == Form::time_of_day) {
+      return power_cells::time_of_day(cell, *clock.calendar,
+                                      target_->range.begin + clock.offsets.front());
     }
-    time_column_ = *time;
-    power_column_ = *power;
-    gpu_column_ = find({"index", "uuid"});
-    dated_ = names[*time].starts_with("timestamp");
-    averaged_ = names[*power].find("average") != std::string_view::npos;
+    if (!column.date) return power_cells::timestamp(cell, *clock.calendar);
+    return power_cells::timestamp(fmt::format("{} {}", cells[*column.date], cell), *clock.calendar);
   }
 
-  void parse(power_cells::Calendar calendar) {
+  std::optional<std::uint32_t> place_of(std::string_view gpu) {
+    const auto place = static_cast<std::size_t>(std::ranges::find(gpus_, gpu) - gpus_.begin());
+    if (place == kMaxDevices) return std::nullopt;
+    if (place == gpus_.size()) gpus_.push_back(std::string{gpu});
+    return static_cast<std::uint32_t>(place);
+  }
+
+  /// A logger that is stopped may leave half a row, with "29" for "298.54 W".
+  [[nodiscard]] bool is_last_row_cut() const {
+    const auto& rows = table_->rows();
+    return rows.size() > 2 && rows[rows.size() - 2].ends_with('W') && !rows.back().ends_with('W');
+  }
+
+  void parse(const Clock& clock) {
     rows_.clear();
+    gpus_.clear();
     skipped_ = 0;
-    for (std::string_view rest = body_; !rest.empty();) {
-      const std::string_view line = power_cells::take_line(rest);
-      if (line.find_first_not_of(" ,;\t\"") == std::string_view::npos || line == header_ ||
-          line.starts_with('#')) {
-        continue;
-      }
-      auto cells = power_cells::split(line, separator_);
-      cells.resize(std::max(
-          {cells.size(), time_column_ + 1, power_column_ + 1, gpu_column_.value_or(0) + 1}));
-      const auto time = dated_ ? power_cells::timestamp(cells[time_column_], calendar)
-                               : power_cells::seconds(cells[time_column_]);
-      const auto watts = power_cells::watts(cells[power_column_]);
-      if (time && watts) {
-        rows_.push_back({*time, *watts, gpu_column_ ? cells[*gpu_column_] : ""});
-      } else if (skipped_++ == 0) {
-        first_skipped_ = line.substr(0, 60);
+    const bool wide = columns_.powers.size() > 1;
+    for (const std::string_view& line : table_->rows()) {
+      const auto cells = table_->cells(line);
+      const bool cut = &line == &table_->rows().back() && is_last_row_cut();
+      const auto time = cut ? std::nullopt : time_of(cells, clock);
+      for (const PowerColumn& power : columns_.powers) {
+        const std::string_view label = columns_.gpu ? cells[*columns_.gpu] : "";
+        const auto gpu = time ? place_of(wide ? power.name : label) : std::nullopt;
+        if (!time || !gpu) {
+          ++skipped_;
+          break;
+        }
+        rows_.push_back({*time, power_cells::watts(cells[power.index], power.unit), *gpu});
       }
     }
     std::ranges::stable_sort(rows_, {}, &PowerRow::time);
   }
 
-  /// Tries each interpretation of the log's times until one overlaps the trace, and converts them
-  /// to the trace's clock.
+  [[nodiscard]] std::vector<Clock> possible_clocks() const {
+    const bool numbers = columns_.time.form == Form::number;
+    std::vector<Clock> clocks;
+    if (numbers) clocks.push_back({std::nullopt, target_->trace_offsets});
+    if (!target_->unix_offset || (numbers && columns_.time.unit)) return clocks;
+    for (const bool utc : {false, true}) {
+      for (const bool day_first : {false, true}) {
+        if (day_first && columns_.time.form != Form::dated) continue;
+        clocks.push_back({power_cells::Calendar{day_first, utc}, {*target_->unix_offset}});
+      }
+    }
+    return clocks;
+  }
+
+  /// Tries each way to read the log's times until one overlaps the trace, and converts them to the
+  /// trace's clock.
   void align() {
-    if (dated_ && !target_->unix_offset) {
-      throw refuse("it has dates, and the trace does not say when it was made",
+    const std::vector<Clock> clocks = possible_clocks();
+    if (clocks.empty()) {
+      throw refuse(*path_, "it has dates, and the trace does not say when it was made",
                    "Give `t_s,power_w`, with seconds on the trace's clock.");
     }
-    const std::vector<Nanos> offsets =
-        dated_ ? std::vector{*target_->unix_offset} : target_->trace_offsets;
     const TimeRange range = target_->range;
     std::optional<TimeRange> first_reading;
-    for (int way = 0; way < (dated_ ? 4 : 1); ++way) {
-      parse({.day_first = way % 2 == 1, .utc = way >= 2});
-      if (rows_.size() < 2) continue;
+    for (const Clock& clock : clocks) {
+      parse(clock);
+      if (count_readings() < 2) continue;
       if (!first_reading) first_reading = {rows_.front().time, rows_.back().time};
-      for (const Nanos offset : offsets) {
+      for (const Nanos offset : clock.offsets) {
         if (rows_.back().time - offset <= range.begin || rows_.front().time - offset >= range.end) {
           continue;
         }
         for (PowerRow& row : rows_) row.time -= offset;
-        if (way >= 2) {
+        if (clock.calendar && clock.calendar->utc) {
           log_.warnings.push_back({Code::power_times_utc, file()});
         }
         return;
       }
     }
-    if (!first_reading) {
-      throw refuse(skipped_ == 0 ? "it has fewer than two readings"
-                                 : "its rows, such as '" + printable(first_skipped_) +
-                                       "', lack a power or a full time with seconds",
-                   std::string{kLogFormats} +
-                       " A spreadsheet may drop parts of a time; use the file as it was written.");
+    if (first_reading) throw refuse_times(*first_reading);
+    throw refuse(*path_,
+                 "its rows, such as '" + printable(table_->rows().front().substr(0, 60)) +
+                     "', lack a power or a full time with seconds",
+                 std::string{kLogFormats} +
+                     " A spreadsheet may drop parts of a time; use the file as it was written.");
+  }
+
+  [[nodiscard]] Error refuse_times(TimeRange logged) const {
+    if (logged.length() == 0) {
+      return refuse(*path_, "all its rows have the same time",
+                    "A spreadsheet may round a time; use the file as it was written.");
     }
+    const bool numbers = columns_.time.form == Form::number;
+    const bool dated = target_->unix_offset && (!numbers || logged.begin > 1'000'000'000 * kSecond);
     const auto show = [&](TimeRange times) {
-      return dated_ ? local_time(times.begin) + " to " + local_time(times.end)
-                    : fmt::format("{:.3f} s to {:.3f} s", to_seconds(times.begin),
-                                  to_seconds(times.end));
+      return dated ? local_time(times.begin) + " to " + local_time(times.end)
+                   : fmt::format("{:.3f} s to {:.3f} s", to_seconds(times.begin),
+                                 to_seconds(times.end));
     };
-    const Nanos offset = offsets.empty() ? 0 : offsets.front();
-    throw refuse(
+    Nanos offset = target_->trace_offsets.empty() ? 0 : target_->trace_offsets.front();
+    if (dated) offset = target_->unix_offset.value_or(0);
+    return refuse(
+        *path_,
         fmt::format("it does not overlap the trace. The log runs from {}, and the trace from {}",
-                    show(*first_reading), show({range.begin + offset, range.end + offset})),
-        dated_ ? "Give the log of that run, and set TZ to the zone in which it was written."
-               : "Give the log of that run, with `t_s` on the trace's clock.");
+                    show(logged),
+                    show({target_->range.begin + offset, target_->range.end + offset})),
+        numbers ? "Give the log of that run, with Unix time or seconds on the trace's clock."
+                : "Give a log that runs from before the trace until 2 s after it, and set TZ to "
+                  "the zone in which it was written.");
   }
 
-  /// Rows that have lost their milliseconds are spread over their second.
-  void spread_whole_seconds(std::vector<PowerRow>& rows) {
-    const auto has_fraction = [&](const PowerRow& row) {
-      return (row.time - rows.front().time) % kSecond != 0;
-    };
-    if (std::ranges::any_of(rows, has_fraction) ||
-        std::ranges::adjacent_find(rows, {}, &PowerRow::time) == rows.end()) {
-      return;
-    }
-    log_.warnings.push_back({Code::power_times_rounded, file()});
-    for (auto first = rows.begin(); first != rows.end();) {
-      const auto last =
-          std::ranges::upper_bound(first, rows.end(), first->time, {}, &PowerRow::time);
-      for (auto row = first; row != last; ++row) {
-        row->time += (row - first) * kSecond / (last - first);
-      }
-      first = last;
-    }
-  }
-
-  /// Detects a log of several GPUs without an index column: nvidia-smi writes a row for every GPU
-  /// at each poll, so the rows come in bursts.
-  void refuse_mixed_gpus(const std::vector<PowerRow>& rows) const {
-    const Nanos mean = (rows.back().time - rows.front().time) / std::ssize(rows);
-    std::size_t close = 0;
-    for (std::size_t i = 1; i < rows.size(); ++i) {
-      close +=
-          rows[i].time - rows[i - 1].time < mean / 4 && rows[i].watts != rows[i - 1].watts ? 1 : 0;
-    }
-    if (dated_ && !gpu_column_ && rows.size() >= 10 && 5 * close > 2 * rows.size()) {
-      throw refuse("it seems to mix the rows of several GPUs",
+  void tell_gpus_apart() {
+    const auto count = number_gpus_by_turn(rows_);
+    if (!count) {
+      throw refuse(*path_, "it seems to mix the rows of several GPUs",
                    "Add `index` to --query-gpu, or log one GPU with `-i N`.");
     }
+    if (*count == 1) return;
+    gpus_.clear();
+    for (std::uint32_t turn = 0; turn < *count; ++turn) gpus_.push_back(std::to_string(turn));
   }
 
-  void add_series(std::string_view gpu, const DeviceInfo* device) {
-    std::vector<PowerRow> rows;
-    std::ranges::copy_if(rows_, std::back_inserter(rows),
-                         [&](const PowerRow& row) { return row.gpu == gpu; });
-    spread_whole_seconds(rows);
+  void add_series(const std::string& gpu, const PowerRows& all) {
+    const bool averaged = columns_.powers.front().averaged;
+    const std::optional<Nanos> window = target_->window || !averaged ? target_->window : kSecond;
+    const Nanos margin = std::max(kLogMargin, 3 * window.value_or(0));
     const auto from =
-        std::ranges::lower_bound(rows, target_->range.begin - kLogMargin, {}, &PowerRow::time);
-    const auto to =
-        std::ranges::upper_bound(rows, target_->range.end + kLogMargin, {}, &PowerRow::time);
-    rows = std::vector(from - (from == rows.begin() ? 0 : 1), to + (to == rows.end() ? 0 : 1));
-    refuse_mixed_gpus(rows);
+        std::ranges::lower_bound(all, target_->range.begin - margin, {}, &PowerRow::time);
+    const auto to = std::ranges::upper_bound(all, target_->range.end + margin, {}, &PowerRow::time);
+    const PowerRows rows(from - (from == all.begin() ? 0 : 1), to + (to == all.end() ? 0 : 1));
 
     const auto counter = static_cast<std::uint32_t>(log_.counters.size());
-    log_.counters.push_back({.name = device == nullptr ? "power log" : device->name,
+    log_.counters.push_back({.name = "power log",
                              .quantity = Quantity::microwatts,
-                             .origin = printable(path_.string()),
-                             .component = device == nullptr ? Component::board : Component::gpu,
+                             .origin = file(),
+                             .component = Component::gpu,
                              .sensor = "a power log",
-                             .device = device == nullptr ? "" : device->id,
-                             .window = target_->window || !averaged_ ? target_->window : kSecond});
+                             .device = printable(gpu),
+                             .window = window});
     const bool held = holds_between_updates(rows, target_->window);
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      const auto microwatts = static_cast<std::uint64_t>(std::llround(rows[i].watts * 1e6));
+      const auto microwatts =
+          static_cast<std::uint64_t>(std::llround(rows[i].watts.value_or(0) * 1e6));
       log_.readings.push_back(
           {rows[held && i > 0 ? i - 1 : i].time, rows[i].time, microwatts, counter});
     }
   }
 
-  std::filesystem::path path_;
+  const std::filesystem::path* path_;
   const PowerLogTarget* target_;
-  std::string text_;
-  std::string header_;
-  std::string_view body_;
-  char separator_ = ',';
-  std::size_t time_column_ = 0;
-  std::size_t power_column_ = 0;
-  std::optional<std::size_t> gpu_column_;
-  bool dated_ = false;
-  bool averaged_ = false;
-  std::vector<PowerRow> rows_;
+  const PowerTable* table_;
+  PowerColumns columns_;
+  std::vector<std::string> gpus_;
+  PowerRows rows_;
   std::size_t skipped_ = 0;
-  std::string_view first_skipped_;
   PowerLog log_;
 };
 
 }  // namespace
 
 PowerLog read_power_log(const std::filesystem::path& path, const PowerLogTarget& target) {
-  return PowerLogReader{path, target}.read();
+  const std::string text = read_text(path);
+  const std::optional<Tegrastats> jetson = read_tegrastats(text);
+  const PowerTable table{jetson ? jetson->table : text};
+  if (table.rows().size() < 2) throw refuse(path, "it has fewer than two readings", kLogFormats);
+  if (table.has_split_numbers()) {
+    throw refuse(path, "its rows have more cells than its header, as if commas marked decimals too",
+                 "Save it with decimal points, or with semicolons between the cells.");
+  }
+  const bool by_rail = jetson && target.power_column.empty() && !jetson->rail.empty();
+  PowerColumns columns = find_power_columns(table, target.time_column,
+                                            by_rail ? jetson->rail : target.power_column, path);
+  PowerLog log = PowerLogReader{path, target, table, std::move(columns)}.read();
+  if (by_rail) {
+    log.warnings.push_back({Code::power_column_taken, printable(path.string()),
+                            printable(jetson->rail), jetson->is_board});
+    if (jetson->is_board) log.counters.front().component = Component::board;
+  }
+  return log;
 }
 
 }  // namespace layerwatt

@@ -1,9 +1,8 @@
-// Reads a log of GPU power, to be joined to a trace.
+// Reads a log of power, to be joined to a trace.
 #pragma once
 
 #include <filesystem>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -11,27 +10,28 @@
 
 namespace layerwatt {
 
-/// The trace that a log is for.
+/// The trace that a log is for, and what the user says about the log.
 struct PowerLogTarget {
   TimeRange range;  ///< On the clock that the readings are wanted on.
-  /// Candidate offsets from that clock to the clock of a `t_s` column. Each is tried in turn.
+  /// Candidate offsets from that clock to the clock of a column of seconds. Each is tried in turn.
   std::vector<Nanos> trace_offsets;
-  /// The same for Unix time, to which nvidia-smi's timestamps refer, if the trace tells.
+  /// The same for Unix time, to which dates refer, if the trace tells.
   std::optional<Nanos> unix_offset;
-  /// The devices that did work, busiest first. A log's `index` or `uuid` is matched to their ids. A
-  /// log without either is for the first device, or for the host if there is none.
-  std::span<const DeviceInfo> devices;
   std::optional<Nanos> window;
+  /// A name, or a number from 1. If empty, the column is told from the log.
+  std::string time_column;
+  std::string power_column;
 };
 
 /// The counters and readings for a Run, cut to the trace's time range plus a margin.
 struct PowerLog {
+  /// One for each GPU. `device` is what the log calls it: its cell, its column or its turn.
   std::vector<CounterInfo> counters;
   std::vector<Reading> readings;
   Diagnostics warnings;
 };
 
-/// Reads `t_s,power_w` or nvidia-smi's CSV. Throws Error if it is neither, or misses the trace.
+/// Reads any of the forms in docs/trace-energy.md. Throws Error if it is none, or misses the trace.
 PowerLog read_power_log(const std::filesystem::path& path, const PowerLogTarget& target);
 
 }  // namespace layerwatt

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "import/formats.hpp"
 #include "import/protobuf.hpp"
+#include "schema/supported_files.hpp"
 
 namespace layerwatt::import {
 namespace {
@@ -16,17 +17,17 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kDeepestFolder = 5;
-constexpr std::string_view kGiveATrace =
-    "Give a run, or a trace from torch.profiler (.json, .json.gz) or TensorFlow (.xplane.pb).";
 
 enum class Format : std::uint8_t { foreign, json, xspace, broken_gzip };
 
 Format sniff(const TraceSource& source) {
   Input input{source, 4096};
   std::string_view start = input.at_least(64);
-  // A plane begins with its id or its name. JSON may begin with the same byte, a newline.
+  // A plane begins with its name, or its id and then its name. JSON may begin with the same byte, a
+  // newline.
   if (std::string_view rest = start; rest.starts_with('\n') && take_head(rest)) {
-    if (rest.starts_with('\x08') || rest.starts_with('\x12')) return Format::xspace;
+    if (rest.starts_with('\x08')) take_head(rest);
+    if (rest.starts_with('\x12')) return Format::xspace;
   }
   if (start.starts_with("\xef\xbb\xbf")) start.remove_prefix(3);
   const std::size_t first = start.find_first_not_of(" \t\r\n");
@@ -40,10 +41,10 @@ File open_regular(const fs::path& path) {
   File file{path, O_RDONLY | O_NONBLOCK};
   if (const int code = errno; !file) {
     throw file_error("read the trace", path, describe_errno(code),
-                     code == EACCES ? "Ask its owner for access." : kGiveATrace, code);
+                     code == EACCES ? "Ask its owner for access." : kGiveSupportedFile, code);
   }
   if (std::error_code ignored; !fs::is_regular_file(path, ignored)) {
-    throw file_error("read the trace", path, "it is not a regular file", kGiveATrace);
+    throw file_error("read the trace", path, "it is not a regular file", kGiveSupportedFile);
   }
   return file;
 }
@@ -53,11 +54,11 @@ bool read_one(const TraceSource& source, TraceBuilder& builder) {
   const Format format = sniff(source);
   if (format == Format::broken_gzip) throw source.refuse("its gzip data is damaged", kRecordAgain);
   if (format == Format::xspace) read_xspace(source, builder);
-  return format == Format::xspace || (format == Format::json && read_kineto(source, builder));
+  return format == Format::xspace || (format == Format::json && read_chrome_json(source, builder));
 }
 
 Error not_a_trace(const fs::path& path) {
-  return file_error("read", path, "it is not a layerwatt run or a trace", kGiveATrace);
+  return file_error("read", path, kUnsupportedFormat, kGiveSupportedFile);
 }
 
 struct Listing {

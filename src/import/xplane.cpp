@@ -23,36 +23,12 @@ std::pair<std::uint64_t, std::string_view> split_entry(std::string_view entry) {
 
 }  // namespace
 
-enum class XPlane::Stat : std::uint8_t {
-  root,
-  correlation,
-  id,
-  start_time,
-  shape,
-  op,
-  old_op,
-  path,
-  eager_op,
-  is_function,
-  eager,
-  hlo_op,
-  step_name,
-  call,
-  input_stage,
-  other,
-};
-
-XPlane::Stat XPlane::stat_named(std::string_view name) {
-  constexpr std::array<std::string_view, static_cast<std::size_t>(Stat::other)> kNames{
+XStat stat_named(std::string_view name) {
+  constexpr std::array<std::string_view, static_cast<std::size_t>(XStat::other)> kNames{
       "_r",       "correlation_id", "id",        "profile_start_time", "shape",
       "tf_op",    "level 0",        "name",      "eager_op",           "is_func",
       "is_eager", "hlo_op",         "step_name", "tf_function_call",   "_ipl_stage_name"};
-  return static_cast<Stat>(std::ranges::find(kNames, name) - kNames.begin());
-}
-
-std::optional<std::int64_t> XPlane::device() const {
-  if (!starts_with_any(name, {"/device:GPU:", "/device:TPU:"})) return std::nullopt;
-  return parse_number<std::int64_t>(std::string_view{name}.substr(name.rfind(':') + 1));
+  return static_cast<XStat>(std::ranges::find(kNames, name) - kNames.begin());
 }
 
 bool XPlane::survey_line(Input& input, std::uint64_t length) {
@@ -112,58 +88,62 @@ void XPlane::read_stat(std::string_view message, XStats& stats, TraceBuilder& bu
     }
   });
   const auto known = stat_types_.find(type);
-  if (known == stat_types_.end()) return;
-  const auto text = [&]() -> std::string_view {
-    const auto target = value.number == 7 ? stat_types_.find(value.value) : stat_types_.end();
-    return target == stat_types_.end() ? value.bytes : builder.name(target->second.name);
-  };
-  switch (known->second.stat) {
-    case Stat::root:
-      stats.root = value.value;
+  if (known == stat_types_.end() || known->second.stat == XStat::other) return;
+  const auto target = value.number == 7 ? stat_types_.find(value.value) : stat_types_.end();
+  stats.set(known->second.stat, value.value,
+            target == stat_types_.end() ? value.bytes : builder.name(target->second.name),
+            is_host_plane(name), builder);
+}
+
+void XStats::set(XStat stat, std::uint64_t number, std::string_view text, bool on_host,
+                 TraceBuilder& builder) {
+  switch (stat) {
+    case XStat::root:
+      root = number;
       break;
-    case Stat::correlation:
-      stats.correlation = value.value;
+    case XStat::correlation:
+      correlation = number;
       break;
-    case Stat::id:
-      stats.id = value.value;
+    case XStat::id:
+      id = number;
       break;
-    case Stat::start_time:
-      stats.start_time = value.value;
+    case XStat::start_time:
+      start_time = number;
       break;
-    case Stat::shape:
-      stats.half = contains_any(text().substr(0, 4096), {"half", "float16", "float8"});
+    case XStat::shape:
+      half = contains_any(text.substr(0, 4096), {"half", "float16", "float8"});
       break;
-    case Stat::op:
-    case Stat::old_op:
+    case XStat::op:
+    case XStat::old_op:
       // XLA's kernels have a placeholder here, and the path as their name.
-      if (!text().starts_with("XlaModule")) stats.node = builder.intern(text().substr(0, 4096));
+      if (!text.starts_with("XlaModule")) node = builder.intern(text.substr(0, 4096));
       break;
-    case Stat::path:
-      if (stats.node == 0 && !is_host()) stats.node = builder.intern(text().substr(0, 4096));
+    case XStat::path:
+      if (node == 0 && !on_host) node = builder.intern(text.substr(0, 4096));
       break;
-    case Stat::eager_op:
-      stats.eager_op = builder.intern(text().substr(0, 4096));
+    case XStat::eager_op:
+      eager_op = builder.intern(text.substr(0, 4096));
       break;
-    case Stat::is_function:
-      stats.is_function = value.value != 0;
+    case XStat::is_function:
+      is_function = number != 0;
       break;
-    case Stat::eager:
-      stats.eager = value.value != 0;
+    case XStat::eager:
+      eager = number != 0;
       break;
-    case Stat::hlo_op:
-      stats.from_xla = true;
+    case XStat::hlo_op:
+      from_xla = true;
       break;
-    case Stat::step_name:
-      stats.step_name = true;
+    case XStat::step_name:
+      step_name = true;
       break;
-    case Stat::call:
-      stats.call = true;
-      stats.traced = text().starts_with("traced");
+    case XStat::call:
+      call = true;
+      traced = text.starts_with("traced");
       break;
-    case Stat::input_stage:
-      stats.input_stage = true;
+    case XStat::input_stage:
+      input_stage = true;
       break;
-    case Stat::other:
+    case XStat::other:
       break;
   }
 }

@@ -11,6 +11,29 @@
 
 namespace layerwatt::import {
 
+enum class XStat : std::uint8_t {
+  root,
+  correlation,
+  id,
+  start_time,
+  shape,
+  op,
+  old_op,
+  path,
+  eager_op,
+  is_function,
+  eager,
+  hlo_op,
+  step_name,
+  call,
+  input_stage,
+  other,
+};
+
+XStat stat_named(std::string_view name);
+
+inline bool is_host_plane(std::string_view name) { return name.starts_with("/host:CPU"); }
+
 /// The stats that matter, of one event.
 struct XStats {
   std::uint64_t root = 0;
@@ -27,6 +50,10 @@ struct XStats {
   bool call = false;
   bool traced = false;
   bool input_stage = false;
+
+  /// Takes in one stat, whose value is either `number` or `text`.
+  void set(XStat stat, std::uint64_t number, std::string_view text, bool on_host,
+           TraceBuilder& builder);
 };
 
 struct XLine {
@@ -48,22 +75,16 @@ class XPlane {
   /// Adds one stat's meaning to `stats`.
   void read_stat(std::string_view message, XStats& stats, TraceBuilder& builder) const;
 
-  [[nodiscard]] bool is_host() const { return name.starts_with("/host:CPU"); }
-  /// The number of the device, if it is one's.
-  [[nodiscard]] std::optional<std::int64_t> device() const;
-
   std::string name;
   std::vector<XLine> lines;
   std::unordered_map<std::uint64_t, EventType> types;
   XStats own;
 
  private:
-  enum class Stat : std::uint8_t;
   struct StatType {
     NameId name;
-    Stat stat;
+    XStat stat;
   };
-  static Stat stat_named(std::string_view name);
   bool survey_line(Input& input, std::uint64_t length);
 
   std::unordered_map<std::uint64_t, StatType> stat_types_;

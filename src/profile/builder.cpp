@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "advice/advice.hpp"
+#include "base/statistics.hpp"
 #include "energy/loss_curve.hpp"
 #include "profile/carbon.hpp"
 #include "profile/chip.hpp"
@@ -20,8 +21,9 @@ namespace {
 // The rows of `outside`, in their order. Each takes all the activities that share its name.
 constexpr std::array kOutsideRows{Activity::input,      Activity::loss,      Activity::optimizer,
                                   Activity::collective, Activity::unsampled, Activity::compiled,
-                                  Activity::compile,    Activity::profiler,  Activity::idle,
-                                  Activity::other,      Activity::startup,   Activity::shutdown};
+                                  Activity::graph,      Activity::compile,   Activity::profiler,
+                                  Activity::idle,       Activity::other,     Activity::startup,
+                                  Activity::shutdown};
 
 void drop_repeats(Diagnostics& warnings) {
   std::set<std::string> said;
@@ -49,9 +51,12 @@ void ProfileBuilder::add_outside(const CostTable& table) {
     sums[kActivityNames[activity]].add_child(table.at(static_cast<Activity>(activity)));
   }
   for (const auto& [name, sum] : sums) {
-    if (sum.seconds <= 0 && !sum.energy.joules) continue;
+    if (sum.seconds <= 0 && sum.host_seconds <= 0 && !sum.energy.joules) continue;
     outside_[name].cost.add({sum.seconds, table.energy.interval_of(sum.energy)});
     outside_[name].joules_outside_steps += sum.joules_outside_steps;
+    if (table.at(Activity::other).on_device) {
+      accumulate(outside_[name].host_seconds, {sum.host_seconds});
+    }
   }
 }
 
@@ -76,7 +81,7 @@ std::vector<Outside> ProfileBuilder::outside_rows(const Totals& totals) const {
       const double outside = found->second.joules_outside_steps / *totals.joules_of_steps;
       cost.share_of_steps = std::max(0.0, *cost.share_of_steps - outside);
     }
-    rows.push_back({activity, cost});
+    rows.push_back({activity, cost, found->second.host_seconds});
   }
   return rows;
 }

@@ -23,6 +23,7 @@ class ProfileBuilder {
   struct OutsideSum {
     Cost cost;
     double joules_outside_steps = 0;
+    std::optional<double> host_seconds;
   };
 
   void add_outside(const CostTable& table);

@@ -47,6 +47,9 @@ struct OperationCost {
   double host_nanos = 0;
   std::optional<double> device_nanos;
   std::optional<double> joules;
+  std::optional<double> macs;
+  double mac_nanos = 0;  ///< The time that the MACs took, with the operators inside this one.
+  bool macs_complete = true;
 };
 
 struct CostTable {

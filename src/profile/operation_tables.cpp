@@ -13,6 +13,9 @@ void add_operation(OperationCost& sum, const OperationCost& part) {
   sum.host_nanos += part.host_nanos;
   accumulate(sum.device_nanos, part.device_nanos);
   accumulate(sum.joules, part.joules);
+  accumulate(sum.macs, part.macs);
+  sum.mac_nanos += part.mac_nanos;
+  sum.macs_complete = sum.macs_complete && part.macs_complete;
 }
 
 /// Costliest first: by the time on a device, then by that on the host, then by name.
@@ -22,6 +25,9 @@ std::vector<Operator> rank_operators(const std::map<std::string, OperationCost>&
   for (const auto& [name, sum] : sums) {
     rows.push_back({name, sum.calls, sum.host_nanos / 1e9,
                     sum.device_nanos ? std::optional{*sum.device_nanos / 1e9} : std::nullopt});
+    if (!sum.macs || !sum.macs_complete) continue;
+    rows.back().macs = sum.macs;
+    if (sum.mac_nanos > 0) rows.back().gflops_per_second = 2 * *sum.macs / sum.mac_nanos;
   }
   std::ranges::stable_sort(rows, std::greater{}, [](const Operator& row) {
     return std::pair{row.device_seconds, row.self_seconds};

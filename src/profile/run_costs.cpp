@@ -78,8 +78,9 @@ void fill_steady_energy(const EnergySplit& split, RunSummary& summary) {
   const auto& [joules, has_gap] = split.by_period[Period::steady];
   if (joules.empty() || has_gap) return;
   EnergySum sum;
-  for (std::size_t key = 0; key < joules.size(); ++key)
+  for (std::size_t key = 0; key < joules.size(); ++key) {
     sum.add(split.by_key[key].part(joules[key]));
+  }
   const std::optional<Energy> energy = split.total.interval_of(sum);
   if (!energy || energy->joules <= 0) return;
   summary.throughput.step_energy =

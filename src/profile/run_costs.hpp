@@ -15,14 +15,22 @@ struct AnalysisOptions {
   std::optional<double> watts_per_core;  ///< Replaces the run's own, where energy is estimated.
   Grid grid;                             ///< Replaces the run's own, figure by figure.
   // For a trace.
-  std::optional<std::filesystem::path> power_log;
+  std::optional<std::filesystem::path> power_log;  ///< Or a run that was made beside the trace.
   std::optional<Nanos> power_window;
+  std::string power_gpu;  ///< This and the columns are told from the readings if they are empty.
+  std::string power_column;
+  std::string power_time_column;
   /// The counters that other processes read too.
   std::shared_ptr<const Sharing> sharing;
   std::optional<double> peak_flops;  ///< Replaces the run's own.
   std::optional<std::uint64_t> forecast_steps;
   /// Replaces those that the run's spans give, for a trace or a launcher.
   std::optional<Periods> periods;
+
+  [[nodiscard]] bool describes_power() const {
+    return power_window || !power_gpu.empty() || !power_column.empty() ||
+           !power_time_column.empty();
+  }
 };
 
 struct AnalysedRun {

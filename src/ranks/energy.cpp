@@ -186,8 +186,9 @@ std::optional<Periods> launcher_periods(const Process& process, std::span<const 
     workers = {std::min(workers.begin, range.begin), std::max(workers.end, range.end)};
   }
   Periods periods;
-  if (workers.begin <= workers.end)
+  if (workers.begin <= workers.end) {
     set_startup_and_shutdown(periods, process.info().range, workers);
+  }
   return periods;
 }
 

@@ -1,6 +1,6 @@
 """`layerwatt run` puts this on the PYTHONPATH of its command, for any interpreter to find.
 
-It imports nothing that Python has not loaded already, until the process imports torch.
+It imports nothing that Python has not loaded already, until the process imports torch or Keras.
 """
 
 import os
@@ -18,11 +18,9 @@ def _warn_once(problem: str) -> None:
         pass
 
 
-def _arm() -> None:
+def _arm(module: str, *arguments: object) -> None:
     try:
-        from layerwatt._auto import arm
-
-        arm(_around_import, _warn_once)
+        __import__(module, fromlist=["arm"]).arm(*arguments)
     except Exception as error:  # noqa: BLE001 - the job goes on
         _warn_once(
             f"{sys.executable} cannot load layerwatt ({error}), so its layers are not profiled. "
@@ -73,7 +71,12 @@ _around_import = _finder.wanted.__setitem__
 
 def _import_torch(run: object) -> None:
     run()
-    _arm()
+    _arm("layerwatt._auto", _around_import, _warn_once)
+
+
+def _import_keras(run: object) -> None:
+    run()
+    _arm("layerwatt._keras.auto", _warn_once)
 
 
 def _chain() -> None:
@@ -94,5 +97,6 @@ if not any(
     type(finder).__module__ == __name__ for finder in sys.meta_path if hasattr(finder, "wanted")
 ):
     _around_import("torch", _import_torch)
+    _around_import("keras", _import_keras)
     sys.meta_path.insert(0, _finder)
 _chain()

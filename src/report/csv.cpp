@@ -195,7 +195,7 @@ std::string to_csv(const Profile& profile, Grouping grouping) {
       if (cost) add_layer_row(sheet, name_of(grouping), layer, phase, *cost);
     }
   }
-  for (const auto& [activity, cost] : profile.outside) {
+  for (const auto& [activity, cost, host_seconds] : profile.outside) {
     sheet.row("outside", name_of(activity)).set_cost(cost).set("self_seconds", cost.seconds);
     if (cost.energy) sheet.set("self_joules", cost.energy->joules);
   }

@@ -5,9 +5,10 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "graph/graph_work.hpp"
 #include "import/limits.hpp"
-#include "import/power_log.hpp"
 #include "import/traces.hpp"
+#include "results/trace_power.hpp"
 #include "runfile/reader.hpp"
 
 namespace layerwatt {
@@ -29,25 +30,6 @@ trace::TraceAnalysis::Window parse_window_header(std::string_view& bytes) {
     bytes.remove_prefix(end + 1);
   }
   return {{numbers[0], numbers[1]}, numbers[2], static_cast<std::uint64_t>(numbers[3])};
-}
-
-trace::TraceSensors sensors_in_log(const Trace& trace, const AnalysisOptions& options) {
-  trace::TraceSensors sensors = trace::without_sensors(trace);
-  if (!options.power_log) return sensors;
-  std::vector<DeviceInfo> devices;
-  devices.reserve(sensors.devices.size());
-  for (const trace::TracedDevice& device : sensors.devices) devices.push_back(device.info);
-  PowerLogTarget target{.range = sensors.about.range,
-                        .trace_offsets = {trace.clock_start},
-                        .unix_offset = trace.unix_start,
-                        .devices = devices,
-                        .window = options.power_window};
-  if (trace.unix_start) target.trace_offsets.push_back(*trace.unix_start);
-  PowerLog log = read_power_log(*options.power_log, target);
-  sensors.about.counters = std::move(log.counters);
-  sensors.about.warnings = std::move(log.warnings);
-  sensors.logged = std::move(log.readings);
-  return sensors;
 }
 
 /// layerwatt.tensorflow leaves its run beside the trace: "host.lw" for "host.xplane.pb".
@@ -75,14 +57,15 @@ ProfileInput input_of(std::shared_ptr<const Run> run) {
   ProfileInput input{.run = std::move(run)};
   try {
     if (const auto whole = input.run->attachments(kWholeTrace); !whole.empty()) {
-      Trace trace = import::read_trace(whole.back(), "TensorFlow's trace");
+      Trace trace = import::read_trace(whole.back(), "stored in the run");
+      graph::rename_scopes(*input.run, trace);
       trace::TraceSensors sensors = trace::sensors_of(input.run, trace);
       input.traced = trace::TraceAnalysis::whole(std::move(trace), std::move(sensors));
     } else if (const auto windows = input.run->attachments(kOperatorWindow); !windows.empty()) {
       std::string_view bytes = windows.back();
       const auto window = parse_window_header(bytes);
-      input.traced = trace::TraceAnalysis::window(
-          import::read_trace(bytes, "torch.profiler's trace"), input.run, window);
+      input.traced = trace::TraceAnalysis::window(import::read_trace(bytes, "of torch.profiler"),
+                                                  input.run, window);
     }
   } catch (const Error& error) {
     input.warnings.push_back({Code::stored_trace_unreadable, error.what()});
@@ -93,8 +76,8 @@ ProfileInput input_of(std::shared_ptr<const Run> run) {
 ProfileInput input_of(std::span<const std::filesystem::path> paths,
                       const AnalysisOptions& options) {
   if (paths.empty()) throw Error{"Give the path of a run or a trace."};
-  if (options.power_window && !options.power_log) {
-    throw Error{"A power window describes a power log. Give the log too."};
+  if (options.describes_power() && !options.power_log) {
+    throw Error{"A power window, GPU or column describes a power log. Give the log too."};
   }
   if (std::ranges::none_of(paths, import::holds_trace)) {
     auto run = runfile::open_run(paths.front());
@@ -111,7 +94,7 @@ ProfileInput input_of(std::span<const std::filesystem::path> paths,
   if (!options.power_log) input = open_companion_run(found, found.warnings);
   if (!input) {
     Trace trace = import::read_traces(found.files);
-    trace::TraceSensors sensors = sensors_in_log(trace, options);
+    trace::TraceSensors sensors = sensors_beside(trace, options);
     input = {.traced = trace::TraceAnalysis::whole(std::move(trace), std::move(sensors))};
   }
   append(input->warnings, found.warnings);

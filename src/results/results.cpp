@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "count/profile_work.hpp"
+#include "graph/graph_work.hpp"
 #include "import/traces.hpp"
 #include "profile/chip.hpp"
 #include "ranks/counters.hpp"
@@ -51,6 +52,7 @@ AnalysedRun analyse(const ProfileInput& input, const AnalysisOptions& options) {
   if (!input.traced) warn_of_hidden_layers(analysed.costs);
   append(analysed.costs.summary.warnings, input.warnings);
   count::add_work(analysed.fitted.run(), analysed.costs);
+  if (input.run && input.traced) graph::add_graph_work(*input.run, analysed.costs);
   analysed.costs.summary.chip =
       find_chip(analysed.fitted.run().info(), analysed.costs.table, options.peak_flops);
   return analysed;
@@ -74,7 +76,7 @@ Results::Results(std::span<const std::filesystem::path> paths, const AnalysisOpt
 
 Profile Results::profile_paths(std::span<const std::filesystem::path> paths,
                                const AnalysisOptions& options) {
-  if (options.power_log || options.power_window ||
+  if (options.power_log || options.describes_power() ||
       std::ranges::any_of(paths, import::holds_trace)) {
     return profile_one(input_of(paths, options), options);
   }

@@ -13,6 +13,7 @@
 #include "runfile/batches.hpp"
 #include "runfile/chunk.hpp"
 #include "runfile/metadata.hpp"
+#include "schema/supported_files.hpp"
 
 namespace layerwatt::runfile {
 namespace {
@@ -161,7 +162,7 @@ class StoredRun final : public Run {
     if (preamble.empty()) throw refuse("the file is empty", kRestore);
     const bool ours =
         preamble.starts_with(kMagic) || kMagic.starts_with(preamble) || preamble.ends_with(kMarker);
-    if (!ours) throw refuse("it is not a layerwatt run", kGiveARun);
+    if (!ours) throw file_error("read", name_, kUnsupportedFormat, kGiveSupportedFile);
     const auto version = decode_preamble(preamble);
     if (!version) throw refuse("it is damaged at its start", kRestore);
     if (*version > kFormatVersion) {

@@ -20,6 +20,9 @@ struct Operator {
   std::uint64_t calls = 0;
   double self_seconds = 0;               ///< On the host, without the operators inside it.
   std::optional<double> device_seconds;  ///< Of the device work that it launched.
+  /// Of a product or a convolution whose shapes were recorded.
+  std::optional<double> macs;
+  std::optional<double> gflops_per_second;
 };
 
 /// The operators that ran directly in one layer, costliest first.
@@ -41,7 +44,7 @@ struct RankSteps {
 
 /// What a trace shows besides the costs of its operations. Shares are from 0 to 1.
 struct TraceSummary {
-  std::string framework;  ///< "pytorch", "tensorflow" or "jax"; empty with no trace.
+  std::string framework;  ///< As in Trace; empty with no trace.
   std::vector<DeviceUse> devices;
   std::vector<RankSteps> ranks;
   /// Set if only this many steps of a live run were traced.

@@ -115,6 +115,7 @@ struct Layer {
 struct Outside {
   Activity activity = Activity::other;
   Cost cost;
+  std::optional<double> host_seconds;  ///< Set if the cost's seconds are device time.
 };
 
 /// A stretch in which a counter gave no reading. Times count from the start of the run.

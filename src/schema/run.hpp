@@ -115,6 +115,14 @@ struct WorkBatch {
 /// The unit of a counter. `microwatts` is the latest power; the others are running totals.
 enum class Quantity : std::uint8_t { microjoules, cpu_nanoseconds, microwatts };
 
+/// A trace's energy by a slow power sensor, found from the readings in and around the trace.
+struct RecoveredEnergy {
+  double joules = 0;
+  double margin = 0;  ///< Half of its interval.
+  Diagnostics method;
+  Diagnostics warnings;
+};
+
 struct CounterInfo {
   std::string name;
   Quantity quantity = Quantity::microjoules;
@@ -126,6 +134,7 @@ struct CounterInfo {
   /// A GPU's UUID or PCI address. Counters of the same device are alternatives, listed best first.
   std::string device;
   std::optional<Nanos> window;  ///< What a power reading averages over, where that is known.
+  std::optional<RecoveredEnergy> recovered;  ///< Replaces the readings' integral. Never stored.
 };
 
 struct LayerInfo {

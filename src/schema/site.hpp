@@ -36,10 +36,11 @@ enum class Activity : std::uint8_t {
   // These two are never recorded. The analysis takes them out of `other`.
   startup,
   shutdown,
+  graph,  ///< In a trace, the replay of a captured graph whose layers are not known.
 };
-inline constexpr std::array<std::string_view, 15> kActivityNames{
+inline constexpr std::array<std::string_view, 16> kActivityNames{
     "other",    "idle", "input", "loss",        "optimizer", "compile", "compiled", "profiler",
-    "compiled", "loss", "loss",  "collectives", "unsampled", "startup", "shutdown"};
+    "compiled", "loss", "loss",  "collectives", "unsampled", "startup", "shutdown", "graph"};
 
 constexpr std::string_view name_of(Phase phase) {
   return kPhaseNames[static_cast<std::size_t>(phase)];

@@ -7,6 +7,7 @@
 #include <new>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -24,6 +25,7 @@ enum class TraceRole : std::uint8_t {
   input,
   optimizer,
   compile,
+  profiler,  ///< Its own start or stop.
   module,
   shown,  ///< For the viewers only: it is no work of its own.
   host,   ///< Work on the host that is no operator.
@@ -36,21 +38,28 @@ enum class TraceRole : std::uint8_t {
   copy,
 };
 
+/// What a call of the device's runtime does.
+enum class RuntimeCall : std::uint8_t { other, kernel, copy, begin_capture, end_capture, replay };
+
 using NameId = std::uint32_t;
 
 struct TraceEvent {
   Nanos begin = 0;
   Nanos length = 0;
   NameId name = 0;
-  NameId scope = 0;  ///< The graph node behind it, as in "model/dense/MatMul".
+  /// The graph node behind it, as in "model/dense/MatMul". PyTorch has no nodes, so its operators
+  /// keep their place in `Trace::arguments` here, and its launches their kernel's name, if known.
+  NameId scope = 0;
   /// An id shared by a launch and its device work, or by an operator and its backward node. 0 means
   /// no link.
   std::uint32_t link = 0;
   TraceRole role = TraceRole::shown;
+  RuntimeCall call = RuntimeCall::other;
   bool backward : 1 = false;
   bool half : 1 = false;  ///< It computes in 16 bits or fewer.
   bool eager : 1 = false;
   bool background : 1 = false;  ///< Work of the input pipeline, for which no step need wait.
+  bool waits : 1 = false;  ///< A call on the host that can block until the device has caught up.
 
   [[nodiscard]] Nanos end() const { return begin + length; }
   [[nodiscard]] bool is_kernel() const {
@@ -107,6 +116,7 @@ struct TraceTrack {
 struct TraceDevice {
   std::int64_t index = 0;  ///< As the process numbered it.
   std::string model;
+  std::string_view kind = "GPU";
 };
 
 /// One trace file, which holds one process.
@@ -119,13 +129,26 @@ struct TraceProcess {
   std::vector<TimeRange> device_steps;  ///< Steps that the writer derived from device work.
 };
 
+/// An argument of an operator, as far as it was recorded.
+struct TraceArgument {
+  enum class Kind : std::uint8_t { other, number, list, tensor };
+
+  Kind kind = Kind::other;
+  std::int64_t number = 0;
+  std::vector<std::uint64_t> shape;
+  std::vector<TraceArgument> items;
+};
+using TraceArguments = std::vector<TraceArgument>;
+
 /// The files of one job. Times count from the first event.
 struct Trace {
-  std::string framework;  ///< "pytorch", "tensorflow" or "jax".
+  std::string framework;  ///< "pytorch", "tensorflow", "jax" or "onnxruntime".
   Nanos length = 0;
   Nanos clock_start = 0;            ///< Time 0 as the first file writes times.
   std::optional<Nanos> unix_start;  ///< Time 0 on the wall clock.
   std::deque<std::string> names;    ///< Valid UTF-8. The first is empty.
+  /// Each distinct list of arguments, after one that stands for unknown. Empty without shapes.
+  std::vector<TraceArguments> arguments;
   std::vector<TraceProcess> processes;
   Diagnostics warnings;
 };

@@ -78,8 +78,9 @@ double on_threads(std::uint32_t threads, const auto& rate_of) {
   {
     std::vector<std::jthread> running;
     running.reserve(threads);
-    for (std::size_t i = 0; i < threads; ++i)
+    for (std::size_t i = 0; i < threads; ++i) {
       running.emplace_back([&, i] { rates[i] = rate_of(i); });
+    }
   }
   double sum = 0;
   for (const double rate : rates) sum += rate;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <deque>
 #include <map>
 #include <numeric>
 
@@ -19,6 +20,9 @@ using enum StepPart::Index;
 constexpr std::array kPriority{device_compute, device_copy,   collectives,  input,
                                compile,        kernel_launch, host_compute, other};
 using PartTimes = StepSeconds;  // But in nanoseconds, whose sums are exact.
+
+// Shorter gaps in a device's work, while the host waits for it, are the cost of starting a kernel.
+constexpr Nanos kShortestWait = 200 * kMicrosecond;
 
 StepPart::Index part_of(const TraceEvent& event) {
   if (event.background) return other;
@@ -37,12 +41,51 @@ StepPart::Index part_of(const TraceEvent& event) {
     case TraceRole::launch:
       return kernel_launch;
     case TraceRole::step:
+    case TraceRole::profiler:
     case TraceRole::function:
     case TraceRole::shown:
       return other;
     default:
       return host_compute;
   }
+}
+
+bool is_wait(const TraceEvent& event) { return event.waits && event.length >= kShortestWait; }
+
+/// A copy of a thread's events in which its work on the host stops for each wait. Otherwise the
+/// operator around a wait would pass for computing.
+TraceTrack cut_at_waits(const TraceTrack& track) {
+  std::vector<TimeRange> waits;
+  for (const TraceEvent& event : track.events) {
+    if (!is_wait(event)) continue;
+    const Nanos begin = waits.empty() ? event.begin : std::max(event.begin, waits.back().end);
+    if (event.end() > begin) waits.push_back({begin, event.end()});
+  }
+  TraceTrack cut;
+  std::array<Nanos, kPriority.size()> covered{};
+  for (TraceEvent event : track.events) {
+    const StepPart::Index part = part_of(event);
+    if (is_wait(event) || (part != host_compute && part != kernel_launch)) {
+      cut.events.push_back(event);
+      continue;
+    }
+    const Nanos end = event.end();
+    Nanos from = std::max(event.begin, covered[part]);
+    covered[part] = std::max(covered[part], end);
+    event.waits = false;
+    for (auto wait = std::ranges::upper_bound(waits, from, {}, &TimeRange::end); from < end;
+         ++wait) {
+      event.begin = from;
+      event.length = (wait == waits.end() ? end : std::min(end, wait->begin)) - from;
+      if (event.length > 0) cut.events.push_back(event);
+      if (wait == waits.end()) break;
+      from = wait->end;
+    }
+  }
+  if (!std::ranges::is_sorted(cut.events, {}, &TraceEvent::begin)) {
+    std::ranges::stable_sort(cut.events, {}, &TraceEvent::begin);
+  }
+  return cut;
 }
 
 /// Calls `visit(step, nanoseconds)` for each step that `range` overlaps.
@@ -58,6 +101,7 @@ void each_overlap(std::span<const TimeRange> steps, TimeRange range, const Visit
 struct Sweep {
   std::vector<PartTimes> steps;
   std::vector<double> busy;  ///< By device, its time in kernels within the steps.
+  double waiting = 0;        ///< The part of `other` in which the host waited for a device.
   bool launches = false;
 };
 
@@ -66,21 +110,39 @@ Sweep sweep(const TraceProcess& process, std::span<const TimeRange> steps) {
   std::array<Nanos, kPriority.size()> active_until{};
   std::vector<Nanos> busy_until(process.devices.size());
   Nanos time = 0;
+  Nanos waiting_until = 0;
+  const auto charge = [&](StepPart::Index part, Nanos stop) {
+    each_overlap(steps, {std::exchange(time, stop), stop},
+                 [&](std::size_t step, double nanos) { result.steps[step][part] += nanos; });
+  };
+  const auto wait_until = [&](Nanos stop) {
+    if (stop <= time) return;
+    if (stop - time < kShortestWait && result.launches) {
+      charge(kernel_launch, stop);
+      return;
+    }
+    each_overlap(steps, {time, stop}, [&](std::size_t, double nanos) { result.waiting += nanos; });
+  };
   const auto advance = [&](Nanos until) {
     for (std::size_t rank = 0; time < until; ++rank) {
       const StepPart::Index part = kPriority[rank];
+      if (part == other) wait_until(std::min(until, waiting_until));
       const Nanos stop = part == other ? until : std::min(until, active_until[part]);
-      if (stop <= time) continue;
-      each_overlap(steps, {time, stop},
-                   [&](std::size_t step, double nanos) { result.steps[step][part] += nanos; });
-      time = stop;
+      if (stop > time) charge(part, stop);
     }
   };
-  walk_in_time(process, [&](const TraceTrack& track, const TraceEvent& event) {
+  std::deque<TraceTrack> copies;
+  std::vector<const TraceTrack*> tracks;
+  for (const TraceTrack& track : process.tracks) {
+    const bool waits = std::ranges::any_of(track.events, is_wait);
+    tracks.push_back(waits ? &copies.emplace_back(cut_at_waits(track)) : &track);
+  }
+  walk_in_time(tracks, [&](const TraceTrack& track, const TraceEvent& event) {
     const StepPart::Index part = part_of(event);
-    if (part != other && event.end() > active_until[part]) {
+    Nanos& until = is_wait(event) ? waiting_until : active_until[part];
+    if (part != other && event.end() > until) {
       advance(event.begin);
-      active_until[part] = event.end();
+      until = event.end();
     }
     result.launches = result.launches || part == kernel_launch;
     if (!event.is_kernel() || event.end() <= busy_until[*track.device]) return;
@@ -99,12 +161,12 @@ double total_of(const PartTimes& parts) { return std::accumulate(parts.begin(), 
 std::string device_name(const Trace& trace, const TraceProcess& process,
                         const TraceDevice& device) {
   const bool ranks = trace.processes.front().rank != trace.processes.back().rank;
-  return fmt::format("{}GPU {}{}", ranks ? fmt::format("rank {} ", *process.rank) : "",
+  return fmt::format("{}{} {}{}", ranks ? fmt::format("rank {} ", *process.rank) : "", device.kind,
                      device.index, device.model.empty() ? "" : fmt::format(" ({})", device.model));
 }
 
 Steps summarise_steps(const Trace& trace, std::span<const ProcessSteps> steps,
-                      TraceSummary& summary) {
+                      TraceSummary& summary, Diagnostics& warnings) {
   struct Rank {
     std::uint64_t count = 0;
     std::uint64_t warmup = 0;
@@ -113,6 +175,8 @@ Steps summarise_steps(const Trace& trace, std::span<const ProcessSteps> steps,
   };
   std::map<std::int64_t, Rank> ranks;
   StepStatistics statistics;
+  double waiting = 0;
+  double total = 0;
   bool launches = false;
   bool devices = false;
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -121,7 +185,11 @@ Steps summarise_steps(const Trace& trace, std::span<const ProcessSteps> steps,
     Rank& rank = ranks[*process.rank];
     rank.count += steps[i].ranges.size();
     rank.warmup += steps[i].warmup;
-    for (const PartTimes& step : swept.steps) rank.nanos += total_of(step);
+    for (const PartTimes& step : swept.steps) {
+      rank.nanos += total_of(step);
+      total += total_of(step);
+    }
+    waiting += swept.waiting;
     for (std::size_t device = 0; device < process.devices.size(); ++device) {
       DeviceUse& use = rank.devices[process.devices[device].index];
       use = {device_name(trace, process, process.devices[device]),
@@ -135,10 +203,16 @@ Steps summarise_steps(const Trace& trace, std::span<const ProcessSteps> steps,
     devices = devices || !process.devices.empty();
   }
 
-  Steps all{.source = steps.front().source};
+  if (devices && waiting > total / 10) {
+    warnings.push_back({Code::trace_waits, 100 * waiting / total});
+  }
+  Steps all{.source = std::ranges::find_if(steps, [](const ProcessSteps& one) {
+                        return !one.ranges.empty();
+                      })->source};
   // Launches with no device work mean that the device was not traced, not that it was idle.
   constexpr std::array kOnDevice{device_compute, device_copy};
   statistics.describe(all, std::span{kOnDevice}.first(launches && !devices ? kOnDevice.size() : 0));
+  if (waiting > 0 && all.mean_seconds) all.idle_seconds = *all.mean_seconds * waiting / total;
   for (auto& [number, rank] : ranks) {
     if (rank.count > all.count) all.warmup = rank.warmup;
     all.count = std::max(all.count, rank.count);

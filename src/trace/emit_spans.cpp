@@ -86,7 +86,7 @@ void emit_trace_spans(const ResolvedTrace& resolved, Nanos shift, Nanos length, 
     const std::string host =
         trace.processes.size() > 1 ? fmt::format("rank {}", *process.rank) : "host";
     if (const ProcessSteps& steps = resolved.steps[i];
-        whole && steps.source != StepSource::window) {
+        whole && steps.source != StepSource::window && !steps.ranges.empty()) {
       const std::uint32_t track = sink.track(host, "steps");
       for (std::size_t step = 0; step < steps.ranges.size(); ++step) {
         emitter.emit(

@@ -11,6 +11,7 @@ namespace layerwatt::trace {
 namespace {
 
 constexpr std::uint32_t kNoCall = UINT32_MAX;
+constexpr std::size_t kMaxWaitingThreads = 64;
 
 bool has_role(const Trace& trace, TraceRole role) {
   return std::ranges::any_of(trace.processes, [&](const TraceProcess& process) {
@@ -28,22 +29,20 @@ class FrameReader {
   void read(const TraceProcess& process, ProcessSites& sites) {
     calls_.clear();
     forward_by_link_.clear();
+    waiting_.clear();
     // Autograd's threads come last, when the calls that made their nodes are known.
     std::vector<std::size_t> order(process.tracks.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_partition(order, [&](std::size_t track) {
+    const auto with_nodes = std::ranges::stable_partition(order, [&](std::size_t track) {
       return std::ranges::none_of(process.tracks[track].events,
                                   [](const TraceEvent& event) { return event.backward; });
     });
+    // The thread that calls backward() can run some nodes too, but it does not start with one.
+    std::ranges::stable_partition(
+        with_nodes, [&](std::size_t track) { return !process.tracks[track].events[0].backward; });
+    has_nodes_ = !with_nodes.empty();
     for (const std::size_t track : order) {
-      if (process.tracks[track].device) continue;
-      const TraceEvents& events = process.tracks[track].events;
-      last_node_ = {};
-      walk_nested(events, Context{}, [&](std::size_t index, TimeRange, const Context& outer) {
-        const Context context = enter(events[index], outer);
-        sites[track][index] = context.site;
-        return context;
-      });
+      if (!process.tracks[track].device) read_track(process.tracks[track].events, sites[track]);
     }
   }
 
@@ -59,6 +58,54 @@ class FrameReader {
     std::uint32_t caller;
     bool ran_backward = false;
   };
+
+  /// From `time` on, a thread is in a range of `site` and runs no operator. `other` ends that.
+  struct Wait {
+    Nanos time;
+    Site site;
+  };
+
+  void read_track(const TraceEvents& events, std::vector<Site>& sites) {
+    struct Level {
+      Context context;
+      Site waiting;
+      Site waiting_outside;
+    };
+    last_node_ = {};
+    std::vector<Wait> waits;
+    const auto note = [&](Nanos time, Site site) {
+      if (has_nodes_ && site != (waits.empty() ? Site{} : waits.back().site)) {
+        waits.push_back({time, site});
+      }
+    };
+    const auto open = [&](std::size_t index, TimeRange range, const Level& outer) {
+      const Context context = enter(events[index], outer.context);
+      sites[index] = context.site;
+      const bool idle = events[index].role < TraceRole::operation && !context.in_backward;
+      const Site waiting = idle && context.site.is_layer() ? context.site : Site{};
+      note(range.begin, waiting);
+      return Level{context, waiting, outer.waiting};
+    };
+    walk_nested(events, Level{}, open, [&](const Level& level, TimeRange range) {
+      note(range.end, level.waiting_outside);
+    });
+    if (!waits.empty() && waiting_.size() < kMaxWaitingThreads) {
+      waiting_.push_back(std::move(waits));
+    }
+  }
+
+  /// The range in which another thread sits at this time, as it does while backward() runs. Of
+  /// several, it is the one that fell quiet last.
+  [[nodiscard]] Site range_waiting_at(Nanos time) const {
+    Wait latest{INT64_MIN, {}};
+    for (const std::vector<Wait>& waits : waiting_) {
+      const auto next = std::ranges::upper_bound(waits, time, {}, &Wait::time);
+      if (next == waits.begin()) continue;
+      const Wait& wait = *(next - 1);
+      if (wait.site.is_layer() && wait.time > latest.time) latest = wait;
+    }
+    return latest.site;
+  }
 
   Context enter(const TraceEvent& event, const Context& outer) {
     if (event.role == TraceRole::input) return {.site = Activity::input, .sealed = true};
@@ -118,7 +165,7 @@ class FrameReader {
     Context context{.site = outer.site, .in_backward = true};
     if (event.link == 0) {
       // Gradients are accumulated straight after the node that made them.
-      if (last_node_.in_backward) context = last_node_;
+      if (last_node_.in_backward) return last_node_;
     } else if (const auto forward = forward_by_link_.find(event.link);
                forward != forward_by_link_.end()) {
       const Context& made = forward->second;
@@ -128,8 +175,12 @@ class FrameReader {
         if (std::exchange(calls_[call].ran_backward, true)) break;
         owners_->add_calls({calls_[call].layer, Phase::backward}, 1);
       }
+      return last_node_ = context;
     }
-    return last_node_ = context;
+    // No layer is known to have made this node, so it works for the range that waits for it.
+    last_node_ = {};
+    if (context.site == Activity::other) context.site = range_waiting_at(event.begin);
+    return context;
   }
 
   const Trace* trace_;
@@ -138,7 +189,9 @@ class FrameReader {
   std::vector<Call> calls_;
   std::unordered_map<std::uint32_t, Context> forward_by_link_;
   std::unordered_map<std::string_view, LayerId> first_places_;  // For recomputation.
-  Context last_node_;
+  Context last_node_;                       // Of the last node, if the call that made it is known.
+  std::vector<std::vector<Wait>> waiting_;  // By thread.
+  bool has_nodes_ = false;
 };
 
 }  // namespace

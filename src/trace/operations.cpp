@@ -3,7 +3,6 @@
 
 #include "base/statistics.hpp"
 #include "trace/resolved_trace.hpp"
-#include "trace/walk.hpp"
 
 namespace layerwatt::trace {
 namespace {
@@ -60,27 +59,43 @@ class OperatorReader {
   OperatorReader(OperationRows& rows, bool has_device) : rows_{&rows}, has_device_{has_device} {}
 
   void add(const ResolvedTrace& resolved, std::size_t process_index) {
-    const TraceProcess& process = resolved.trace.processes[process_index];
     const ProcessSteps& steps = resolved.steps[process_index];
-    settled_from_ = steps.warmup > 0 ? steps.settled().front().begin : 0;
-    const std::vector<Launch>& launches = resolved.launches[process_index];
-    auto launch = launches.begin();
-    for (std::uint32_t track = 0; track < process.tracks.size(); ++track) {
-      if (process.tracks[track].device) continue;
-      const TraceEvents& events = process.tracks[track].events;
-      const auto enter = [&](std::size_t index, TimeRange range, bool) {
-        const Place place{track, static_cast<std::uint32_t>(index)};
-        for (; launch != launches.end() && launch->call == place; ++launch) {
-          add_work(event_at(process, launch->work));
-        }
-        if (events[index].role != TraceRole::operation) return false;
-        open(events[index], range, resolved.owners.sites[process_index][track][index]);
-        return true;
-      };
-      walk_nested(events, false, enter, [&](bool opened, TimeRange) {
-        if (opened) close();
-      });
+    settled_ = steps.settled();
+    resolved.walk_operators(process_index, *this);
+  }
+
+  void open(const TraceEvent& event, TimeRange range, Site site) {
+    const std::size_t row = rows_->find(OperationCost::Kind::host_operator, site, event.name);
+    OperationCost& cost = (*rows_)[row];
+    if (has_device_ && !cost.device_nanos) cost.device_nanos = 0;
+    // An operator that redispatches to itself is one call.
+    if (open_.empty() || open_.back().event->name != event.name) ++cost.calls;
+    if (!open_.empty()) open_.back().self -= range.length();
+    open_.push_back({&event, row, range.length()});
+  }
+
+  void close(TimeRange /*range*/) {
+    const auto [event, row, self, launched] = open_.back();
+    open_.pop_back();
+    (*rows_)[row].host_nanos += static_cast<double>(self);
+    if (open_.empty()) placed.add(launched, 1);
+    if (!open_.empty() && launched) open_.back().launched = true;
+    // Outside its steps, every job makes its variables eagerly.
+    const auto step = std::ranges::upper_bound(settled_, event->begin, {}, &TimeRange::end);
+    if (!event->background && step != settled_.end() && step->begin <= event->begin) {
+      eager_on_host.add(event->eager, static_cast<double>(self));
     }
+  }
+
+  void add_work(const TraceEvent& work, Site /*site*/) {
+    if (open_.empty()) return;
+    Open& inner = open_.back();
+    const auto length = static_cast<double>(work.length);
+    accumulate((*rows_)[inner.row].device_nanos, {length});
+    inner.launched = true;
+    if (work.role != TraceRole::kernel) return;
+    if (inner.event->eager && !work.eager) eager_on_device += length;
+    if (inner.event->half && !work.half) half_on_device += length;
   }
 
   Ratio eager_on_host;
@@ -96,48 +111,16 @@ class OperatorReader {
     bool launched = false;
   };
 
-  void open(const TraceEvent& event, TimeRange range, Site site) {
-    const std::size_t row = rows_->find(OperationCost::Kind::host_operator, site, event.name);
-    OperationCost& cost = (*rows_)[row];
-    if (has_device_ && !cost.device_nanos) cost.device_nanos = 0;
-    // An operator that redispatches to itself is one call.
-    if (open_.empty() || open_.back().event->name != event.name) ++cost.calls;
-    if (!open_.empty()) open_.back().self -= range.length();
-    open_.push_back({&event, row, range.length()});
-  }
-
-  void close() {
-    const auto [event, row, self, launched] = open_.back();
-    open_.pop_back();
-    (*rows_)[row].host_nanos += static_cast<double>(self);
-    if (open_.empty()) placed.add(launched, 1);
-    if (!open_.empty() && launched) open_.back().launched = true;
-    if (!event->background && event->begin >= settled_from_) {
-      eager_on_host.add(event->eager, static_cast<double>(self));
-    }
-  }
-
-  void add_work(const TraceEvent& work) {
-    if (open_.empty()) return;
-    Open& inner = open_.back();
-    const auto length = static_cast<double>(work.length);
-    accumulate((*rows_)[inner.row].device_nanos, {length});
-    inner.launched = true;
-    if (work.role != TraceRole::kernel) return;
-    if (inner.event->eager && !work.eager) eager_on_device += length;
-    if (inner.event->half && !work.half) half_on_device += length;
-  }
-
   OperationRows* rows_;
   bool has_device_;
   std::vector<Open> open_;
-  Nanos settled_from_ = 0;
+  std::span<const TimeRange> settled_;
 };
 
 }  // namespace
 
 void tabulate_operations(const ResolvedTrace& resolved, const KernelJoules& joules,
-                         ProcessCosts& costs) {
+                         const OperatorMacs& macs, ProcessCosts& costs) {
   TraceSummary& summary = costs.trace;
   summary.framework = resolved.trace.framework;
   OperationRows rows{resolved.trace, costs.table};
@@ -160,6 +143,13 @@ void tabulate_operations(const ResolvedTrace& resolved, const KernelJoules& joul
     if (const auto row = rows.known(OperationCost::Kind::kernel, Site::at(key.first), key.second)) {
       rows[*row].joules = value;
     }
+  }
+  for (const auto& [key, calls] : macs) {
+    OperationCost& cost =
+        rows[rows.find(OperationCost::Kind::host_operator, Site::at(key.first), key.second)];
+    cost.macs = calls.macs;
+    cost.mac_nanos = calls.nanos;
+    cost.macs_complete = calls.complete;
   }
 
   summary.half_share = half.share();

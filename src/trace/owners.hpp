@@ -33,13 +33,15 @@ struct Owners {
   std::map<std::pair<LayerId, std::string>, LayerId> ids_;
 };
 
-// These three leave device work without a scope as `other`. ResolvedTrace then gives it the owner
+// These four leave device work without a scope as `other`. ResolvedTrace then gives it the owner
 // of its launch.
 
 /// From PyTorch's module frames, or else its annotations.
 Owners owners_by_frames(const Trace& trace);
 /// From name scopes. With a `model`, only its layers count.
 Owners owners_by_scopes(const Trace& trace, std::span<const LayerInfo> model);
+/// From the nodes of an ONNX graph.
+Owners owners_by_nodes(const Trace& trace);
 /// From what a live run was doing at the time. `shift` turns the trace's times into the run's.
 Owners owners_by_run(const Trace& trace, const Run& run, Nanos shift);
 

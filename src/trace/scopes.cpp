@@ -52,7 +52,7 @@ std::optional<Activity> activity_of(std::string_view scope) {
   if (is_any(lower,
              {"adam", "adamw", "adamweightdecay", "adamax", "nadam", "sgd", "rmsprop", "adagrad",
               "adadelta", "adafactor", "ftrl", "lion", "lamb", "muon", "loss_scale_optimizer",
-              "clip_by_norm", "clip_by_global_norm", "global_norm"})) {
+              "clip_by_norm", "clip_by_global_norm", "global_norm", "optimizer"})) {
     return Activity::optimizer;
   }
   const bool loss = lower.ends_with("loss") || lower.ends_with("crossentropy") ||
@@ -227,6 +227,8 @@ Owners owners_by_scopes(const Trace& trace, std::span<const LayerInfo> model) {
           site = Activity::input;
         } else if (event.role == TraceRole::compile) {
           site = Activity::compile;
+        } else if (event.role == TraceRole::profiler) {
+          site = Activity::profiler;
         } else if (tracks[track].device || (event.scope != 0 && site != Activity::input)) {
           site = by_scope[event.scope];
         }

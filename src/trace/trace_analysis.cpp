@@ -2,6 +2,7 @@
 
 #include "trace/resolved_trace.hpp"
 #include "trace/trace_run.hpp"
+#include "trace/work.hpp"
 
 namespace layerwatt::trace {
 namespace {
@@ -18,21 +19,40 @@ void fill_calls(const Owners& owners, CostTable& table) {
   }
 }
 
-/// A layer's seconds are those of the device work that it owns, on every device, sensor or not.
+/// Every row's seconds are those of the device work that it owns, on every device, sensor or not.
 void fill_device_seconds(const ResolvedTrace& resolved, CostTable& table) {
   table.devices_timed = true;
   for (std::size_t index = 0; index < table.sites.size(); ++index) {
-    if (!Site::at(index).is_layer()) continue;
     SelfCost& cost = table.sites[index];
+    if (!Site::at(index).is_layer()) cost.host_seconds = cost.seconds;
     cost.on_device = true;
     cost.seconds = 0;
     cost.call_stddev_seconds = cost.call_mean_seconds = std::nullopt;
   }
   resolved.each_on_device([&](const TraceEvent& event, Site site) {
-    if (!site.is_layer()) return;
-    table.at(site).ran = true;  // A layer that XLA compiled is seen on the device only.
+    // A layer that XLA compiled is seen on the device only.
+    if (site.is_layer()) table.at(site).ran = true;
     table.at(site).seconds += to_seconds(event.length);
   });
+}
+
+/// Gives the layers their MACs if the trace has shapes, and returns the operators'.
+OperatorMacs fill_work(const ResolvedTrace& resolved, CostTable& table, Diagnostics& warnings) {
+  std::optional<TraceWork> work = count_work(resolved);
+  if (!work) return {};
+  bool complete = true;
+  for (std::size_t index = 0; index < table.sites.size(); ++index) {
+    table.sites[index].work = work->sites[index];
+    if (Site::at(index).is_layer() && work->sites[index].complete == false) complete = false;
+  }
+  if (!complete) warnings.push_back({Code::trace_macs_incomplete});
+  return std::move(work->products);
+}
+
+Owners find_owners(const Trace& trace, std::span<const LayerInfo> model) {
+  if (trace.framework == "pytorch") return owners_by_frames(trace);
+  if (trace.framework == "onnxruntime") return owners_by_nodes(trace);
+  return owners_by_scopes(trace, model);
 }
 
 KernelJoules kernel_joules(const TraceRun& run, std::span<const std::optional<double>> joules) {
@@ -57,6 +77,21 @@ void note_steps(const ResolvedTrace& resolved, Diagnostics& warnings) {
   }
   if (dropped > 0) {
     warnings.push_back({Code::trace_steps_dropped, dropped});
+  }
+}
+
+/// Warns of long times that are in no layer, for a reason that the user may not expect.
+void note_outside(const ResolvedTrace& resolved, const CostTable& table, Diagnostics& warnings) {
+  double on_devices = 0;
+  resolved.each_on_device(
+      [&](const TraceEvent& event, Site) { on_devices += to_seconds(event.length); });
+  if (const double in_graphs = table.at(Activity::graph).seconds; in_graphs > 0) {
+    warnings.push_back({Code::trace_graph_replays, 100 * in_graphs / on_devices});
+  }
+  const SelfCost& profiler = table.at(Activity::profiler);
+  const double own = profiler.on_device ? profiler.host_seconds : profiler.seconds;
+  if (own > to_seconds(resolved.trace.length) / 10) {
+    warnings.push_back({Code::trace_profiler_time, own});
   }
 }
 
@@ -85,8 +120,7 @@ TraceAnalysis TraceAnalysis::whole(Trace trace, TraceSensors sensors) {
   traced.live_ = sensors.live != nullptr;
   traced.shift_ = sensors.shift;
   append(sensors.about.warnings, trace.warnings);
-  Owners owners = trace.framework == "pytorch" ? owners_by_frames(trace)
-                                               : owners_by_scopes(trace, sensors.about.layers);
+  Owners owners = find_owners(trace, sensors.about.layers);
   traced.resolved_ = std::make_shared<ResolvedTrace>(std::move(trace), std::move(owners));
   traced.run_ = traced.as_run_ = std::make_shared<TraceRun>(*traced.resolved_, std::move(sensors));
   return traced;
@@ -104,8 +138,10 @@ AnalysedRun TraceAnalysis::analyse_whole(const AnalysisOptions& options) const {
   auto& [table, summary, trace] = analysed.costs;
   fill_calls(resolved_->owners, table);
   if (resolved_->has_device_work()) fill_device_seconds(*resolved_, table);
-  tabulate_operations(*resolved_, kernel_joules(*as_run_, analysed.kernel_joules), analysed.costs);
-  summary.steps = summarise_steps(resolved_->trace, resolved_->steps, trace);
+  const OperatorMacs macs = fill_work(*resolved_, table, summary.warnings);
+  tabulate_operations(*resolved_, kernel_joules(*as_run_, analysed.kernel_joules), macs,
+                      analysed.costs);
+  summary.steps = summarise_steps(resolved_->trace, resolved_->steps, trace, summary.warnings);
   if (!run_->info().kernels.empty()) {
     // Here "idle" is the devices' time between kernels, and not the machine at rest.
     if (as_run_->idle_seconds() > 0) table.at(Activity::idle).seconds = as_run_->idle_seconds();
@@ -116,6 +152,7 @@ AnalysedRun TraceAnalysis::analyse_whole(const AnalysisOptions& options) const {
     summary.warnings.push_back({Code::trace_too_many_kernels, TraceRun::kMaxKernels, unkeyed});
   }
   note_steps(*resolved_, summary.warnings);
+  note_outside(*resolved_, table, summary.warnings);
   note_gaps(*resolved_, live_, summary.warnings);
   return analysed;
 }

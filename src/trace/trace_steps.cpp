@@ -157,6 +157,27 @@ std::optional<ProcessSteps> steps_by(StepSource source, const TraceProcess& proc
   return extend_over_device_work(process, launches, ranges);
 }
 
+/// The whole recording, without the profiler's own start and stop.
+TimeRange window_of(const TraceProcess& process) {
+  TimeRange window = process.range;
+  each_on_host(process, [&](const TraceEvent& event) {
+    if (event.role != TraceRole::profiler) return;
+    if (event.begin - process.range.begin < process.range.end - event.end()) {
+      window.begin = std::max(window.begin, event.end());
+    } else {
+      window.end = std::min(window.end, event.begin);
+    }
+  });
+  // The device may still be at work while the profiler stops.
+  for (const TraceTrack& track : process.tracks) {
+    if (!track.device) continue;
+    for (const TraceEvent& event : track.events) {
+      window = {std::min(window.begin, event.begin), std::max(window.end, event.end())};
+    }
+  }
+  return window.length() > 0 ? window : process.range;
+}
+
 }  // namespace
 
 ProcessSteps find_steps(const TraceProcess& process, std::span<const Launch> launches) {
@@ -167,7 +188,7 @@ ProcessSteps find_steps(const TraceProcess& process, std::span<const Launch> lau
     steps->source = source;
     return std::move(*steps);
   }
-  return {{process.range}, StepSource::window};
+  return {{window_of(process)}, StepSource::window};
 }
 
 }  // namespace layerwatt::trace

@@ -26,7 +26,7 @@ ProcessSteps find_steps(const TraceProcess& process, std::span<const Launch> lau
 
 /// Gives the steps with their breakdown, and fills in the ranks and the devices' utilisation.
 Steps summarise_steps(const Trace& trace, std::span<const ProcessSteps> steps,
-                      TraceSummary& summary);
+                      TraceSummary& summary, Diagnostics& warnings);
 
 std::string device_name(const Trace& trace, const TraceProcess& process, const TraceDevice& device);
 

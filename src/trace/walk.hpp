@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "schema/trace.hpp"
@@ -43,16 +44,16 @@ void walk_nested(const TraceEvents& events, const State& top, const Enter& enter
   walk_nested(events, top, enter, [](const State&, TimeRange) {});
 }
 
-/// Calls `visit(track, event)` for all of a process's events, by their start.
+/// Calls `visit(track, event)` for all the events of some tracks, by their start.
 template <typename Visit>
-void walk_in_time(const TraceProcess& process, const Visit& visit) {
+void walk_in_time(std::span<const TraceTrack* const> tracks, const Visit& visit) {
   struct Cursor {
     const TraceTrack* track;
     const TraceEvent* next;
   };
   std::vector<Cursor> heap;
-  for (const TraceTrack& track : process.tracks) {
-    if (track.events.size() > 0) heap.push_back({&track, track.events.begin()});
+  for (const TraceTrack* track : tracks) {
+    if (track->events.size() > 0) heap.push_back({track, track->events.begin()});
   }
   const auto start = [](const Cursor& cursor) { return cursor.next->begin; };
   std::ranges::make_heap(heap, std::greater{}, start);

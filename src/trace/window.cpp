@@ -27,9 +27,9 @@ AnalysedRun TraceAnalysis::analyse_window(const AnalysisOptions& options) const 
   warn_of_hidden_layers(analysed.costs);
   auto& [table, summary, trace] = analysed.costs;
   append(summary.warnings, resolved_->trace.warnings);
-  tabulate_operations(*resolved_, {}, analysed.costs);
+  tabulate_operations(*resolved_, {}, {}, analysed.costs);
   TraceSummary inside;
-  summarise_steps(resolved_->trace, resolved_->steps, inside);
+  summarise_steps(resolved_->trace, resolved_->steps, inside, summary.warnings);
   trace.devices = std::move(inside.devices);
   trace.window_steps = window_->steps;
 

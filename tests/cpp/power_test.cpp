@@ -228,8 +228,7 @@ class PowerLogs : public testing::Test {
 
   PowerLog read(const std::string& text) {
     write_file(folder_.path() / "log.csv", text);
-    return read_power_log(folder_.path() / "log.csv",
-                          {{0, kSecond}, {5 * kSecond}, kNoon, devices_});
+    return read_power_log(folder_.path() / "log.csv", {{0, kSecond}, {5 * kSecond}, kNoon});
   }
 
   std::string refusal(const std::string& text) {
@@ -242,7 +241,6 @@ class PowerLogs : public testing::Test {
   }
 
   TempFolder folder_;
-  std::vector<DeviceInfo> devices_{{"1", "GPU 1"}};
 };
 
 TEST_F(PowerLogs, AreReadAsToolsAndSpreadsheetsSaveThem) {
@@ -256,13 +254,11 @@ TEST_F(PowerLogs, AreReadAsToolsAndSpreadsheetsSaveThem) {
            smi + "2024/05/02 12:00:00.250, 100.50 W\n2024/05/02 12:00:00.750, 200.00 W\n",
            "timestamp\t power.draw\n02.05.2024 12:00:00,25\t 100,50 W\n02.05.2024 12:00:00,75\t200",
            smi + "5/2/24 12:00:00.25 PM,100.5\n5/2/24 12:00:00.75 PM,200\n",
-           "index, " + smi + "0,2024-05-02 12:00:00.250,7\n1,2024-05-02 12:00:00.250,100.5\n" +
-               "0,2024-05-02 12:00:00.750,7\n1,2024-05-02 12:00:00.750,200\n"}) {
+           "index, " + smi + "1,2024-05-02 12:00:00.250,100.5\n1,2024-05-02 12:00:00.750,200\n"}) {
     const PowerLog log = read(text);
     EXPECT_EQ(log.readings, (std::vector<Reading>{{kSecond / 4, kSecond / 4, 100'500'000},
                                                   {3 * kSecond / 4, 3 * kSecond / 4, 200'000'000}}))
         << text;
-    EXPECT_EQ(log.counters.at(0).device, "1");
   }
 }
 
@@ -284,9 +280,9 @@ TEST(Power, ALogWithoutNoiseIsTakenRowByRow) {
     const TempFolder folder;
     write_file(folder.path() / "log.csv", text);
     const PowerLog log =
-        read_power_log(folder.path() / "log.csv",
-                       {job.run.about.range, {-MemoryRun::kStart}, {}, job.run.about.devices});
+        read_power_log(folder.path() / "log.csv", {job.run.about.range, {-MemoryRun::kStart}});
     job.run.about.counters = log.counters;
+    job.run.about.counters[0].device = job.run.about.devices[0].id;
     job.run.polls = log.readings;
     SCOPED_TRACE(update_ms);
     job.expect_recovered(job.run.profile(), 0.06);
@@ -307,16 +303,19 @@ TEST_F(PowerLogs, CountWhatTheySkipAndSayWhatTheyGuess) {
 TEST_F(PowerLogs, AreRefusedWithTheCause) {
   EXPECT_TRUE(has(refusal("t_s,power_w\n1,1\n2,1\n"),
                   "1.000 s to 2.000 s, and the trace from 5.000 s to 6.000 s"));
-  EXPECT_TRUE(has(refusal(""), "does not name a time and a power"));
+  EXPECT_TRUE(has(refusal("a,b\n1,2\n3,4\n"), "does not name a time and a power"));
   EXPECT_TRUE(has(refusal("t_s,power_w\n"), "fewer than two"));
   EXPECT_TRUE(has(refusal("timestamp,power.draw\n00:00.2,1\n00:00.7,2\n"), "such as '00:00.2,1'"));
+}
+
+TEST_F(PowerLogs, RowsThatTakeTurnsAreOfSeveralGpus) {
   std::string mixed = "timestamp, power.draw [W]\n";
   for (const char tenth : std::string{"0123456789"}) {
     for (const char* rest : {"00, 300 W\n", "01, 50 W\n"}) {
       mixed += std::string{"2024/05/02 12:00:00."} + tenth + rest;
     }
   }
-  EXPECT_TRUE(has(refusal(mixed), "several GPUs"));
+  EXPECT_EQ(read(mixed).counters.size(), 2);
 }
 
 /// A real card's own readings, against the times at which it was busy.
@@ -340,10 +339,10 @@ class Recordings : public testing::Test {
       device.push_back({MemoryRun::at(to * 1000), 0, 0, EventKind::exit});
       run.about.range.end = MemoryRun::at(((2 * to) - from) * 1000);
     }
-    const PowerLog log =
-        read_power_log(folder_ / name / "sensor.csv",
-                       {run.about.range, {-MemoryRun::kStart}, {}, run.about.devices, window});
+    const PowerLog log = read_power_log(folder_ / name / "sensor.csv",
+                                        {run.about.range, {-MemoryRun::kStart}, {}, window});
     run.about.counters = log.counters;
+    run.about.counters[0].device = "0";
     run.polls = log.readings;
     ProfileDraft profile = run.profile();
     expect_conserved(profile);

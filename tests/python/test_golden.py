@@ -27,7 +27,16 @@ KERNEL_TAGS = "TensorBoard got kernels as if they were layers, and no joules for
 OUTSIDE_ORDER = "A row that only a device's kernels made came last, out of the usual order."
 FIRST_RANK = "A job had only its first rank's figure."
 STEP_JOULES = "A step's joules came from the whole run's mean watts, not from the steps' own."
+TWO_CLOCKS = "A trace's layers were on the device's clock, and the rows outside on the host's."
 CORRECTIONS = [
+    *(
+        Correction(f"0.1.0/kineto{case}", "json/outside", TWO_CLOCKS)
+        for case in ("", "-ranks", "-unmarked")
+    ),
+    Correction("0.1.0/kineto-power", "json/outside/[012]/seconds", TWO_CLOCKS),
+    Correction("0.1.0/kineto-power", "csv/outside/[012]/[56]", TWO_CLOCKS),
+    Correction("0.1.0/kineto-power", "table/2[345]", TWO_CLOCKS),
+    Correction("0.1.0/xspace-device*", "json/outside/[01]/seconds", TWO_CLOCKS),
     Correction("0.1.0/compare", "json/total/joules/*", STEP_JOULES),
     Correction("0.1.0/compare-table", "stderr", STEP_JOULES),
     Correction("0.1.0/compare-table", "table/3", STEP_JOULES),

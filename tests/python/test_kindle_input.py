@@ -56,6 +56,11 @@ def test_any_way_of_saving_gives_the_same_model(write, saved):
     assert isinstance(model.model[0].activation, torch.nn.SiLU)
 
 
+def test_a_pasted_code_fence_is_named(write):
+    with pytest.raises(ValueError, match=r"line 1, column 1: this is a code fence.*Remove"):
+        Model(write(f"```yaml\n{TEXT}```\n"))
+
+
 def test_error_names_file_line_row_and_nearest_kind(write):
     text = f"{TOP}backbone:\n- [-1, 1, Identity, []]\nhead:\n- [-1, 1, Conw, [8, 3]]"
     match = r"^model.yaml, line 8, row 1 \(Conw\): .*ConwGenerator.*Did you mean Conv\?$"
@@ -82,7 +87,6 @@ def test_error_names_file_line_row_and_nearest_kind(write):
         ([-1, 1, "Conv", [8, 3], {"activation": "relu"}], "Did you mean ReLU"),
         ([-1, 1, "Conv", [8, 3], {"groups": 2}], "divisible by groups"),
         ([-1, 1, "Bottleneck", [8, "false"]], "without quotes"),
-        ([-1, 1, "Identity", [1]], "too many arguments"),
         ([-1, 1, "MV2Block", [8, 3]], "Give 1 or 2"),
         ([-1, 1, "MaxPool", [32]], r"shape \[3, 16, 16\]"),
         ([-1, 1, "MobileViTBlock", [8, 8, 1, 3, 5]], "cut into patches"),
@@ -110,6 +114,25 @@ def test_error_names_file_line_row_and_nearest_kind(write):
 def test_wrong_row(row, cause):
     with pytest.raises(ValueError, match=f"^The configuration, row 1.*{cause}"):
         build([-1, 1, "Identity", []], row, custom_module_paths=["kindle_support"])
+
+
+@pytest.mark.parametrize(
+    ("row", "kept", "dropped"),
+    [
+        ([-1, 1, "GlobalAvgPool", [1]], 0, r"\[1\] are ignored. It takes none"),
+        ([-1, 1, "GlobalAvgPool", [], {"size": 1}], 0, "size"),
+        ([[0, -1], 1, "Add", [1]], 0, r"\[1\]"),
+        ([-1, 3, "Conv", [8, 3, 1, None, 1, "SiLU", True]], 6, r"\[True\].*It takes out_channels"),
+        ([-1, 1, "nn.Softmax", [1, 2]], 1, r"\[2\]"),
+    ],
+    ids=str,
+)
+def test_arguments_that_kindle_ignores_give_one_warning(row, kept, dropped):
+    first = [-1, 1, "Identity", []]
+    with pytest.warns(UserWarning, match=f"^The configuration, row 1 .*{dropped}") as caught:
+        model = build(first, row)
+    assert len(caught) == 1
+    assert str(model) == str(build(first, [*row[:3], row[3][:kept]]))
 
 
 @pytest.mark.parametrize(

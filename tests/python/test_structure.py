@@ -11,9 +11,9 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "python/layerwatt"
 PRIVATE = re.compile(r"_[A-Za-z]\w*")
-# Private names, and names that only look so, of Python, Lightning and Keras.
+# Private names, and names that only look so, of Python and Lightning. Keras's are in _keras.
 NOT_TORCHS = {"_getframe", "_fields", "_make", "_replace", "_inheriting", "_runtime"}
-NOT_TORCHS |= {"_batches_that_stepped", "_flatten_layers", "_hr"}
+NOT_TORCHS |= {"_batches_that_stepped", "_hr"}
 
 
 def check_imports(checkout):
@@ -109,7 +109,7 @@ def test_a_cycle_is_named(tmp_path, back):
 
 
 def test_private_torch_names_are_only_in_compat_and_the_patch_registry():
-    trees = sources("compat", "patching.py")
+    trees = sources("compat", "patching.py", "_keras")
     ours = NOT_TORCHS | {name for tree in trees.values() for name in defined_names(tree)}
     found = {
         (file, one) for file, tree in trees.items() for one in foreign_private_names(tree, ours)

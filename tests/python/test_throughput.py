@@ -209,3 +209,65 @@ def test_nan_and_unreadable_losses_cost_only_themselves():
     assert sum(block["steps"] for block in blocks) == 59
     assert all(block["progress"] for block in blocks[1:])
     assert {"losses_not_finite", "losses_unreadable"} <= set(codes_of(run))
+
+
+def test_an_evaluation_outside_the_steps_adds_nothing_to_mfu():
+    model = nn.Linear(8, 8)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    with layerwatt.profile(model, peak_flops=1e12) as run:
+        for _ in range(10):
+            model(torch.ones(4, 8)).sum().backward()
+            optimizer.step()
+        with torch.no_grad():
+            model(torch.ones(4000, 8))
+    report = run.report().to_dict()
+    flops = report["throughput"]["mfu"] * 1e12 * report["steps"]["mean_seconds"]
+    assert flops == pytest.approx(2 * 2 * 4 * 8 * 8)
+
+
+def test_an_mfu_above_the_peak_is_called_out():
+    model = nn.Linear(512, 512)
+    with layerwatt.profile(model, peak_flops=1e6) as run:
+        for _ in range(3):
+            model(torch.ones(64, 512))
+    assert "mfu_above_peak" in codes_of(run)
+
+
+def test_given_amounts_keep_their_ratio_through_a_warm_up():
+    model = Fn(time.sleep)
+    with layerwatt.profile(model) as run:
+        for step in range(8):
+            model(0.002 if step else PAUSE)
+            run.step(samples=3 if step else 50, tokens=6 if step else 100)
+    throughput = throughput_of(run)
+    assert (throughput["samples_per_step"], throughput["tokens_per_step"]) == (3, 6)
+
+
+def test_a_mask_may_be_given_by_position():
+    model, ids = Text(), torch.ones(2, 4, dtype=torch.int64)
+    with layerwatt.profile(model) as run:
+        for _ in range(3):
+            model(ids, torch.tensor([[1, 0, 0, 0], [1, 0, 0, 0]]))
+    assert (throughput_of(run)["tokens_per_step"], throughput_of(run)["padding_share"]) == (2, 0.75)
+
+
+def test_a_forecast_of_steps_that_have_run_adds_no_doubt():
+    with layerwatt.profile() as run:
+        for _ in range(12):
+            run.step()
+    assert run.report().forecast(12)["seconds_margin"] == 0
+    assert run.report().forecast(1e4)["seconds_margin"] > 0
+
+
+def test_a_comparison_says_when_only_the_gaps_between_requests_changed():
+    model = nn.Linear(2, 2)
+
+    def serve(gap):
+        with torch.no_grad(), layerwatt.profile(model) as run:
+            for _ in range(8):
+                time.sleep(gap)
+                model(torch.ones(1, 2))
+        return run.report()
+
+    found = layerwatt.compare(serve(0.005), serve(0.15)).to_dict()["diagnostics"]
+    assert "compared_idle_differs" in {one["code"] for one in found}

@@ -124,7 +124,7 @@ def test_layers_from_module_frames_get_their_backward_kernels(tmp_path, link):
         ("Linear_0", "forward"): ("Linear", 1, 40, 40, 30),
         ("Linear_0", "backward"): ("Linear", 1, 75, 75, 30),
     }
-    assert micros(by_name(report["outside"])["loss"]["seconds"]) == 20
+    assert micros(by_name(report["outside"])["loss"]["host_seconds"]) == 20
 
 
 def test_layers_from_annotations(tmp_path):
@@ -294,8 +294,13 @@ def test_resnet_samples_match_the_tensorboard_plugin(workers):
     assert report["steps"]["mean_seconds"] * 1e6 == pytest.approx(
         expected["average_step_us"], abs=1
     )
-    for part, theirs in ("input", "DataLoader"), ("device_compute", "Kernel"), ("other", "Other"):
+    for part, theirs in ("input", "DataLoader"), ("device_compute", "Kernel"):
         assert percent(report, part) == pytest.approx(expected["percent"][theirs], abs=0.01)
+    # The plugin counts a wait for the device as the runtime's.
+    waiting = 100 * (report["steps"]["idle_seconds"] or 0) / report["steps"]["mean_seconds"]
+    assert percent(report, "other") - waiting == pytest.approx(
+        expected["percent"]["Other"], abs=0.01
+    )
     assert [(k["name"], k["calls"], micros(k["seconds"])) for k in report["kernels"][:10]] == [
         (name, calls, total) for name, _, calls, total, *_ in expected["top_kernels"]
     ]

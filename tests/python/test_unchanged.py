@@ -228,7 +228,7 @@ def test_keras_on_torch_is_counted_and_left_unchanged():
         """,
         KERAS_BACKEND="torch",
     )
-    assert done.stdout.strip() == f"[({20 * 48}, 60), ({20 * 64}, 60)]", done.stderr
+    assert done.stdout.strip() == f"[({20 * 48}, 58), ({20 * 64}, 58)]", done.stderr
 
 
 def test_gradients_of_products_are_bit_identical():

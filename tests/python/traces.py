@@ -8,6 +8,7 @@ import pytest
 import layerwatt
 
 SAMPLES = Path(__file__).parents[3] / "shared/data"
+SMALL = Path(__file__).parents[1] / "data/traces"
 needs_samples = pytest.mark.skipif(
     not (SAMPLES / "trace_data").is_dir(), reason="the sample traces are not beside the checkout"
 )
@@ -55,6 +56,48 @@ def launch(name, at, ts, dur, tid=1, stream=7, category="kernel", device=0):
     ]
 
 
+def call(name, at, length=1, tid=1, **args):
+    """A runtime call whose correlation id is its start."""
+    return event("cuda_runtime", name, at, length, tid, correlation=at, **args)
+
+
+def shaped(name, ts, dur, *inputs):
+    """An operator as `record_shapes` gives it. A tuple is a tensor's shape, and text a value."""
+    return event(
+        "cpu_op",
+        name,
+        ts,
+        dur,
+        Input_Dims=[one if isinstance(one, tuple) else [] for one in inputs],
+        Input_type=["float" if isinstance(one, tuple) else "Scalar" for one in inputs],
+        Concrete_Inputs=["" if isinstance(one, tuple) else one for one in inputs],
+    )
+
+
+def graph_capture(at, names=(None, None)):
+    """Captures a product in the layer `Linear_0`, and then an activation in `ReLU_0`."""
+    first, second = ({"kernel": name} if name else {} for name in names)
+    return [
+        call("cudaStreamBeginCapture", at),
+        module("Net_0", at + 5, 90),
+        module("Linear_0", at + 10, 30),
+        shaped("aten::mm", at + 12, 20, (2, 3), (3, 5)),
+        call("cudaLaunchKernel", at + 15, **first),
+        module("ReLU_0", at + 50, 30),
+        shaped("aten::relu", at + 52, 20, (2, 5)),
+        call("cudaLaunchKernel", at + 55, **second),
+        call("cudaStreamEndCapture", at + 99),
+    ]
+
+
+def graph_replay(at, streams=(7, 7)):
+    return [
+        call("cudaGraphLaunch", at),
+        event("kernel", "gemm", at + 10, 30, streams[0], correlation=at, device=0),
+        event("kernel", "relu", at + 40, 4, streams[1], correlation=at, device=0),
+    ]
+
+
 def kineto(events, **members):
     return json.dumps({"schemaVersion": 1, "traceEvents": events, **members}, indent=1).encode()
 
@@ -62,6 +105,10 @@ def kineto(events, **members):
 def report_of(folder, content, name="trace"):
     (folder / name).write_bytes(content)
     return layerwatt.load(folder / name).to_dict()
+
+
+def small(name):
+    return layerwatt.load(SMALL / name).to_dict()
 
 
 def by_name(rows):

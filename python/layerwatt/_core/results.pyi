@@ -80,5 +80,8 @@ def load(
     grid: Grid,
     power: str | os.PathLike[str] | None,
     power_window_ms: float | None,
+    power_gpu: str,
+    power_column: str,
+    power_time_column: str,
     peak_flops: float | None,
 ) -> Analysis: ...

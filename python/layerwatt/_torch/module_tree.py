@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from torch import nn
 
+from layerwatt._keras import layers as keras
 from layerwatt._text import plain_text
 from layerwatt._torch import compat
 
@@ -39,11 +40,16 @@ def unwrap(module: nn.Module) -> tuple[nn.Module, bool]:
     return module, compiled
 
 
+def _named_children(module: nn.Module) -> list[tuple[str, nn.Module]]:
+    children = list(nn.Module.named_children(module))
+    return keras.named_submodules(module, children) if keras.is_layer(module) else children
+
+
 def _add_subtree(module: nn.Module, into: list[nn.Module], visited: set[int]) -> None:
     if id(module) not in visited:
         visited.add(id(module))
         into.append(module)
-        for child in nn.Module.children(module):
+        for _, child in _named_children(module):
             _add_subtree(unwrap(child)[0], into, visited)
 
 
@@ -60,7 +66,7 @@ def layer_tree(root: nn.Module, excluded: Container[int] = ()) -> list[Node]:
                 _add_subtree(module, nodes[parent].shared, set(ancestors))
             continue
         seen.add(id(module))
-        for child_name, child in reversed(list(nn.Module.named_children(module))):
+        for child_name, child in reversed(_named_children(module)):
             pending.append((child, len(nodes), plain_text(child_name), (*ancestors, id(module))))
         path = f"{nodes[parent].path}.{name}" if parent else name
         nodes.append(Node(module, outer, parent, name, path, []))

@@ -63,6 +63,17 @@ class Target(enum.Enum):
     TRAINER_TRAIN = "transformers:Trainer.train"
     TRAINER_STEP = "transformers:Trainer.training_step"
 
+    # _keras/torch_backend.py, while a profile is open and under `layerwatt run`.
+    KERAS_LAYER_CALL = "keras.src.backend.torch.layer:TorchLayer.__call__"
+    KERAS_APPLY = "keras.src.optimizers.base_optimizer:BaseOptimizer.apply"
+
+    # _keras/, for TensorFlow. The last two only under `layerwatt run`.
+    TF_FUNCTION_CALL = (
+        "tensorflow.python.eager.polymorphic_function.atomic_function:AtomicFunction.call_flat"
+    )
+    TF_PROFILER = "tensorflow.python.profiler.internal._pywrap_profiler:ProfilerSession"
+    KERAS_CALLBACKS = "keras.src.callbacks.callback_list:CallbackList.__init__"
+
     # _auto.py, under `layerwatt run`.
     OPTIMIZER_INIT = "torch.optim:Optimizer.__init__"
     REGION_ENTER = "layerwatt._regions:Region.__enter__"

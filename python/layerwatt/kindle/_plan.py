@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import importlib
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -135,6 +136,8 @@ class _Planner:
                     else:
                         self._plan_custom(step, step.generator)
                 at_most(_shapes.elements(step.out_shape or []), _limits.ELEMENTS, "output elements")
+            if isinstance(step.generator, BuiltIn) and step.generator.ignored:
+                warnings.warn(f"{row.place}: {step.generator.ignored}", stacklevel=1)
             steps.append(step)
             channels.append(step.out_channel)
             shapes.append(step.out_shape)

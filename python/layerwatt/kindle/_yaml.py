@@ -87,6 +87,8 @@ def parse(raw: bytes) -> Document:
         mark = error.problem_mark
         place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         cause = ", ".join(filter(None, (error.context, error.problem)))
+        if mark and str(mark.buffer).startswith("```", mark.pointer):
+            cause = "this is a code fence from Markdown. Remove the lines that start with ```"
         raise ValueError(f"Bad YAML{place}: {cause}.") from None
     except yaml.YAMLError:
         raise ValueError("This is not YAML text. Save it as UTF-8.") from None

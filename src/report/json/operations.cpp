@@ -9,7 +9,9 @@ Json operators_json(const std::vector<Operator>& operators) {
     rows.push_back({{"name", row.name},
                     {"calls", row.calls},
                     {"self_seconds", row.self_seconds},
-                    {"device_seconds", or_null(row.device_seconds)}});
+                    {"device_seconds", or_null(row.device_seconds)},
+                    {"macs", row.macs ? whole_number(*row.macs) : Json(nullptr)},
+                    {"gflops_per_second", or_null(row.gflops_per_second)}});
   }
   return rows;
 }

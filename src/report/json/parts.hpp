@@ -16,6 +16,10 @@ Json or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json(nullptr);
 }
 
+inline Json whole_number(double count) {
+  return count < 0x1p64 ? Json(static_cast<std::uint64_t>(count)) : Json(count);
+}
+
 inline std::string indented(const Json& report) {
   return report.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }

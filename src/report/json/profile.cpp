@@ -68,6 +68,8 @@ Json outside_json(const Profile& profile) {
     Json row{{"name", name_of(outside.activity)}, {"seconds", outside.cost.seconds}};
     put_energy(row, outside.cost.energy);
     row["share_of_steps"] = or_null(outside.cost.share_of_steps);
+    row["host_seconds"] = outside.host_seconds.value_or(outside.cost.seconds);
+    row["device_seconds"] = outside.host_seconds ? Json(outside.cost.seconds) : Json(nullptr);
     rows.push_back(std::move(row));
   }
   return rows;

@@ -4,10 +4,6 @@
 namespace layerwatt {
 namespace {
 
-Json whole_number(double count) {
-  return count < 0x1p64 ? Json(static_cast<std::uint64_t>(count)) : Json(count);
-}
-
 void put_memory(Json& row, const Memory& memory) {
   row["parameter_bytes"] = or_null(memory.parameters);
   row["gradient_bytes"] = or_null(memory.gradients);

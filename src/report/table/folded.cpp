@@ -39,8 +39,8 @@ class CostRows {
     has_phases_ = std::ranges::any_of(profile.groups.by_type, [](const Layer& type) {
       return type.in(Phase::backward) || type.in(Phase::recompute);
     });
-    rows_ = {{heading, "Type", names[0], names[1], names[2], "MACs", "time", style.energy_word,
-              style.estimated ? "range" : "95% interval", "of steps"},
+    rows_ = {{heading, heading == "Type" ? "" : "Type", names[0], names[1], names[2], "MACs",
+              "time", style.energy_word, style.estimated ? "range" : "95% interval", "of steps"},
              {}};
   }
 
@@ -51,9 +51,7 @@ class CostRows {
       const auto& phase = layer.phases[part];
       const Cost* cost = has_phases_ && phase ? &phase->total : nullptr;
       if (by_stage_) cost = stages_[layer.name][part];
-      row.push_back(cost == nullptr ? ""
-                    : cost->energy  ? joules(*cost)
-                                    : style_->time(cost->seconds));
+      row.push_back(cost == nullptr ? "" : joules_or_time(*cost));
       if (phase) accumulate_work(work, phase->work);
     }
     row.push_back(work ? fmt::format("{}{}{}", work->estimated ? "~" : "", format_count(work->macs),
@@ -83,6 +81,10 @@ class CostRows {
   [[nodiscard]] std::string joules(const Cost& cost) const {
     if (cost.energy) return style_->joules(cost.energy->joules);
     return profile_->energy ? "unknown" : "";
+  }
+
+  [[nodiscard]] std::string joules_or_time(const Cost& cost) const {
+    return cost.energy ? joules(cost) : style_->time(cost.seconds);
   }
 
   void add_totals(Row row, const Cost& cost) {
@@ -136,14 +138,19 @@ std::string folded_tree(const Profile& profile, const TableOptions& options,
       draw_tree(outline, costliest(outline, options.top.value_or(kTreeRows)), options.sort, style);
   CostRows rows{profile, style, "Layer", serves_requests(profile)};
   for (const auto& [role, label] : branches) rows.add(label, *role);
+  const auto is_model = [](const Layer& row) { return row.depth == 0; };
+  const auto models_left =
+      std::ranges::count_if(outline, is_model) -
+      std::ranges::count_if(branches, [&](const Branch& one) { return is_model(*one.layer); });
   rows.add_rule();
-  for (const auto& [activity, cost] : profile.outside) {
+  for (const auto& [activity, cost, host_seconds] : profile.outside) {
     const bool is_small = cost.share.value_or(0) < kSmallestOutside &&
                           cost.seconds < kSmallestOutside * profile.seconds;
     if (!is_small) rows.add_plain(std::string{name_of(activity)}, "(outside)", cost);
   }
-  return "\n" + std::move(rows).text() + types_line(profile.groups.by_type, style) +
-         odd_lines(branches, style);
+  return "\n" + std::move(rows).text() +
+         (models_left > 0 ? fmt::format("Models left out, as cheaper: {}.\n", models_left) : "") +
+         types_line(profile.groups.by_type, style) + odd_lines(branches, style);
 }
 
 std::string flat_table(const Profile& profile, const TableOptions& options,

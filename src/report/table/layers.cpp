@@ -159,13 +159,15 @@ class LayerTables {
     const std::vector<Layer>& layers = profile_->layers;
     const std::size_t depth = depth_for(most_rows);
     std::vector<bool> shown;
+    shown.reserve(layers.size());
     for (const Layer& layer : layers) shown.push_back(layer.depth <= depth);
     // Even the first level may be too long, as with hundreds of models.
     const auto limit = options_.depth ? options_.top : options_.top.value_or(kMostRows);
-    if (limit && static_cast<std::size_t>(std::ranges::count(shown, true)) > *limit) {
+    if (limit && std::cmp_greater(std::ranges::count(shown, true), *limit)) {
       shown = costliest(layers, *limit);
-      for (std::size_t i = 0; i < layers.size(); ++i)
+      for (std::size_t i = 0; i < layers.size(); ++i) {
         shown[i] = shown[i] && layers[i].depth <= depth;
+      }
     }
     return draw_tree(layers, shown, options_.sort, style_);
   }

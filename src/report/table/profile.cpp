@@ -65,23 +65,25 @@ std::string top_table(const std::vector<Item>& items, std::size_t most, Row head
   if (count < items.size()) heading[0] += fmt::format(" (top {} of {})", count, items.size());
   std::vector<Row> rows{std::move(heading), {}};
   for (std::size_t i = 0; i < count; ++i) {
-    const auto [first, second] = cells(items[i]);
-    rows.push_back({shortened(style.text(items[i].name), kTopNameBytes),
-                    std::to_string(items[i].calls), first, second});
+    Row& row = rows.emplace_back(cells(items[i]));
+    row.insert(row.begin(), {shortened(style.text(items[i].name), kTopNameBytes),
+                             std::to_string(items[i].calls)});
   }
   return "\n" + style.fitted(std::move(rows), 1);
 }
 
 std::string operation_tables(const Operations& operations, std::size_t most,
                              const TextStyle& style) {
-  return top_table(operations.operators, most, {"Operators", "Calls", "host time", "device time"},
-                   style,
+  return top_table(operations.operators, most,
+                   {"Operators", "Calls", "host time", "device time", "MACs", "GFLOP/s"}, style,
                    [&](const Operator& one) {
-                     return std::pair{style.time(one.self_seconds), style.time(one.device_seconds)};
+                     return Row{style.time(one.self_seconds), style.time(one.device_seconds),
+                                one.macs ? format_count(*one.macs) : "",
+                                one.gflops_per_second ? format_plain(*one.gflops_per_second) : ""};
                    }) +
          top_table(operations.kernels, most, {"Kernels", "Calls", "time", style.energy_word}, style,
                    [&](const Kernel& one) {
-                     return std::pair{style.time(one.seconds), style.joules(one.joules)};
+                     return Row{style.time(one.seconds), style.joules(one.joules)};
                    }) +
          (operations.window_steps
               ? fmt::format("Operators and kernels are those of {} traced steps.\n",

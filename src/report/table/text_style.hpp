@@ -55,8 +55,9 @@ struct TextStyle {
   }
   [[nodiscard]] std::string warnings(const Diagnostics& all) const {
     std::string out = all.empty() ? "" : "\n";
-    for (const Diagnostic& warning : all)
+    for (const Diagnostic& warning : all) {
       out += paragraph("warning: " + text(message(warning)), "  ");
+    }
     return out;
   }
 };

@@ -41,6 +41,16 @@
     "recording: {0} step{0#|s}.") \
   X(trace_no_launch, "{} device events have no launch in the trace. They count in the kernels " \
     "and the step breakdown, but for no operator or layer.") \
+  X(trace_graph_replays, "{:.1f}% of the device's time is in replays of captured graphs, whose " \
+    "kernels name no layer. It is in the row \"graph\". To see their layers, give a trace of that " \
+    "one graph's capture too, or record a few steps with graphs turned off.") \
+  X(trace_waits, "For {:.1f}% of the steps, the host waited for a device on which the trace " \
+    "shows no work. That counts as idle. The device may have been busy with work from before " \
+    "the recording, or from another process.") \
+  X(trace_profiler_time, "The profiler took {:.3g} s to start and stop. That is in no step, but " \
+    "it is in the run's totals.") \
+  X(trace_macs_incomplete, "Some layers' MACs are incomplete: they ran kernels or operators that " \
+    "have no rule, or whose shapes or settings the trace does not hold.") \
   X(trace_no_kernels, "The trace holds no device kernels, so all its times are the host's.") \
   X(trace_no_layers, "The trace names no layers{?, which come from the name scopes of a compiled " \
     "function. Operators that run eagerly have none.|. Record it with with_stack=True, or mark " \

@@ -17,6 +17,7 @@ import torch
 from torch.autograd.profiler import record_function
 
 from layerwatt._core import Activity
+from layerwatt._keras.torch_backend import keras_patches
 from layerwatt._torch import compat
 from layerwatt._torch.backends import uses_accelerator
 from layerwatt._torch.capture.module_calls import Listener, ModuleCalls
@@ -70,6 +71,7 @@ class Hooks:
             wraps[Target.COMPILE_START] = self._wrap_compile_start
             wraps[Target.COMPILE_END] = self._wrap_compile_end
         self._patches = [self._calls, *(compat.uncompiled_patch(*one) for one in wraps.items())]
+        self._patches += keras_patches()
 
     def install(self) -> None:
         self._add_inductor()

@@ -13,6 +13,7 @@ from typing import Any, cast
 import torch
 from torch import nn
 
+from layerwatt._keras.layers import own_variables, stored_value
 from layerwatt._torch.compat.probes import probe
 
 _SLOWER = "counting costs the job more"
@@ -58,6 +59,9 @@ def is_scripted(module: nn.Module) -> bool:
 
 def named_parameters(module: nn.Module) -> list[tuple[str, Any]]:
     """Its own, without its children's. The public method is several times slower."""
+    if variables := own_variables(module):  # A Keras layer keeps them elsewhere.
+        values = [(one.path, stored_value(one)) for one in variables]
+        return [(name, one) for name, one in values if one is not None]
     table = getattr(module, "_parameters", None)
     if table is None:
         return list(nn.Module.named_parameters(module, recurse=False, remove_duplicate=False))

@@ -7,23 +7,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from layerwatt._arguments import check_model
-
-
-def _is_shape(value: Any) -> bool:
-    return (
-        isinstance(value, (tuple, list))
-        and len(value) > 0
-        and all(type(size) is int and size > 0 for size in value)
-    )
+from layerwatt._arguments import check_model, checked_shapes
 
 
 def inputs_of_size(model: nn.Module, size: Any) -> tuple[torch.Tensor, ...]:
     """Zeros, on the device and of the type that the model's first weights suggest."""
     check_model(model, "count")
-    shapes = [size] if _is_shape(size) else size
-    if not isinstance(shapes, (tuple, list)) or not shapes or not all(map(_is_shape, shapes)):
-        raise ValueError(f"input_size cannot be {size!r}. Give a shape, such as (1, 3, 224, 224).")
+    shapes = checked_shapes(size)
     first = next((one for one in model.modules() if list(one.parameters(recurse=False))), model)
     weight = next(first.parameters(), None)
     device = None if weight is None else weight.device

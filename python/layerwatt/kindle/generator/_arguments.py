@@ -60,14 +60,31 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
 
 
+def _takes(parameters: Sequence[Parameter]) -> str:
+    return f"It takes {', '.join(one.name for one in parameters) or 'none'}."
+
+
+def surplus(
+    parameters: Sequence[Parameter], args: Sequence[Any], keywords: Mapping[str, Any]
+) -> str | None:
+    """A warning about the arguments that `bind` drops, if there are any."""
+    dropped = [*args[len(parameters) :], *([] if parameters or not keywords else [keywords])]
+    if not dropped:
+        return None
+    return f"As in Kindle, the arguments {quote(dropped)} are ignored. {_takes(parameters)}"
+
+
 def bind(
     parameters: Sequence[Parameter], args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The arguments that the row gives, by name. A keyword beats a positional one."""
+    """The arguments that the row gives, by name. A keyword beats a positional one.
+
+    Like Kindle, it drops positional ones past the last name, and all those of a kind with none.
+    """
+    if not parameters:
+        return {}
     names = [one.name for one in parameters]
-    takes = f"It takes {', '.join(names) or 'none'}."
-    if len(args) > len(names):
-        raise ValueError(f"There are too many arguments in {quote(list(args))}. {takes}")
+    takes = _takes(parameters)
     for key in keywords:
         if key not in names:
             raise ValueError(f"There is no keyword {quote(key)}. {takes} {nearest(key, names)}")

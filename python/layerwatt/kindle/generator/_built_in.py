@@ -1,7 +1,7 @@
 """The base class of the built-in kinds: it checks arguments, and sizes on the meta device."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -9,7 +9,7 @@ from torch import nn
 
 from layerwatt.kindle import _limits, _shapes
 from layerwatt.kindle._errors import at_most
-from layerwatt.kindle.generator._arguments import bind
+from layerwatt.kindle.generator._arguments import bind, surplus
 from layerwatt.kindle.generator.base_generator import GeneratorAbstract
 
 _LAYER_COUNTS = ("depth", "num_layers", "num_encoder_layers", "num_decoder_layers")
@@ -33,6 +33,7 @@ class BuiltIn(GeneratorAbstract):
     # Set before the first call if shapes are tracked: the row's input, and the model's.
     in_shape: Any = None
     input_shape: Any = None
+    ignored: str | None = None  # A warning about surplus arguments, once they have been bound.
 
     @property
     def in_channel(self) -> Any:
@@ -56,7 +57,8 @@ class BuiltIn(GeneratorAbstract):
             "out_channels" if key == "out" else key: value
             for key, value in (self.keyword_args or {}).items()
         }
-        given = bind([one for one in parameters if one.name != "in_channels"], self.args, keywords)
+        givable = [one for one in parameters if one.name != "in_channels"]
+        given = self._bind(givable, self.args, keywords)
         if "out_channels" in given:
             given["out_channels"] = self._width(given["out_channels"])
         if any(one.name == "in_channels" for one in parameters):
@@ -77,6 +79,15 @@ class BuiltIn(GeneratorAbstract):
         """The module without storage, for its sizes."""
         with torch.device("meta"):
             return self(repeat)
+
+    def _bind(
+        self,
+        parameters: Sequence[inspect.Parameter],
+        args: Sequence[Any],
+        keywords: Mapping[str, Any],
+    ) -> dict[str, Any]:
+        self.ignored = surplus(parameters, args, keywords)
+        return bind(parameters, args, keywords)
 
     def _width(self, channels: float) -> int:
         return self._get_divisible_channel(channels * self.width_multiply)

@@ -8,7 +8,6 @@ from torch import nn
 
 from layerwatt.kindle import _shapes, modules
 from layerwatt.kindle._errors import positive, quote, whole
-from layerwatt.kindle.generator._arguments import bind
 from layerwatt.kindle.generator._built_in import BuiltIn, parameters_of
 from layerwatt.kindle.modules.pretrained import Pretrained, PretrainedFeatureMap
 
@@ -203,7 +202,7 @@ class YOLOHeadGenerator(BuiltIn):
         if self.in_shape is None:
             raise ValueError("Its strides need the input's size. Add input_size: [height, width].")
         classes, anchors, _, _, corners = parameters_of(modules.YOLOHead)
-        given = bind([classes, anchors, corners], self.args, self.keyword_args or {})
+        given = self._bind([classes, anchors, corners], self.args, self.keyword_args or {})
         _check_anchors(given["anchors"], len(channels))
         positional = len(self.args) > 2 and bool(self.args[2])
         if bool(given.get("out_xyxy")) != positional:

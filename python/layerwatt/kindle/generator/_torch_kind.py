@@ -7,7 +7,6 @@ from torch import nn
 
 from layerwatt.kindle import _shapes
 from layerwatt.kindle._errors import nearest, quote
-from layerwatt.kindle.generator._arguments import bind
 from layerwatt.kindle.generator._built_in import BuiltIn, parameters_of
 from layerwatt.kindle.modules.activation import torch_class
 
@@ -42,7 +41,7 @@ class TorchClassGenerator(BuiltIn):
             args = (True, *args[1:])
         elif first == "num_features" or first.startswith("in"):
             args = (self.in_channel, *args)
-        return bind(parameters, args, self.keyword_args or {})
+        return self._bind(parameters, args, self.keyword_args or {})
 
     @property
     def out_channel(self) -> Any:

@@ -14,7 +14,8 @@ const STEP_PARTS = {
 const peakWords = ({ flops, source }) => `of ${withUnit(flops, "FLOP/s")}, ${source}`;
 
 function reportTitle() {
-  const framework = { pytorch: "PyTorch", tensorflow: "TensorFlow", jax: "JAX" }[data.framework];
+  const names = { pytorch: "PyTorch", tensorflow: "TensorFlow", jax: "JAX" };
+  const framework = { ...names, onnxruntime: "ONNX Runtime" }[data.framework];
   if (framework) return `${framework} trace`;
   return models.length === 1 && models[0].label !== "(model)" ? models[0].label : "Run";
 }

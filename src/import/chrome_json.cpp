@@ -1,5 +1,5 @@
-// Reads the outer structure of a Kineto (torch.profiler) JSON file, and resynchronises after
-// damage.
+// Reads the outer structure of a file in Chrome's trace format, tells which tool wrote it, and
+// resynchronises after damage.
 #include <fmt/format.h>
 
 #include <map>
@@ -11,10 +11,10 @@
 namespace layerwatt::import {
 namespace {
 
-class KinetoReader {
+class ChromeReader {
  public:
-  KinetoReader(const TraceSource& source, TraceBuilder& builder)
-      : source_{&source}, builder_{&builder}, input_{source}, events_{builder} {}
+  ChromeReader(const TraceSource& source, TraceBuilder& builder)
+      : source_{&source}, builder_{&builder}, input_{source}, kineto_{builder} {}
 
   bool read() {
     builder_->open(*source_);
@@ -26,6 +26,7 @@ class KinetoReader {
       read_members();
     }
     if (!has_events_) return false;
+    if (read_ > 0 && !other_ && !kineto_.recognised() && !has_kineto_header_) return false;
     scan([](JsonScanner& json) { json.peek(); });
     if (input_.damaged() || (!whole_ && !bare_array_) || cut_event_) {
       builder_->warn({Code::trace_cut_short, builder_->file(), read_});
@@ -44,6 +45,12 @@ class KinetoReader {
     while (true) {
       JsonScanner json{input_.window()};
       step(json);
+      // Other tools' JSON is not held to a trace's limits.
+      const bool too_long = json.at_end() && input_.window().size() > kLargestRecord;
+      if (!has_events_ && !has_kineto_header_ && (too_long || json.too_deep())) {
+        ended_ = true;
+        return false;
+      }
       if (json.too_deep()) {
         throw source_->refuse("its JSON is nested deeper than the limit of 64 levels",
                               kRecordAgain);
@@ -77,7 +84,8 @@ class KinetoReader {
   }
 
   void read_member(std::string_view key, JsonScanner& json) {
-    const auto integer = [&] { return parse_number<std::int64_t>(json.value()); };
+    const auto integer = [&] { return parse_whole(json.value()); };
+    has_kineto_header_ = has_kineto_header_ || key == "schemaVersion";
     if (key == "baseTimeNanoseconds") {
       base_ = integer();
     } else if (key == "distributedInfo") {
@@ -91,7 +99,7 @@ class KinetoReader {
         std::string model;
         json.members([&](std::string_view name) {
           const std::string_view value = json.value();
-          if (name == "id") id = parse_number<std::int64_t>(value);
+          if (name == "id") id = parse_whole(value);
           if (name == "name") unescape(value.substr(0, 200), model);
         });
         if (id && models_.size() < kMaxTracks) models_[*id] = printable(model);
@@ -109,14 +117,14 @@ class KinetoReader {
 
   void read_rest_of_events() {
     for (bool closed = false; !closed;) {
-      KinetoEvent event;
-      bool begun = false;
+      ChromeEvent event;
+      char first = '\0';
       bool invalid_json = false;
       const bool read = scan([&](JsonScanner& json) {
         json.take(',');
         closed = json.take(']');
         if (closed) return;
-        begun = json.peek() != '\0';
+        first = json.peek();
         event = {};
         event.scan(json);
         invalid_json = json.saw_invalid_json();
@@ -124,18 +132,37 @@ class KinetoReader {
       if (read && !closed) {
         has_events_ = has_events_ || !event.phase.empty();
         if (!has_events_) return;
-        events_.add(event, invalid_json);
-        ++read_;
+        if (first != '{' || !event.is_blank()) add(event, invalid_json);
       } else if (!read) {
-        if (ended_ && !begun) return;
+        if (ended_ && (first == '\0' || !has_events_)) return;
         const Resume resume = skip_to_event();
         cut_event_ = resume == Resume::nowhere;
         if (cut_event_) return;
-        events_.lose();
+        ++dialect_->lost;
         closed = resume == Resume::after_array;
       }
     }
     whole_ = bare_array_;
+  }
+
+  void add(const ChromeEvent& event, bool invalid_json) {
+    ++read_;
+    if (event.phase.empty()) {
+      ++dialect_->lost;
+      return;
+    }
+    // The other tools give themselves away by their first span, at the latest.
+    if (!dialect_known_) {
+      other_ = event.phase == "M" ? as_xla(event, *builder_) : as_onnx_runtime(event, *builder_);
+      dialect_known_ = other_ || event.phase == "X";
+      if (other_) {
+        other_->lost = kineto_.lost;
+        dialect_ = other_.get();
+      }
+    }
+    const std::size_t repaired = dialect_->repaired;
+    dialect_->add(event);
+    if (invalid_json) dialect_->repaired = repaired + 1;
   }
 
   enum class Resume : std::uint8_t { nowhere, at_event, after_array };
@@ -187,22 +214,32 @@ class KinetoReader {
   }
 
   void finish() {
-    events_.finish();
+    if (dialect_->lost > 0) {
+      builder_->warn({Code::trace_events_unreadable, builder_->file(), dialect_->lost});
+    }
+    if (dialect_->repaired > 0) {
+      builder_->warn({Code::trace_invalid_json, builder_->file(), dialect_->repaired});
+    }
+    const std::string_view framework = dialect_->finish();
     TraceProcess& process = builder_->process();
     for (TraceDevice& device : process.devices) device.model = models_[device.index];
     if (base_ && (*base_ < 0 || *base_ > kLatestTime)) base_.reset();
     // Old files have no base, and their times are the wall clock's.
     if (!base_ && process.range.begin > kYear2001) base_ = 0;
-    builder_->close("pytorch", base_);
+    builder_->close(framework, base_);
   }
 
   const TraceSource* source_;
   TraceBuilder* builder_;
   Input input_;
-  KinetoEvents events_;
+  KinetoEvents kineto_;
+  std::unique_ptr<ChromeDialect> other_;
+  ChromeDialect* dialect_ = &kineto_;
   std::map<std::int64_t, std::string> models_;
   std::optional<Nanos> base_;
   std::size_t read_ = 0;
+  bool dialect_known_ = false;
+  bool has_kineto_header_ = false;
   bool bare_array_ = false;
   bool has_events_ = false;
   bool whole_ = false;
@@ -213,8 +250,8 @@ class KinetoReader {
 
 }  // namespace
 
-bool read_kineto(const TraceSource& source, TraceBuilder& builder) {
-  return KinetoReader{source, builder}.read();
+bool read_chrome_json(const TraceSource& source, TraceBuilder& builder) {
+  return ChromeReader{source, builder}.read();
 }
 
 }  // namespace layerwatt::import
