@@ -8,6 +8,9 @@ OLD_TORCH_PEERS ?= "transformers[torch,kernels]==5.2.0" peft==0.18.1 torchao==0.
 WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14 3.15
 # The Python test files to run. By default, all of them.
 TESTS ?=
+# The presets that `make sanitize` builds and tests, and the C++ tests that it leaves out under ASan.
+SANITIZERS ?= asan tsan
+ASAN_EXCEPT ?=
 
 VENV := $(CACHE)/venv
 SITE := $(CURDIR)/build/site
@@ -44,8 +47,8 @@ test-old-torch: build setup-old-torch
 	  $(call PYTEST,old-torch) --disable-plugin-autoload -p xdist $(TESTS)
 
 sanitize: setup build-sanitized
-	@$(RUN) $(call CTEST,asan)
-	@$(RUN) $(call CTEST,tsan)
+	@$(RUN) $(call CTEST,asan) $(if $(ASAN_EXCEPT),--exclude-regex '$(ASAN_EXCEPT)')
+	@$(if $(filter tsan,$(SANITIZERS)),$(RUN) $(call CTEST,tsan))
 	@$(RUN) scripts/with-asan build/asan $(call PYTEST,asan) --disable-plugin-autoload -p xdist \
 	  $(or $(TESTS),$(patsubst %,tests/python/test_%.py,backward concurrency profile_counts))
 
@@ -110,7 +113,7 @@ compile-extension:
 	@$(RUN) cmake --install build/release --component python --prefix build/demo >/dev/null
 
 build-sanitized:
-	@for preset in asan tsan; do \
+	@for preset in $(SANITIZERS); do \
 	  $(RUN) cmake --preset $$preset $(CONFIGURE) >/dev/null && \
 	  $(RUN) cmake --build --preset $$preset || exit 1; \
 	done
