@@ -142,10 +142,10 @@ def stand_in_cuda(model: nn.Module) -> Iterator[None]:
     with (
         mock.patch.object(instrumentation, "has_cuda", return_value=True),
         mock.patch.object(torch.cuda, "is_initialized", lambda: True),  # noqa: PT008
-        mock.patch.object(torch.cuda, "memory_stats_as_nested_dict", lambda _: memory),  # noqa: PT008
         # Built-in functions, as torch's own are. They give device 0 and stream 0.
         mock.patch.object(cuda, "device_of", torch.Tensor.storage_offset),
         mock.patch.object(compat, "raw_stream", abs),
+        mock.patch.object(compat, "memory_stats", {0: memory}.get),
         layerwatt.profile(model) as run,
     ):
         yield

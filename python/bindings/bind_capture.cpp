@@ -3,6 +3,7 @@
 
 #include "bindings/bind.hpp"
 #include "bindings/capture.hpp"
+#include "bindings/graph_call.hpp"
 #include "bindings/module_call.hpp"
 #include "bindings/node_hooks.hpp"
 #include "capture/self_test.hpp"
@@ -70,6 +71,7 @@ void bind_enums(nb::module_& module) {
       .value("GRADIENTS", HolderKind::gradients)
       .value("OPTIMIZER", HolderKind::optimizer)
       .value("ACTIVATIONS", HolderKind::activations);
+  module.attr("ACCUMULATOR") = kAccumulator;
   module.attr("WANTS_OUTPUT") = PythonCapture::kWantsOutput;
   module.attr("TOP_LEVEL") = PythonCapture::kTopLevel;
 }
@@ -80,6 +82,7 @@ void bind_capture(nb::module_& module) {
   using Self = PythonCapture;
   bind_enums(module);
   bind_module_call(module);
+  bind_graph_call(module);
   module.def("check_sample", &StepSampler::check);
   module.def("unobserved_engine", [](nb::callable next_node) {
     return reinterpret_cast<std::uintptr_t>(
@@ -152,9 +155,9 @@ void bind_capture(nb::module_& module) {
              if (!site) return std::nullopt;
              return site->is_layer() ? std::int64_t{site->layer()} : -1;
            })
-      .def("enter_kernel",
-           [](Self& self, LayerId layer, bool is_backward, bool hides_products, Token token) {
-             self.core()->enter_kernel({layer, is_backward, hides_products}, token);
+      .def("set_accumulator",
+           [](Self& self, std::uintptr_t parameter, LayerId kernel) {
+             self.core()->set_accumulator(parameter, kernel);
            })
       .def("sample", [](Self& self, double share) { self.core()->sample(share); })
       .def("optimizer_stepped",

@@ -23,10 +23,13 @@ CudaProbe::CudaProbe(nb::object probe)
     : probe_{std::move(probe)},
       tensor_type_{probe_.attr("tensor_type")},
       device_of_{probe_.attr("device_of")},
-      stream_of_{probe_.attr("stream_of")} {}
+      stream_of_{probe_.attr("stream_of")},
+      memory_of_{probe_.attr("memory_of")} {}
 
 void CudaProbe::close() {
-  for (nb::object* const one : {&probe_, &tensor_type_, &device_of_, &stream_of_}) one->reset();
+  for (nb::object* const one : {&probe_, &tensor_type_, &device_of_, &stream_of_, &memory_of_}) {
+    one->reset();
+  }
 }
 
 template <typename Answer, typename... Arguments>
@@ -83,17 +86,20 @@ std::optional<DevicePlace> CudaProbe::locate(capture::Caller caller) {
 }
 
 std::optional<capture::DeviceMemory> CudaProbe::memory(int device) {
-  std::optional<std::pair<std::uint64_t, std::uint64_t>> figures;
+  std::optional<capture::DeviceMemory> memory;
   outlive_python([&] {
     const nb::gil_scoped_acquire gil;
+    const nb::object memory_of = memory_of_;  // Another thread may close the capture.
+    if (!memory_of) return;
     try {
-      figures = ask<std::pair<std::uint64_t, std::uint64_t>>("memory", device);
-    } catch (const nb::python_error& error) {
+      const nb::object bytes = memory_of(device)["allocated_bytes"]["all"];
+      memory = {device, nb::cast<std::uint64_t>(bytes["current"]),
+                nb::cast<std::uint64_t>(bytes["peak"])};
+    } catch (const nb::python_error& error) {  // An allocator of the user's keeps no figures.
       if (error.matches(PyExc_KeyboardInterrupt)) PyErr_SetInterrupt();  // It is raised later.
     }
   });
-  if (!figures) return std::nullopt;
-  return capture::DeviceMemory{device, figures->first, figures->second};
+  return memory;
 }
 
 void* CudaProbe::let_go() { return PyGILState_Check() != 0 ? PyEval_SaveThread() : nullptr; }

@@ -9,8 +9,8 @@
 
 namespace layerwatt::python {
 
-/// It is the C++ side of `cuda.CudaProbe`. An ordinary span calls only torch's built-in functions,
-/// and so runs no Python.
+/// It is the C++ side of `cuda.CudaProbe`. Once a device is known, a span calls only torch's
+/// built-in functions, and so runs no Python.
 class CudaProbe final : public capture::DeviceProbe {
  public:
   explicit CudaProbe(nanobind::object probe);
@@ -34,6 +34,7 @@ class CudaProbe final : public capture::DeviceProbe {
   nanobind::object tensor_type_;
   nanobind::object device_of_;
   nanobind::object stream_of_;
+  nanobind::object memory_of_;
   std::optional<int> last_;
   std::bitset<kMaxDevices> used_;
 };

@@ -154,7 +154,7 @@ void Capture::end_backward(Token token) {
   ThreadState& caller = own();
   const Origins::Sequence next = engine_->next_node();
   for (const auto& thread : threads) {
-    const DeviceSpans::Unblocked unblocked{devices_, pass->place.has_value()};
+    const Unblocked unblocked{devices_.probe(), pass->place.has_value()};
     const std::scoped_lock thread_lock{thread->lock};
     if (thread.get() == &caller && !caller.visits.empty()) {
       finish_node(caller);
@@ -282,7 +282,7 @@ void Capture::follow_path(ThreadState& thread, std::span<const Step> path,
     }
     // With create_graph these spans are calls too: they own the nodes that are made in them.
     thread.spans.push(frame, visit.makes_graph ? NextSequence{visit.next} : std::nullopt,
-                      {call.place, memory});
+                      {call.place, memory, true});
     if (frame.recorded && is_elsewhere) thread.spans.track().mark(EventKind::continued_call);
   }
 }
@@ -329,6 +329,8 @@ void Capture::begin_node(ThreadState& thread, const Node& node) {
   std::vector<Step>& path = thread.path;
   path.clear();
   const std::uint64_t key = moves ? find_path(thread, *pass, node, path) : 0;
+  if (moves) thread.after_graph = false;
+  const LayerId accumulator = thread.after_graph && has_spans ? find_accumulator() : kNoLayer;
 
   std::unique_lock lock{thread.lock};
   const auto is_visiting = [&] {
@@ -359,6 +361,7 @@ void Capture::begin_node(ThreadState& thread, const Node& node) {
   visit.next = engine_->next_node();
   thread.spans.resume();
   if (moves) follow_path(thread, path, memory);
+  if (thread.after_graph) follow_gradient(thread, accumulator);
   if (moves && counts_) plan_node(thread, node, key);
   choose_watch(thread);
   lock.unlock();

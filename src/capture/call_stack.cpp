@@ -25,15 +25,21 @@ Context Context::inside(Site site) const {
 }
 
 Frame& CallStack::push(const Frame& frame, NextSequence next, const DeviceStart& start) {
+  if (!start.adjoins) stamped_ = nullptr;
   return open(frame, next, start.place, [&](Frame& pushed) {
-    if (start.place) pushed.on_device = devices_->enter(frame.site, this, start);
+    if (!start.place) return;
+    pushed.on_device = devices_->enter(frame.site, this, start, stamped_);
+    stamped_ = pushed.on_device.recorder;
   });
 }
 
 void CallStack::pop_to(std::size_t depth, Origins::Sequence next,
                        const std::optional<DeviceMemory>& memory) {
+  stamped_ = nullptr;
   close_to(depth, next, [&](const Frame& frame) {
-    if (frame.on_device.recorder != nullptr) devices_->exit(frame.site, frame.on_device, memory);
+    if (frame.on_device.recorder == nullptr) return;
+    devices_->exit(frame.site, frame.on_device, memory, stamped_, track().latest());
+    stamped_ = frame.on_device.recorder;
   });
 }
 

@@ -55,6 +55,7 @@ struct Frame {
     pass,      ///< It marks where a backward pass begins.
     backward,  ///< Autograd is running the nodes that `origin` made.
     function,  ///< A checkpointed function runs again, outside any module.
+    gradient,  ///< A gradient from a compiled graph is added to its parameter's.
   };
 
   Token token = 0;
@@ -108,6 +109,7 @@ class CallStack : public SpanStack<Frame> {
 
  private:
   DeviceSpans* devices_;
+  const DeviceRecorder* stamped_ = nullptr;  // It has the latest of a series of adjoining edges.
 };
 
 }  // namespace layerwatt::capture

@@ -111,14 +111,15 @@ void Capture::choose_watch(ThreadState& thread) {
   thread.own_pass =
       visit != nullptr && visit->pass->caller == thread.id ? visit->pass.get() : nullptr;
   thread.is_quiet = thread.own_pass != nullptr && thread.own_pass->one_thread && !visit->counted &&
-                    !visit->makes_graph && !visit->pass->saved;
+                    !visit->makes_graph && !visit->pass->saved && !thread.after_graph;
   if (!counts_) return;
   const Context& context = thread.spans.context();
   const Site innermost = frames.empty() ? Site{} : frames.back().site;
   thread.whereabouts = {context.charged.is_layer() ? context.charged : innermost,
                         context.in_backward};
   memory_.note_edge();
-  thread.wants_values = visit != nullptr && visit->pass->saved;
+  thread.wants_values =
+      visit != nullptr && visit->pass->saved && !visit->pass->saved->has_given_up();
   const bool at_node = visit != nullptr && !visit->pass->embedded && frames.size() >= visit->base &&
                        frames.back().kind != Frame::Kind::call;
   const bool is_charged = !frames.empty() && frames.back().context.charged.is_layer() &&
@@ -165,7 +166,7 @@ Entered Capture::enter_module(const ModuleCall& call) {
   if (!is_open()) return {};
   ThreadState& thread = own();
   std::vector<Frame>& frames = thread.spans.frames();
-  std::optional<DeviceSpans::Unblocked> unblocked;
+  Unblocked unblocked{devices_.probe(), false};
   std::unique_lock lock{thread.lock};
   const Context outer = thread.spans.context();
   const bool is_layer = call.role == Role::layer || call.role == Role::wrapper;
@@ -188,9 +189,11 @@ Entered Capture::enter_module(const ModuleCall& call) {
     if (frame.recorded && devices_.may_be_used(!outer.busy)) {
       lock.unlock();
       start = devices_.locate(*site, call.caller);
-      unblocked.emplace(devices_, start.place.has_value());
       lock.lock();
       if (thread.closed) return {};
+      // A stock container launches nothing between its children.
+      start.adjoins = !frames.empty() && frames.back().known && frames.back().work == WorkCount{};
+      start.unblocked = &unblocked;
     }
     const std::uint64_t node_key = site->is_layer() ? recall_work(thread, frame, call.key) : 0;
     is_plain = frame.key != 0;
@@ -201,7 +204,7 @@ Entered Capture::enter_module(const ModuleCall& call) {
   const bool top_level = site && frames.back().top_level;
   choose_watch(thread);
   lock.unlock();
-  unblocked.reset();
+  unblocked.take_back();
   update_watch(*engine_);
   const bool is_skipped =
       site == Activity::unsampled && !outer.in_backward && outer.layer == kNoLayer;
@@ -245,7 +248,7 @@ void Capture::enter_activity(Activity activity, Token token) {
       devices_.may_be_used(!outer.busy) ? devices_.locate(activity, {}) : DeviceStart{};
   const Origins::Sequence next = engine_->next_node();
   {
-    const DeviceSpans::Unblocked unblocked{devices_, start.place.has_value()};
+    const Unblocked unblocked{devices_.probe(), start.place.has_value()};
     const std::scoped_lock lock{thread.lock};
     if (thread.closed) return;
     thread.spans.push({.token = token, .site = activity, .context = outer.inside(activity)}, next,
@@ -263,7 +266,7 @@ void Capture::leave(Token token, std::optional<std::span<void* const>> outputs) 
   ThreadState& thread = own();
   std::vector<Frame>& frames = thread.spans.frames();
   const Origins::Sequence next = engine_->next_node();
-  std::optional<DeviceSpans::Unblocked> unblocked;
+  Unblocked unblocked{devices_.probe(), false};
   std::unique_lock lock{thread.lock};
   std::size_t depth = thread.spans.depth_of(token);
   std::optional<DeviceMemory> memory;
@@ -271,7 +274,7 @@ void Capture::leave(Token token, std::optional<std::span<void* const>> outputs) 
     const std::optional<DeviceMemory> before = frames[depth].on_device.memory;
     lock.unlock();
     if (before) memory = devices_.memory(before->device);
-    unblocked.emplace(devices_, true);
+    unblocked.let_go();
     lock.lock();
     depth = thread.spans.depth_of(token);
   }
@@ -291,7 +294,7 @@ void Capture::leave(Token token, std::optional<std::span<void* const>> outputs) 
   thread.spans.pop_to(depth, next, memory);
   choose_watch(thread);
   lock.unlock();
-  unblocked.reset();
+  unblocked.take_back();
   if (made_graph) rounds_.note_graph();
   update_watch(*engine_);
   if (!is_counted || site.phase() != Phase::forward) return;
@@ -321,7 +324,7 @@ void Capture::mark(EventKind kind, std::uint32_t value) {
     thread.spans.track().mark(kind, value);
   }
   if (!devices_.active()) return;
-  const DeviceSpans::Unblocked unblocked{devices_, true};
+  const Unblocked unblocked{devices_.probe(), true};
   devices_.mark(kind, value);
 }
 

@@ -12,6 +12,7 @@
 #include <mutex>
 #include <set>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "capture/memory_watch.hpp"
@@ -104,6 +105,8 @@ class Capture : public std::enable_shared_from_this<Capture> {
   std::optional<Site> graph_owner();
   /// Ends the span with this token, if there is one, and opens that of the kernel.
   void enter_kernel(const Kernel& kernel, Token token);
+  /// Adding a compiled graph's gradient to that of the engine's tensor is this kernel's work.
+  void set_accumulator(std::uintptr_t parameter, LayerId kernel);
   /// Gives the call the MACs of the user's rule. Without `forward`, the rule has failed.
   void apply_rule(Token token, std::optional<std::uint64_t> forward,
                   std::optional<std::uint64_t> backward);
@@ -167,6 +170,10 @@ class Capture : public std::enable_shared_from_this<Capture> {
   static void leave_pass(ThreadState& thread, const BackwardPass& pass,
                          const std::optional<DeviceMemory>& memory);
 
+  // kernels.cpp
+  LayerId find_accumulator();
+  static void follow_gradient(ThreadState& thread, LayerId accumulator);
+
   // counting.cpp
   static void note_read(ThreadState& thread, const count::OperatorCall& call, bool makes_graph);
   count::UnseenWork::Source source_of(ThreadState& thread);
@@ -199,6 +206,7 @@ class Capture : public std::enable_shared_from_this<Capture> {
   std::vector<std::shared_ptr<BackwardPass>> passes_;  // Those that are running, oldest first.
   std::vector<RuleCall> rule_calls_;
   std::atomic<bool> has_rule_calls_ = false;
+  std::unordered_map<std::uintptr_t, LayerId> accumulators_;
   OperatorNames warned_;
   std::set<LayerId> hiding_layers_;  // Their forward pass has run a kernel outside torch.
 };

@@ -19,6 +19,11 @@ bool is_at_node(ThreadState& thread) {
          thread.spans.frames().back().kind != Frame::Kind::call;
 }
 
+void give_up_saved_bytes(ThreadState& thread) {
+  if (thread.visits.empty() || !thread.visits.back().pass->saved) return;
+  thread.visits.back().pass->saved->give_up(thread.spans.context());
+}
+
 }  // namespace
 
 void Capture::begin_operator(ThreadState& thread, const Call& call) {
@@ -165,9 +170,7 @@ void Capture::mark_tangents(ThreadState& thread, std::span<void* const> outputs)
 
 void Capture::mark_incomplete(ThreadState& thread, Site site, std::string_view cause) {
   session_->work().mark_incomplete(site);
-  if (cause == count::kUnseenKernel && thread.wants_values && !thread.visits.empty()) {
-    thread.visits.back().pass->saved->give_up();
-  }
+  if (cause == count::kUnseenKernel) give_up_saved_bytes(thread);
   {
     const std::scoped_lock lock{mutex_};
     if (cause == count::kUnseenKernel && site.phase() == Phase::forward) {
@@ -183,7 +186,7 @@ void Capture::note_unseen(const std::optional<Diagnostic>& warning) {
   if (!is_open() || !counts_) return;
   ThreadState& thread = own();
   const std::scoped_lock lock{thread.lock};
-  if (thread.wants_values && !thread.visits.empty()) thread.visits.back().pass->saved->give_up();
+  give_up_saved_bytes(thread);
   const Context& context = thread.spans.context();
   if (!warning || !context.charged.is_layer() || context.replaced(context.charged.phase())) return;
   session_->work().mark_incomplete(context.charged);

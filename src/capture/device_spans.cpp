@@ -36,20 +36,30 @@ DeviceStart DeviceSpans::locate(Site site, Caller caller) {
   return start;
 }
 
-DeviceSpan DeviceSpans::enter(Site site, const void* owner, const DeviceStart& start) {
-  const std::scoped_lock lock{mutex_};
+DeviceSpan DeviceSpans::enter(Site site, const void* owner, const DeviceStart& start,
+                              const DeviceRecorder* stamped) {
+  const auto let_go = [&] {
+    if (start.unblocked != nullptr) start.unblocked->let_go();
+  };
+  std::unique_lock lock{mutex_, std::try_to_lock};
+  if (!lock) {  // Its holder may be blocked in the driver.
+    let_go();
+    lock.lock();
+  }
   const auto found = recorders_.find(start.place->device);
   if (found == recorders_.end() || found->second == nullptr) return {};
-  const auto lane = found->second->enter(site, owner, start.place->stream);
+  const bool shares = found->second == stamped && stamped->can_share(owner, start.place->stream);
+  if (!shares) let_go();
+  const auto lane = found->second->enter(site, owner, start.place->stream, shares);
   if (!lane) return {};
   return {found->second, *lane, start.place, site.is_layer() ? start.memory : std::nullopt};
 }
 
-void DeviceSpans::exit(Site site, const DeviceSpan& span,
-                       const std::optional<DeviceMemory>& after) {
+void DeviceSpans::exit(Site site, const DeviceSpan& span, const std::optional<DeviceMemory>& after,
+                       const DeviceRecorder* stamped, Nanos time) {
   const std::scoped_lock lock{mutex_};
   if (devices_ == nullptr) return;
-  span.recorder->exit(span.lane);
+  span.recorder->exit(span.lane, span.recorder == stamped, time);
   if (!span.memory || !after || after->device != span.memory->device) return;
   const std::uint64_t inside = after->peak > span.memory->peak ? after->peak : 0;
   devices_->note_peak(site, std::max({span.memory->allocated, after->allocated, inside}));

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "session/devices.hpp"
@@ -37,10 +38,35 @@ class DeviceProbe {
   virtual void take_back(void* /*held*/) {}
 };
 
+/// Queueing an event blocks while the device's queue is full, so the framework's lock is let go
+/// first, for the rest of this object's life. It must outlive any lock of ours.
+class Unblocked {
+ public:
+  Unblocked(DeviceProbe* probe, bool at_once) : probe_{probe} {
+    if (at_once) let_go();
+  }
+  Unblocked(const Unblocked&) = delete;
+  Unblocked& operator=(const Unblocked&) = delete;
+  ~Unblocked() { take_back(); }
+
+  void let_go() {
+    if (held_ == nullptr && probe_ != nullptr) held_ = probe_->let_go();
+  }
+  void take_back() {
+    if (held_ != nullptr) probe_->take_back(std::exchange(held_, nullptr));
+  }
+
+ private:
+  DeviceProbe* probe_;
+  void* held_ = nullptr;
+};
+
 /// Where a span is about to open.
 struct DeviceStart {
   std::optional<DevicePlace> place;
   std::optional<DeviceMemory> memory;  ///< Only in the few calls that are probed.
+  bool adjoins = false;  ///< The thread has launched nothing since it last closed or opened a span.
+  Unblocked* unblocked = nullptr;  ///< If given, it is let go only should that be needed.
 };
 
 /// A span's twin on a device.
@@ -53,24 +79,6 @@ struct DeviceSpan {
 
 class DeviceSpans {
  public:
-  /// Queueing an event blocks while the device's queue is full, so the framework's lock is let go
-  /// for the life of this. It must outlive any lock of ours.
-  class Unblocked {
-   public:
-    Unblocked(const DeviceSpans& spans, bool queues)
-        : probe_{queues ? spans.probe_.get() : nullptr},
-          held_{queues ? probe_->let_go() : nullptr} {}
-    Unblocked(const Unblocked&) = delete;
-    Unblocked& operator=(const Unblocked&) = delete;
-    ~Unblocked() {
-      if (held_ != nullptr) probe_->take_back(held_);
-    }
-
-   private:
-    DeviceProbe* probe_;
-    void* held_;
-  };
-
   // These are for one of the job's threads at a time.
 
   void watch(SessionDevices& devices, std::shared_ptr<DeviceProbe> probe);
@@ -79,6 +87,7 @@ class DeviceSpans {
   /// Whether `locate` is worth a call. Only an `outermost` span looks if CUDA has come into use.
   [[nodiscard]] bool may_be_used(bool outermost) const { return probe_ && (active_ || outermost); }
   DeviceStart locate(Site site, Caller caller);
+  [[nodiscard]] DeviceProbe* probe() const { return probe_.get(); }
   [[nodiscard]] bool active() const { return active_; }
   void close();
 
@@ -87,8 +96,11 @@ class DeviceSpans {
   [[nodiscard]] std::optional<DeviceMemory> memory(int device) const {
     return probe_->memory(device);
   }
-  DeviceSpan enter(Site site, const void* owner, const DeviceStart& start);
-  void exit(Site site, const DeviceSpan& span, const std::optional<DeviceMemory>& after);
+  /// `stamped` is the recorder of the owner's last edge, if it has launched nothing since.
+  DeviceSpan enter(Site site, const void* owner, const DeviceStart& start,
+                   const DeviceRecorder* stamped);
+  void exit(Site site, const DeviceSpan& span, const std::optional<DeviceMemory>& after,
+            const DeviceRecorder* stamped, Nanos time);
   void mark(EventKind kind, std::uint32_t value);
 
  private:

@@ -72,9 +72,10 @@ void SavedBytes::note(const count::OperatorCall& call, const Context* context, b
   });
 }
 
-void SavedBytes::give_up() {
+void SavedBytes::give_up(const Context& context) {
   const std::scoped_lock lock{mutex_};
   given_up_ = true;
+  if (context.top_layer != kNoLayer) calls_[context.top_call].layer = context.top_layer;
 }
 
 std::vector<LayerId> SavedBytes::finish(const SavedBytesSchedule& schedule,

@@ -4,6 +4,7 @@
 // nothing in the pass made, and that is no weight, must have been kept since the forward pass.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <set>
@@ -64,8 +65,9 @@ class SavedBytes {
 
   /// `context` is null for an operator that belongs to no layer.
   void note(const count::OperatorCall& call, const Context* context, bool recomputes);
-  /// Some of the pass cannot be seen, so nothing is reported.
-  void give_up();
+  /// The work in `context` cannot be seen, so nothing is reported, and its call is not tried again.
+  void give_up(const Context& context);
+  [[nodiscard]] bool has_given_up() const { return given_up_; }
   /// Reports each layer's bytes in its largest top-level call, and gives those calls' layers.
   std::vector<LayerId> finish(const SavedBytesSchedule& schedule, std::span<const LayerId> parents,
                               WorkLog& log);
@@ -82,7 +84,7 @@ class SavedBytes {
   // A saved storage lives from before the pass until it is read, so no other has had its address.
   std::unordered_set<std::uintptr_t> not_saved_;
   std::map<CallRef, TopLevelCall> calls_;
-  bool given_up_ = false;
+  std::atomic<bool> given_up_ = false;
 };
 
 }  // namespace layerwatt::capture

@@ -138,6 +138,7 @@ struct ThreadState {
   std::shared_ptr<BackwardPass> served_pass;  ///< Keeps a worker's alive while it is in a node.
   /// Nothing depends on the end of the latest node, nor on the start of an unnumbered one.
   bool is_quiet = false;
+  bool after_graph = false;    ///< The latest numbered node ran the kernels of a compiled graph.
   bool in_plain_node = false;  ///< In one that makes no graph, and in no module inside it.
 
   ThreadState(std::shared_ptr<Capture> owner, v1::detail::Engine& engine, Recorder& recorder,

@@ -128,7 +128,8 @@ class KernelSharer {
       }
       if (!own.work || !cost.work) continue;
       // Only a call of a library's operator shows any work, and that has a single owner.
-      const bool is_generated = cost.work->macs <= 0 && cost.work->bytes <= 0;
+      const bool is_generated = cost.work->macs <= 0 && cost.work->bytes <= 0 &&
+                                table_->layers[kernel.layer()].type != kAccumulator;
       if (i == 0) own.work->add(*cost.work);
       if (is_generated) own.work->add({.generated = true});
     }

@@ -51,10 +51,13 @@ DeviceRecorder::Lane DeviceRecorder::lane_for(const void* owner,
 }
 
 std::optional<DeviceRecorder::Lane> DeviceRecorder::enter(Site site, const void* owner,
-                                                          DeviceClock::Stream stream) noexcept {
+                                                          DeviceClock::Stream stream,
+                                                          bool adjoins) noexcept {
   const Lane lane = lane_for(owner, stream);
   const bool fits = lane < kMaxLanes && stacks_[lane].depth < kMaxDepth && has_room_for(2);
-  if (!fits || !push(EventKind::enter, site.index(), lane)) {
+  const bool shares = adjoins && can_share(owner, stream);
+  const Nanos time = shares ? last_queued_.time : now();
+  if (!fits || !push({time, site.index(), lane, EventKind::enter}, shares)) {
     dropped_.fetch_add(1, std::memory_order_relaxed);
     return std::nullopt;
   }
@@ -64,15 +67,21 @@ std::optional<DeviceRecorder::Lane> DeviceRecorder::enter(Site site, const void*
   return lane;
 }
 
-void DeviceRecorder::exit(Lane lane) noexcept {
+void DeviceRecorder::exit(Lane lane, bool adjoins, Nanos time) noexcept {
   if (stacks_[lane].depth == 0) return;
   --stacks_[lane].depth;
   --open_;
-  push(EventKind::exit, 0, lane);
+  const bool shares = adjoins && last_queued_.lane == lane;
+  push({shares ? last_queued_.time : time, 0, lane, EventKind::exit}, shares);
+}
+
+bool DeviceRecorder::can_share(const void* owner, DeviceClock::Stream stream) const noexcept {
+  const Lane lane = last_queued_.lane;
+  return lane < kMaxLanes && stacks_[lane].owner == owner && stacks_[lane].stream == stream;
 }
 
 void DeviceRecorder::mark(EventKind kind, std::uint32_t value) noexcept {
-  if (lanes_ > 0 && has_room_for(1)) push(kind, value, latest_);
+  if (lanes_ > 0 && has_room_for(1)) push({now(), value, latest_, kind}, false);
 }
 
 /// Room is kept for the exit of every open span.
@@ -82,13 +91,15 @@ bool DeviceRecorder::has_room_for(std::size_t events) const noexcept {
   return held + open_ + events <= slots_.size();
 }
 
-bool DeviceRecorder::push(EventKind kind, std::uint32_t value, Lane lane) noexcept {
+bool DeviceRecorder::push(const Event& event, bool shares_stamp) noexcept {
   const std::uint64_t position = written_.load(std::memory_order_relaxed);
   Slot& slot = slots_[position % slots_.size()];
-  slot.event = {now(), value, lane, kind};
-  slot.queued = clock_->record(slot.stamp, stacks_[lane].stream);
-  if (!slot.queued && kind != EventKind::exit) return false;
-  stacks_[lane].written = position + 1;
+  slot.event = event;
+  slot.shares_stamp = shares_stamp;
+  slot.queued = shares_stamp || clock_->record(slot.stamp, stacks_[event.lane].stream);
+  last_queued_ = slot.queued ? event : Event{.lane = kMaxLanes};
+  if (!slot.queued && event.kind != EventKind::exit) return false;
+  stacks_[event.lane].written = position + 1;
   written_.store(position + 1, std::memory_order_release);
   return true;
 }
@@ -112,12 +123,19 @@ void DeviceRecorder::set_anchor() {
   }
 }
 
-/// CUDA promises no negative time, so an earlier stamp is asked for the other way round.
-std::optional<Nanos> DeviceRecorder::since_anchor(DeviceClock::Stamp stamp) {
-  const std::optional<Nanos> after = clock_->elapsed(anchor_, stamp);
-  if (after > 0) return after;
-  const std::optional<Nanos> before = clock_->elapsed(stamp, anchor_);
-  return before > 0 ? -*before : after;
+/// CUDA promises no negative time, so an earlier stamp is asked for the other way round. Each call
+/// contends with the job for the driver, so the likelier order comes first.
+std::optional<Nanos> DeviceRecorder::since_anchor(const Slot& slot) {
+  const auto ask = [&](bool is_earlier) {
+    return is_earlier ? clock_->elapsed(slot.stamp, anchor_) : clock_->elapsed(anchor_, slot.stamp);
+  };
+  const bool was_queued_earlier = slot.event.time < anchor_time_;
+  std::optional<Nanos> length;
+  for (const bool is_earlier : {was_queued_earlier, !was_queued_earlier}) {
+    length = ask(is_earlier);
+    if (length > 0) return is_earlier ? -*length : *length;
+  }
+  return length == 0 ? length : std::nullopt;
 }
 
 /// `event` has the host's time. A device that reaches the stamps at both ends of some work as soon
@@ -147,11 +165,12 @@ void DeviceRecorder::keep(Event event, Nanos reached) {
 
 /// Nothing while the stamp is pending. A stamp that is lost gets the earliest time it could have.
 std::optional<Nanos> DeviceRecorder::time_of(const Slot& slot) {
+  if (slot.shares_stamp) return last_reached_;
   const auto state = slot.queued ? clock_->state(slot.stamp) : DeviceClock::State::failed;
   if (state == DeviceClock::State::pending) return std::nullopt;
   if (state == DeviceClock::State::reached) {
     if (!anchor_time_) return std::nullopt;
-    if (const auto elapsed = since_anchor(slot.stamp)) return *anchor_time_ + *elapsed;
+    if (const auto elapsed = since_anchor(slot)) return *anchor_time_ + *elapsed;
   }
   if (slot.event.kind == EventKind::exit) dropped_.fetch_add(1, std::memory_order_relaxed);
   return slot.event.time;
@@ -172,14 +191,15 @@ bool DeviceRecorder::read() {
         until = std::min(until, slot.event.time - kMillisecond);
         break;
       }
-      if (slot.queued && anchor_time_ && *time - *anchor_time_ > 2 * kAnchorLife &&
+      if (slot.queued && !slot.shares_stamp && anchor_time_ &&
+          *time - *anchor_time_ > 2 * kAnchorLife &&
           clock_->state(slot.stamp) == DeviceClock::State::reached) {
         // The side stream may be stuck behind the job's work, and any stamp whose time is known
         // serves.
         std::swap(anchor_, slot.stamp);
         anchor_time_ = time;
       }
-      keep(slot.event, *time);
+      keep(slot.event, last_reached_ = *time);
     }
     clock_->end_reading();
     read_.store(read, std::memory_order_release);

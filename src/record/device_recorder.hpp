@@ -28,9 +28,14 @@ class DeviceRecorder {
   // The job's side.
 
   /// Opens a span in the stack that `owner` has on `stream`. Nothing if it was dropped; otherwise
-  /// the lane takes one `exit`.
-  std::optional<Lane> enter(Site site, const void* owner, DeviceClock::Stream stream) noexcept;
-  void exit(Lane lane) noexcept;
+  /// the lane takes one `exit`. `adjoins` says that the owner has launched nothing since its last
+  /// edge on this device, so that the two may share a stamp.
+  std::optional<Lane> enter(Site site, const void* owner, DeviceClock::Stream stream,
+                            bool adjoins = false) noexcept;
+  /// `time` is the host's, read just before.
+  void exit(Lane lane, bool adjoins = false, Nanos time = now()) noexcept;
+  /// Whether an adjoining edge would share the latest stamp, and so not call the driver.
+  [[nodiscard]] bool can_share(const void* owner, DeviceClock::Stream stream) const noexcept;
   /// Marks the end of a step, behind the work of the latest lane.
   void mark(EventKind kind, std::uint32_t value) noexcept;
 
@@ -49,7 +54,8 @@ class DeviceRecorder {
   struct Slot {
     DeviceClock::Stamp stamp = nullptr;
     bool queued = false;
-    Event event;  ///< With the host's time, which the device's cannot be before.
+    bool shares_stamp = false;  ///< That of the slot before it.
+    Event event;                ///< With the host's time, which the device's cannot be before.
   };
   struct LaneStack {
     const void* owner = nullptr;
@@ -67,9 +73,9 @@ class DeviceRecorder {
 
   [[nodiscard]] bool has_room_for(std::size_t events) const noexcept;
   Lane lane_for(const void* owner, DeviceClock::Stream stream) noexcept;
-  bool push(EventKind kind, std::uint32_t value, Lane lane) noexcept;
+  bool push(const Event& event, bool shares_stamp) noexcept;
   void set_anchor();
-  std::optional<Nanos> since_anchor(DeviceClock::Stamp stamp);
+  std::optional<Nanos> since_anchor(const Slot& slot);
   std::optional<Nanos> time_of(const Slot& slot);
   void keep(Event event, Nanos reached);
 
@@ -83,11 +89,13 @@ class DeviceRecorder {
   std::size_t lanes_ = 0;
   std::size_t open_ = 0;
   Lane latest_ = 0;
+  Event last_queued_{.lane = kMaxLanes};  // Its lane is `kMaxLanes` if the latest stamp failed.
 
   DeviceClock::Stamp anchor_ = nullptr;  // A stamp whose time on the host's clock is known.
   DeviceClock::Stamp next_anchor_ = nullptr;
   std::optional<Nanos> anchor_time_;
   std::array<LaneState, kMaxLanes> lane_states_{};
+  Nanos last_reached_ = 0;  // The time of the slot that was read last.
   std::vector<Event> ready_;
   Nanos complete_until_ = 0;
 };

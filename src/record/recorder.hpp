@@ -84,6 +84,8 @@ class Track {
   }
 
   void mark(EventKind kind, std::uint32_t value = 0) noexcept;
+  /// The time of the latest event, which spares another reading of the clock.
+  [[nodiscard]] Nanos latest() const noexcept { return latest_; }
 
  private:
   bool has_room(std::size_t events) noexcept {
@@ -94,12 +96,14 @@ class Track {
   void release_if_unused() noexcept;
 
   void push(EventKind kind, std::uint32_t value) noexcept {
-    recorder_->slot(lane_, written_) = {now(), value, static_cast<std::uint16_t>(lane_), kind};
+    latest_ = now();
+    recorder_->slot(lane_, written_) = {latest_, value, static_cast<std::uint16_t>(lane_), kind};
     recorder_->lanes_[lane_].written.store(++written_, std::memory_order_release);
   }
 
   Recorder* recorder_;
   std::size_t lane_ = kMaxLanes;
+  Nanos latest_ = 0;
   std::uint64_t written_ = 0;
   std::uint64_t limit_ = 0;  ///< How far the lane is known to have room; 0 without a lane.
   std::size_t depth_ = 0;

@@ -182,6 +182,9 @@ struct CounterInfo {
   std::optional<RecoveredEnergy> recovered;  ///< Replaces the readings' integral. Never stored.
 };
 
+/// The type of a kernel that stands for autograd's adding to a layer's gradients.
+inline constexpr std::string_view kAccumulator = "AccumulateGrad";
+
 /// One layer's part in a compiled kernel.
 struct KernelShare {
   LayerId layer = 0;

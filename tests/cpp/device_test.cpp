@@ -120,6 +120,41 @@ TEST_F(Cuda, ALostDeviceHangsNothing) {
   EXPECT_EQ(count_warnings(profile.warnings, "could not be timed"), 1);
 }
 
+TEST_F(Cuda, AdjoiningEdgesShareAStampOnlyWithinALane) {
+  DeviceRecorder recorder{cuda_clock(0)};
+  for (const DeviceClock::Stream stream : {0, 7}) {
+    call<Nanos>("cuda_stand_in_launch", 0, stream, 200 * kMillisecond);
+  }
+  std::mt19937 random{2};
+  std::array<Nanos, 2> truth{};
+  DeviceClock::Stream last = 1;
+  int records = call<int>("cuda_stand_in_records");
+  for (int i = 0; i < 100; ++i) {
+    const LayerId layer = random() % 2;
+    const DeviceClock::Stream stream = random() % 3 == 0 ? 7 : 0;
+    const auto length = static_cast<Nanos>(random() % 500) * kMicrosecond;
+    const auto lane = recorder.enter({layer, Phase::forward}, this, stream, true);
+    call<Nanos>("cuda_stand_in_launch", 0, stream, length);
+    recorder.exit(*lane);
+    truth[layer] += length;
+    records += std::exchange(last, stream) == stream ? 1 : 2;
+  }
+  EXPECT_EQ(call<int>("cuda_stand_in_records"), records);
+  std::vector<Event> events;
+  while (events.size() < 200) {
+    recorder.read();
+    recorder.take(events);
+  }
+  std::array<Event, 2> entered{};
+  for (const Event& event : events) {
+    Event& entry = entered.at(event.lane);
+    if (event.kind == EventKind::enter) entry = event;
+    if (event.kind == EventKind::exit)
+      truth[Site::at(entry.value).layer()] -= event.time - entry.time;
+  }
+  for (const Nanos rest : truth) EXPECT_LT(std::abs(rest), kMillisecond);
+}
+
 TEST_F(Cuda, AFullRingDropsWholeSpans) {
   DeviceRecorder recorder{cuda_clock(0), 8};
   const auto outer = recorder.enter({0, Phase::forward}, this, 0);

@@ -33,7 +33,7 @@ instrumentation.has_cuda = torch.cuda.is_initialized = lambda: True
 cuda.device_of, compat.raw_stream = torch.Tensor.dim, abs
 STREAM = GPU
 torch.cuda.current_device = lambda: GPU
-torch.cuda.memory_stats_as_nested_dict = lambda _: {"allocated_bytes": {"all": memory}}
+compat.memory_stats = {GPU: {"allocated_bytes": {"all": memory}}}.get
 
 seconds, joules = Counter(), Counter()
 random.seed(1)
@@ -87,6 +87,30 @@ def training():
         "ahead": ahead / 1e9,
         "passes": sum(one["joules"] for one in run.report().passes("0")),
     }
+
+
+class Between(nn.Module):
+    """It launches kernels of its own around its children, as a stock container does not."""
+
+    def __init__(self):
+        super().__init__()
+        self.pair = nn.Sequential(Burner("pair.0", 300, 0), Burner("pair.1", 100, 0))
+        self.last = Burner("last", 200, 0)
+
+    def forward(self, x):
+        x = self.pair(Kernels.apply(x, "", 150))
+        return self.last(Kernels.apply(x, "", 150))
+
+
+def nested():
+    model = Between()
+    with layerwatt.profile(model, path=sys.argv[1]) as run:
+        launch("backlog", 50, 2.0)
+        for _ in range(8):
+            before = driver.cuda_stand_in_records()
+            model(torch.ones(1, requires_grad=True)).sum().backward()
+        records = driver.cuda_stand_in_records() - before
+    return run, {"records": records}
 
 
 def replays():
@@ -179,7 +203,7 @@ def spans():
             time.sleep(0.01)
 
     with profile(model) as run:
-        for _ in range(5):  # Memory is read in calls 1, 2, 4, 8 and so on.
+        for _ in range(3):  # Memory is read in calls 1, 2, 4, 8 and so on.
             model(torch.ones(1))
         sys.setprofile(
             lambda frame, event, _: (

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 
 import pytest
 import torch
@@ -11,7 +12,9 @@ from torch.utils.checkpoint import checkpoint
 import layerwatt
 from command_line import layerwatt as command
 from command_line import report_of
-from layerwatt._torch.compiled import hooks, kernel_map
+from layerwatt._torch import compat
+from layerwatt._torch.capture import instrumentation
+from layerwatt._torch.compiled import hooks, kernel_map, paths
 from support import Fn, calls_of, codes_of, rows_of, warned
 
 pytestmark = pytest.mark.skipif(
@@ -129,6 +132,41 @@ def test_equal_graphs_of_different_modules_keep_their_own_rows():
         )
 
 
+@pytest.mark.parametrize("style", ["module", "blocks", "function"])
+def test_adding_to_a_gradient_is_the_work_of_the_parameters_layer(style):
+    model = Net()
+    call = compiled(model, style)
+    model.blocks[1].up.weight.register_post_accumulate_grad_hook(lambda _: time.sleep(0.2))
+    with layerwatt.profile(model) as run:
+        for _ in range(3):
+            call(torch.ones(24, 32)).sum().backward()
+    rows = rows_of(run)
+    assert rows["blocks.1.up", "backward"]["self_seconds"] > 0.6
+    assert rows["blocks.1.up", "backward"]["calls"] == 3
+    assert rows["blocks.0.up", "backward"]["self_seconds"] < 0.6
+
+
+def test_a_weight_belongs_to_the_first_module_called_that_holds_it():
+    model = Net()
+    first, second = model.blocks
+    second.up.weight = first.up.weight
+    second.down.requires_grad_(False)
+    called = {"a": first, "a.up": first.up, "b": second, "b.up": second.up}
+    users = {id(weight): path for weight, path in paths.first_users(called)}
+    assert users == {id(first.up.weight): "a.up", id(first.down.weight): "a"}
+
+
+def test_saved_bytes_are_not_looked_for_again_in_a_compiled_graph():
+    model = Net()
+    call = torch.compile(model)
+    with layerwatt.profile(model):
+        (listener,) = instrumentation._Shared.hooks.listeners
+        loss = call(torch.ones(24, 32)).sum()
+        assert listener.capture.wants_saved_bytes
+        loss.backward()
+        assert not listener.capture.wants_saved_bytes
+
+
 def test_a_scatter_is_not_part_of_the_kernel_before_it():
     index = torch.arange(20_000).remainder(7)[:, None].repeat(1, 32)
     pool = Fn(lambda x: x.new_zeros(7, 32).scatter_reduce(0, index, x, "amax"))
@@ -190,6 +228,15 @@ def test_without_a_map_there_is_one_row_and_the_remedy(content, tmp_path, monkey
         damaged.parent.mkdir(exist_ok=True)
         damaged.write_text(content)
     expect_one_row(train()[0], "TORCHINDUCTOR_CACHE_DIR")
+
+
+def test_the_cpp_wrapper_is_one_row():
+    expect_one_row(train(options={"cpp_wrapper": True})[0], "cpp_wrapper")
+
+
+def test_a_replayed_graph_is_one_row(monkeypatch):
+    monkeypatch.setattr(compat, "is_replayed", lambda _: True)
+    expect_one_row(train()[0], "reduce-overhead")
 
 
 def test_a_failure_of_ours_leaves_the_job_alone(monkeypatch):

@@ -63,6 +63,17 @@ def test_layers_get_the_devices_time_energy_and_memory(tmp_path):
     assert layerwatt.load(tmp_path / "run").to_dict()["layers"] == report["layers"]
 
 
+def test_edges_with_no_work_between_them_share_an_event(tmp_path):
+    report, truth = simulate(tmp_path, "nested")
+    rows = {f"{row['name']} {row['phase']}": row for row in report["layers"]}
+    del truth["seconds"]["backlog"]
+    assert len(truth["seconds"]) == 8
+    for key, seconds in truth["seconds"].items():
+        assert rows[key]["self_seconds"] == pytest.approx(seconds, rel=0.02), key
+    # Forward has 10 edges, of which the container's children share 2. Backward has 12, in 7 groups.
+    assert truth["records"] == 8 + 7
+
+
 def test_queued_replays_are_awaited(tmp_path):
     report, truth = simulate(tmp_path, "replays")
     assert outside(report, "graph")["joules"] == pytest.approx(truth["joules"]["graph"], rel=0.05)

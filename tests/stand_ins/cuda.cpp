@@ -57,6 +57,7 @@ Driver& driver() {
 
 thread_local std::vector<Device*> contexts;
 thread_local int capture_mode = 0;
+thread_local int records = 0;
 
 /// As in CUDA, a thread that has not relaxed its mode spoils a capture by asking about an event.
 int query(const Event& event) {
@@ -92,6 +93,9 @@ void cuda_stand_in_lose(int device, bool lost) {
   const std::scoped_lock lock{driver().mutex};
   driver().devices.at(device) = {.lost = lost};
 }
+
+/// How often this thread has recorded an event.
+int cuda_stand_in_records() { return records; }
 
 /// The events that are alive, and the captures that were spoiled.
 int cuda_stand_in_loose_ends() {
@@ -178,6 +182,7 @@ int cuEventDestroy_v2(Event* event) {
 
 int cuEventRecord(Event* event, Stream stream) {
   if (contexts.empty() || contexts.back() != event->device) return kInvalidHandle;
+  ++records;
   if (const Nanos until = driver().full_until; until != 0) {
     std::this_thread::sleep_for(std::chrono::nanoseconds{until - now()});
   }

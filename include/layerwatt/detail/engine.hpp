@@ -157,6 +157,8 @@ class Engine {
   virtual bool watch_memory(const MemoryListener& /*listener*/, bool /*on*/) noexcept {
     return false;
   }
+  /// The tensor to whose gradient this thread's running node adds, if it is such a node.
+  [[nodiscard]] virtual const void* accumulated() noexcept { return nullptr; }
 
  protected:
   ~Engine() = default;

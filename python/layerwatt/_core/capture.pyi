@@ -33,6 +33,7 @@ class HolderKind(enum.Enum):
     OPTIMIZER = 2
     ACTIVATIONS = 3
 
+ACCUMULATOR: str
 WANTS_OUTPUT: int
 TOP_LEVEL: int
 
@@ -88,9 +89,7 @@ class Capture:
     def graph_owner(self) -> int | None:
         """The open layer, or -1 in a compiled function. None where kernels are not to be timed."""
 
-    def enter_kernel(
-        self, layer: int, is_backward: bool, hides_products: bool, token: int, /
-    ) -> None: ...
+    def set_accumulator(self, parameter: int, kernel: int, /) -> None: ...
     def optimizer_stepped(self, optimizer: int, /) -> None: ...
     def watch_cuda(self, probe: object, /) -> None: ...
     def add_cuda_device(self, ordinal: int, /) -> None: ...
@@ -114,3 +113,16 @@ class Capture:
 class ModuleCall:
     capture: Capture | None
     def __init__(self, wrapper: Callable[..., Any], /) -> None: ...
+
+@final
+class KernelPlan:
+    def __init__(self, capture: Capture, sites: list[tuple[int, bool, bool] | None], /) -> None:
+        """For each call site: its layer, whether it is backward and whether it hides products."""
+
+@final
+class GraphCall:
+    def __init__(self, plans: list[KernelPlan], /) -> None: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, *error: object) -> None: ...
+
+def mark_kernel(site: int, /) -> None: ...

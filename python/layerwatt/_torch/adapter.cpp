@@ -5,6 +5,7 @@
 #include <ATen/SequenceNumber.h>
 #include <c10/core/CPUAllocator.h>
 #include <torch/csrc/autograd/forward_grad.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 #include <layerwatt/detail/torch_call.hpp>
 
@@ -163,6 +164,12 @@ class TorchEngine final : public Engine {
 
   bool watch_memory(const MemoryListener& given, bool on) noexcept override {
     return ReportingAllocator::watch(given, on);
+  }
+
+  const void* accumulated() noexcept override {
+    const auto running = torch::autograd::get_current_node();
+    const auto* const node = dynamic_cast<torch::autograd::AccumulateGrad*>(running.get());
+    return node != nullptr ? node->variable.unsafeGetTensorImpl() : nullptr;
   }
 
  private:

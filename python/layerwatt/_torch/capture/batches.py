@@ -32,10 +32,9 @@ def main_input(args: Any, kwargs: Mapping[str, Any]) -> torch.Tensor | None:
 def positional_mask(model: object, args: Any) -> dict[str, Any]:
     """The `attention_mask` of `model(ids, mask)`, as a keyword argument."""
     with contextlib.suppress(Exception):  # Not every forward is a plain function.
-        if len(args) > 1:
-            code = inspect.unwrap(type(model).forward).__code__  # type: ignore[attr-defined]
-            place = code.co_varnames[1 : code.co_argcount].index("attention_mask")
-            return {"attention_mask": args[place]}
+        code = inspect.unwrap(type(model).forward).__code__  # type: ignore[attr-defined]
+        place = code.co_varnames[1 : code.co_argcount].index("attention_mask")
+        return {"attention_mask": args[place]}
     return {}
 
 

@@ -37,10 +37,11 @@ class CudaProbe:
         self._devices: dict[int, int] = {}  # The allocator's peak, as it was at first use.
         self._last: int | None = None
         self.failed = False
-        # For bindings/cuda_probe.cpp, which finds each span's device and stream.
+        # For bindings/cuda_probe.cpp, which finds each span's device, stream and memory.
         self.tensor_type = torch.Tensor
         self.device_of = device_of
         self.stream_of = compat.raw_stream
+        self.memory_of = compat.memory_stats
 
     @compat.never_compile
     def active(self) -> bool:
@@ -58,7 +59,7 @@ class CudaProbe:
             if tensor.is_cuda and tensor.get_device() not in self._devices:
                 self.use(tensor.get_device())
         for device, earlier in list(self._devices.items()):
-            _, peak = self.memory(device) or (0, 0)
+            _, peak = self._memory(device) or (0, 0)
             if peak > earlier:
                 self._session.note_device_peak(peak)
             with contextlib.suppress(Exception):  # Its peak rates are then unknown.
@@ -77,10 +78,9 @@ class CudaProbe:
             with contextlib.suppress(Exception):  # It is then timed on the host.
                 self.use(torch.cuda.current_device())
 
-    @compat.uncompiled
-    def memory(self, device: int) -> tuple[int, int] | None:
+    def _memory(self, device: int) -> tuple[int, int] | None:
         try:
-            figures = torch.cuda.memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]
+            figures = self.memory_of(device)["allocated_bytes"]["all"]
             return int(figures["current"]), int(figures["peak"])
         except Exception:  # noqa: BLE001 - an allocator of the user's keeps no figures
             return None
@@ -89,7 +89,7 @@ class CudaProbe:
     def use(self, device: int) -> None:
         self._last = device
         if device not in self._devices:
-            self._devices[device] = (self.memory(device) or (0, 0))[1]
+            self._devices[device] = (self._memory(device) or (0, 0))[1]
             try:
                 self._capture.add_cuda_device(device)
             except ValueError as error:

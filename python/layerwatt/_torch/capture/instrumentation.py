@@ -27,6 +27,7 @@ from layerwatt._torch.compiled.graphs import CompiledGraphs
 from layerwatt._torch.patching import Target
 from layerwatt._torch.user_rules import UserRules
 
+_PROFILER = Activity.PROFILER  # Looking up an enum's member is slow.
 _NO_MODEL = 2**32 - 1
 
 
@@ -200,22 +201,22 @@ class Instrumentation:
                 )
 
     def _on_batch(self, model: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
-        """The model's call has begun, so work on the mask must be kept out of its counts."""
+        """The model's call has begun, so this work must be kept out of its time and counts."""
         if self._listener is None or not (args or kwargs):
             return
         capture = self._listener.capture
         has_graph = torch.is_grad_enabled()
         source = BatchSource.TRAINING_INPUT if has_graph else BatchSource.INFERENCE_INPUT
         self._batches_seen += 1
-        if self._batches_seen.bit_count() == 1:
-            with contextlib.suppress(Exception):  # The reader reports it.
-                capture.declare_held(_NO_MODEL, HolderKind.ACTIVATIONS, [main_input(args, kwargs)])
-        if not kwargs and len(args) == 1 and type(args[0]) is torch.Tensor:
-            self._batches.add(source, args, kwargs)
-            return
         try:
-            capture.enter(Activity.PROFILER, id(self))
-            self._batches.add(source, args, {**positional_mask(model, args), **kwargs})
+            capture.enter(_PROFILER, id(self))
+            if self._batches_seen.bit_count() == 1:
+                with contextlib.suppress(Exception):  # The reader reports it.
+                    held = [main_input(args, kwargs)]
+                    capture.declare_held(_NO_MODEL, HolderKind.ACTIVATIONS, held)
+            if len(args) > 1:
+                kwargs = {**positional_mask(model, args), **kwargs}
+            self._batches.add(source, args, kwargs)
         finally:
             capture.leave(id(self))
 

@@ -18,6 +18,7 @@ _fake_tensor = probe(f"{_FAKES}:FakeTensor") or ()
 _fake_mode = probe(f"{_FAKES}:FakeTensorMode")  # Without it, `count()` uses meta tensors.
 _DEVICE = probe("torch:ops.prim.device.default")
 _raw_stream = probe("torch._C:_cuda_getCurrentRawStream")
+_memory_stats = probe("torch._C:_cuda_memoryStats")
 _make_subclass = probe("torch:Tensor._make_subclass")
 
 
@@ -96,6 +97,8 @@ def needs_values(error: BaseException) -> bool:
 raw_stream: Callable[[int], int] = _raw_stream or (
     lambda device: torch.cuda.current_stream(device).cuda_stream
 )
+# The figures of a CUDA device's allocator. Torch's own is a built-in function too.
+memory_stats: Callable[[int], Any] = _memory_stats or torch.cuda.memory_stats_as_nested_dict
 
 
 def tensor_object_bytes() -> int:

@@ -9,19 +9,17 @@ from types import FrameType
 
 from torch import nn
 
-from layerwatt._core import Activity, Capture, Session
+from layerwatt._core import ACCUMULATOR, Activity, Capture, KernelPlan, Session
 from layerwatt._torch import compat
 from layerwatt._torch.capture.layers import Layers
 from layerwatt._torch.compiled import paths
 from layerwatt._torch.compiled.kernel_map import KernelMap
 from layerwatt._torch.compiled.paths import Scopes
 
+_PROFILER = Activity.PROFILER  # Looking up an enum's member is slow.
 _IN_FUNCTION = -1
 _NODES_KEPT = 16_384
 _MOST_BINDINGS = 4096
-
-# For each call site: its layer, whether it is backward and whether it hides products; or None.
-Plan = list[tuple[int, bool, bool] | None]
 
 
 class Unmapped(enum.IntEnum):
@@ -59,7 +57,7 @@ class _Binding:
         self.layers = layers
         self.owner = owner
         self.is_complete = is_complete
-        self.plans: dict[Graph, Plan] = {}
+        self.plans: dict[Graph, KernelPlan] = {}
 
     def layer(self, path: str) -> int:
         """A module that is no layer, as a loss may be, is part of the one around it."""
@@ -77,23 +75,26 @@ class CompiledGraphs:
         self._by_node: OrderedDict[int, _Binding] = OrderedDict()  # For the backward graphs.
         self._kernels: dict[tuple[object, ...], int] = {}
 
-    def plan(self, graph: Graph | Unmapped | Exception, inputs: list[object]) -> Plan | None:
+    def plan(self, graph: Graph | Unmapped | Exception, inputs: list[object]) -> KernelPlan | None:
         """What to time in a graph that is about to run. Without a plan it is part of its caller."""
         owner = self.capture.graph_owner()
-        found: Plan | Graph | Unmapped | Exception | None = graph
-        try:
-            if isinstance(graph, Graph) and owner is not None:
+        found: KernelPlan | Graph | Unmapped | Exception | None = graph
+        if isinstance(graph, Graph) and owner is not None:
+            try:
+                self.capture.enter(_PROFILER, id(inputs))
                 found = self._plan(graph, owner, inputs)
-        except Exception as error:  # noqa: BLE001 - the job goes on
-            found = error
-        self.capture.note_generated_kernels(isinstance(found, list))
+            except Exception as error:  # noqa: BLE001 - the job goes on
+                found = error
+            finally:
+                self.capture.leave(id(inputs))
+        self.capture.note_generated_kernels(isinstance(found, KernelPlan))
         if owner is not None and isinstance(found, Exception):
             self.session.warn("compiled_map_failed", type(found).__name__)
         elif owner is not None and isinstance(found, Unmapped):
             self.session.warn("compiled_unmapped", int(found))
-        return found if isinstance(found, list) else None
+        return found if isinstance(found, KernelPlan) else None
 
-    def _plan(self, graph: Graph, owner: int, inputs: list[object]) -> Plan | Unmapped | None:
+    def _plan(self, graph: Graph, owner: int, inputs: list[object]) -> KernelPlan | Unmapped | None:
         binding = (
             self._bind_backward() if graph.map.is_backward else self._bind(graph, owner, inputs)
         )
@@ -102,11 +103,7 @@ class CompiledGraphs:
         if not binding.is_complete:
             return Unmapped.NO_MODULES if owner != _IN_FUNCTION else None
         if graph not in binding.plans:
-            self.capture.enter(Activity.PROFILER, id(binding))
-            try:
-                binding.plans[graph] = self._define_kernels(graph.map, binding)
-            finally:
-                self.capture.leave(id(binding))
+            binding.plans[graph] = self._define_kernels(graph.map, binding)
         return binding.plans[graph]
 
     def _bind_backward(self) -> _Binding | None:
@@ -146,23 +143,31 @@ class CompiledGraphs:
     def _find_layers(
         self, graph: Graph, owner: int, scopes: Scopes, roots: list[object], inputs: list[object]
     ) -> _Binding:
-        self.capture.enter(Activity.PROFILER, id(scopes))
-        try:
-            in_reach = [one for one in roots if isinstance(one, nn.Module)]
-            modules = paths.find_modules(graph.map.types, scopes, in_reach, inputs)
-            # A compiled method of a model calls its children, and not the model.
-            for root in in_reach if owner == _IN_FUNCTION and modules else ():
-                self._layers.layer_of(root, True)
-            layers = {
-                path: layer
-                for path, module in modules.items()
-                if (layer := self._layers.layer_of(module, owner == _IN_FUNCTION)) is not None
-            }
-            return _Binding(layers, owner, bool(modules) or not graph.map.types)
-        finally:
-            self.capture.leave(id(scopes))
+        in_reach = [one for one in roots if isinstance(one, nn.Module)]
+        modules = paths.find_modules(graph.map.types, scopes, in_reach, inputs)
+        # A compiled method of a model calls its children, and not the model.
+        for root in in_reach if owner == _IN_FUNCTION and modules else ():
+            self._layers.layer_of(root, True)
+        layers = {
+            path: layer
+            for path, module in modules.items()
+            if (layer := self._layers.layer_of(module, owner == _IN_FUNCTION)) is not None
+        }
+        if compat.in_custom_function():  # The graph has a backward pass.
+            with compat.no_modes():
+                for weight, path in paths.first_users({path: modules[path] for path in layers}):
+                    kernel = self._kernel(ACCUMULATOR, ACCUMULATOR, [(layers[path], 1.0, 0, False)])
+                    self.capture.set_accumulator(compat.tensor_address(weight), kernel)
+        return _Binding(layers, owner, bool(modules) or not graph.map.types)
 
-    def _define_kernels(self, kernel_map: KernelMap, binding: _Binding) -> Plan:
+    def _kernel(self, name: str, kind: str, shares: list[tuple[int, float, int, bool]]) -> int:
+        """A graph that is compiled again, as for a new shape, keeps the ids of equal kernels."""
+        key = (name, *((layer, round(share, 2), *rest) for layer, share, *rest in shares))
+        if key not in self._kernels:
+            self._kernels[key] = self._layers.add_kernel(name, kind, shares)
+        return self._kernels[key]
+
+    def _define_kernels(self, kernel_map: KernelMap, binding: _Binding) -> KernelPlan:
         # The open layer's call has its own span. The others are counted with the first kernel.
         calls = [
             (binding.layers[path], 0.0, int(count), recomputes)
@@ -170,7 +175,7 @@ class CompiledGraphs:
             if binding.layers.get(path, binding.owner) != binding.owner
         ]
         seen: Counter[object] = Counter()
-        plan: Plan = []
+        plan: list[tuple[int, bool, bool] | None] = []
         for site in kernel_map.sites:
             weights: dict[tuple[int, bool], float] = defaultdict(float)
             for path, recomputes, weight in site.parts:
@@ -187,9 +192,6 @@ class CompiledGraphs:
             shares, calls = shares + calls, []
             seen[largest[0], site.kind] += 1
             name = f"{site.kind}({seen[largest[0], site.kind]})"
-            # A graph that is compiled again, as for a new shape, keeps the ids of equal kernels.
-            key = (name, *((layer, round(share, 2), *rest) for layer, share, *rest in shares))
-            if key not in self._kernels:
-                self._kernels[key] = self._layers.add_kernel(name, site.kind, shares)
-            plan.append((self._kernels[key], kernel_map.is_backward, site.hides_products))
-        return plan
+            kernel = self._kernel(name, site.kind, shares)
+            plan.append((kernel, kernel_map.is_backward, site.hides_products))
+        return KernelPlan(self.capture, plan)

@@ -9,32 +9,15 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from layerwatt._core import Activity, Capture
+from layerwatt._core import Activity, GraphCall, KernelPlan, mark_kernel
 from layerwatt._torch import compat
 from layerwatt._torch.compiled import kernel_map
-from layerwatt._torch.compiled.graphs import CompiledGraphs, Graph, Plan, Unmapped
+from layerwatt._torch.compiled.graphs import CompiledGraphs, Graph, Unmapped
 from layerwatt._torch.compiled.origins import Kernel, make_map
 from layerwatt._torch.compiled.wrapper import MarkedModule
 from layerwatt._torch.patching import Function, Patch, Target, Wrap
 
 _ORIGINS = (Target.KERNEL_ORIGINS, Target.CPP_ORIGINS, Target.TRITON_ORIGINS)
-
-
-class _Running(threading.local):
-    plans: list[tuple[Capture, Plan]] | None = None  # Its id names the span of the current kernel.
-
-
-_running = _Running()
-
-
-@compat.never_compile
-def _mark(site: int) -> None:
-    plans = _running.plans
-    for capture, plan in plans or ():
-        if site < len(plan) and (kernel := plan[site]):
-            capture.enter_kernel(*kernel, id(plans))
-        else:
-            capture.leave(id(plans))
 
 
 class InductorHooks:
@@ -123,20 +106,12 @@ class InductorHooks:
         prepare = compat.uncompiled(self._prepare)
 
         def call(compiled: Any, *args: Any) -> Any:
-            outer = _running.plans
-            plans = _running.plans = prepare(compiled, *args)
-            try:
+            with GraphCall(prepare(compiled, *args)):
                 return original(compiled, *args)
-            finally:
-                _running.plans = outer
-                for capture, _ in plans:
-                    capture.leave(id(plans))
 
         return call
 
-    def _prepare(
-        self, compiled: Any, inputs: list[object], *_: object
-    ) -> list[tuple[Capture, Plan]]:
+    def _prepare(self, compiled: Any, inputs: list[object], *_: object) -> list[KernelPlan]:
         profiles = self._profiles()
         if not profiles:
             return []
@@ -151,7 +126,7 @@ class InductorHooks:
             finally:
                 profiles[0].capture.leave(id(profiles))
             self._graphs[id(compiled)] = known
-        return [(one.capture, plan) for one in profiles if (plan := one.plan(known[1], inputs))]
+        return [plan for one in profiles if (plan := one.plan(known[1], inputs))]
 
     def _mark_graph(self, compiled: Any) -> Graph | Unmapped | Exception:
         if compat.uses_cpp_wrapper(compiled):
@@ -169,6 +144,6 @@ class InductorHooks:
         if id(namespace) not in self._marked:
             lines = [site.line for site in found.sites]
             self._marked[id(namespace)] = MarkedModule(
-                namespace, compiled.source_code, lines, _mark
+                namespace, compiled.source_code, lines, mark_kernel
             )
         return Graph(found)

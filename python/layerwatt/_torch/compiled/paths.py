@@ -99,3 +99,13 @@ def find_modules(
         named.get(path) is not one for path, one in by_weights.items()
     )
     return by_weights if is_other_code else named
+
+
+def first_users(modules: dict[str, nn.Module]) -> list[tuple[nn.Parameter, str]]:
+    """Each trained parameter, with the innermost of the first modules to be called that hold it."""
+    users: dict[int, tuple[nn.Parameter, str]] = {}
+    for path, module in modules.items():
+        for one in nn.Module.parameters(module):
+            if one.requires_grad and (id(one) not in users or _is_inside(path, users[id(one)][1])):
+                users[id(one)] = one, path
+    return list(users.values())
