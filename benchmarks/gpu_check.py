@@ -29,6 +29,7 @@ CHECKS = (
     "lstm",
     "compiled",
     "cuda_graph",
+    "graph_window",
     "backward_elapsed_time",
     "operator_window",
     "layer_times",

@@ -119,6 +119,31 @@ class ModelChecks(SensorChecks):
             f"another load's power (limit 30%): {row}",
         )
 
+    def graph_window(self) -> Verdict:
+        """An operator window that comes long after the graph's capture."""
+        if not self.real:
+            return NEEDS_CARD
+        model, x = self.mlp(4, 2048), torch.randn(4096, 2048, device=self.device)
+        graph = torch.cuda.CUDAGraph()
+        with torch.no_grad(), self.profile(model, "graph-window", operators=3) as run:
+            expected = model(x)
+            with torch.cuda.graph(graph):
+                output = model(x)
+            for _ in range(30):
+                graph.replay()
+                self.wait()
+        report = run.report().to_dict()
+        layers = (report["trace"] or {}).get("layers", [])
+        placed = sum(
+            row["device_seconds"] or 0 for one in layers if one["name"] for row in one["operators"]
+        )
+        share = placed / (sum(one["seconds"] for one in report["kernels"] or []) or 1)
+        is_same = torch.equal(output, expected)
+        return (
+            share >= 0.9 and is_same,
+            f"{share:.0%} of the kernels' time has a layer (limit 90%); the same result: {is_same}",
+        )
+
     def backward_elapsed_time(self) -> Verdict:
         """CUDA's manual does not say what this gives. layerwatt does not rely on it."""
         if not self.real:

@@ -167,10 +167,11 @@ Trace read_traces(std::span<const TraceFile> files) {
   return trace;
 }
 
-Trace read_trace(std::string_view bytes, const fs::path& name) {
+Trace read_traces(std::span<const std::string_view> files, const fs::path& name) {
   TraceBuilder builder;
-  const TraceSource source{.name = name, .bytes = bytes};
-  if (!read_one(source, builder)) throw not_a_trace(name);
+  for (const std::string_view bytes : files) {
+    if (!read_one({.name = name, .bytes = bytes}, builder)) throw not_a_trace(name);
+  }
   return builder.finish();
 }
 

@@ -31,7 +31,10 @@ TraceFiles find_traces(std::span<const std::filesystem::path> paths);
 /// nothing is or a limit is passed.
 Trace read_traces(std::span<const TraceFile> files);
 
-/// The same for one trace that is in memory. `name` is for messages.
-Trace read_trace(std::string_view bytes, const std::filesystem::path& name);
+/// The same for traces that are in memory. `name` is for messages.
+Trace read_traces(std::span<const std::string_view> files, const std::filesystem::path& name);
+inline Trace read_trace(std::string_view bytes, const std::filesystem::path& name) {
+  return read_traces({&bytes, 1}, name);
+}
 
 }  // namespace layerwatt::import

@@ -17,6 +17,7 @@ namespace {
 // The kinds of attachment. They are stored in runs, so they never change.
 constexpr std::string_view kWholeTrace = "trace";
 constexpr std::string_view kOperatorWindow = "operators";
+constexpr std::string_view kGraphCapture = "graph capture";
 
 /// Takes the line "BEGIN END UNIX_START STEPS" that comes before a window's trace.
 trace::TraceAnalysis::Window parse_window_header(std::string_view& bytes) {
@@ -69,7 +70,10 @@ ProfileInput input_of(std::shared_ptr<const Run> run) {
     } else if (const auto windows = input.run->attachments(kOperatorWindow); !windows.empty()) {
       std::string_view bytes = windows.back();
       const auto window = parse_window_header(bytes);
-      input.traced = trace::TraceAnalysis::window(import::read_trace(bytes, "of torch.profiler"),
+      const std::vector<std::string> captures = input.run->attachments(kGraphCapture);
+      std::vector<std::string_view> files{captures.begin(), captures.end()};
+      files.push_back(bytes);
+      input.traced = trace::TraceAnalysis::window(import::read_traces(files, "of torch.profiler"),
                                                   input.run, window);
     }
   } catch (const Error& error) {

@@ -141,8 +141,15 @@ StepFinder::Candidate* StepFinder::calls_of(Site site, std::uint64_t& calls) {
   return &by_calls_.back().second;
 }
 
+void StepFinder::note_replays(Site site, std::uint64_t calls) {
+  if (site.is_layer() && site.phase() == Phase::forward && calls > 0) replays_in_series_ = 0;
+  if (site == Activity::graph) replays_in_series_ += calls;
+  most_replays_in_series_ = std::max(most_replays_in_series_, replays_in_series_);
+}
+
 void StepFinder::note_top_level_call(Site site) {
   std::uint64_t calls = 1;
+  note_replays(site, calls);
   Candidate* const steps = calls_of(site, calls);
   if (steps == nullptr || calls == 0) return;
   steps->extend(last_work_);
@@ -194,8 +201,14 @@ void StepFinder::summed(TimeRange range, const EventSums& sums) {
   by_requests_.add_summed(requests, clock_);
   by_optimizer_.add_summed(sums.optimizer_steps, clock_);
   by_marks_.add_summed(sums.user_steps, clock_);
+  const bool only_replays =
+      sums.optimizer_steps == 0 && std::ranges::none_of(sums.sites, [](const SiteSums& one) {
+        return one.site.is_layer() && one.outermost > 0;
+      });
+  if (!only_replays) replays_in_series_ = 0;
   for (const SiteSums& one : sums.sites) {
     std::uint64_t calls = one.outermost;
+    if (only_replays) note_replays(one.site, calls);
     if (Candidate* const steps = calls_of(one.site, calls)) steps->add_summed(calls, clock_);
   }
 }
@@ -224,6 +237,7 @@ void StepFinder::marked(const Event& event, OpenSpans open) {
     return;
   }
   if (event.kind != EventKind::optimizer_step) return;
+  replays_in_series_ = 0;
   if (turns_.starts_step(event.value)) by_optimizer_.cut();
   by_optimizer_.extend(clock_);
 }
@@ -248,11 +262,20 @@ Steps StepFinder::finish(const RunInfo& info, Diagnostics& warnings) {
   by_optimizer_.cut();
   // A few requests among other work, such as a sample after an evaluation, are not its steps.
   const bool serves = compute_in_requests_ > clock_.parts[StepPart::host_compute] / 2;
-  const std::map<StepSource, Candidate> candidates{
+  std::map<StepSource, Candidate> candidates{
       {StepSource::optimizer, by_optimizer_},
       {StepSource::requests, serves ? by_requests_ : Candidate{}},
       {StepSource::calls, choose_calls(info)},
       {StepSource::marks, by_marks_}};
+  // A job that captures its whole step as a graph calls its model and optimizer only to warm up.
+  const auto replays =
+      std::ranges::find(by_calls_, Site{Activity::graph}, &std::pair<Site, Candidate>::first);
+  const std::uint64_t others =
+      by_optimizer_.count() > 0 ? by_optimizer_.count() : candidates[StepSource::calls].count();
+  if (replays != by_calls_.end() && most_replays_in_series_ > others) {
+    candidates[StepSource::optimizer] = {};
+    candidates[StepSource::calls] = replays->second;
+  }
   for (const StepSource source : step_sources(Recording::live)) {
     if (candidates.at(source).count() == 0) continue;
     Steps steps = candidates.at(source).summarise(info.unseen);

@@ -123,6 +123,7 @@ class StepFinder final : public TimelineObserver {
   [[nodiscard]] bool is_left_out(const Event& event) const;
   Candidate* calls_of(Site site, std::uint64_t& calls);
   void note_top_level_call(Site site);
+  void note_replays(Site site, std::uint64_t calls);
   void note_starved(Nanos time);
   std::uint64_t take_requests(TimeRange range, double compute);
   void advance(const Segment& segment, Nanos until);
@@ -141,6 +142,9 @@ class StepFinder final : public TimelineObserver {
   Candidate by_optimizer_;
   std::vector<std::pair<Site, Candidate>> by_calls_;  // For each site called at the top level.
   Candidate by_marks_;
+  // Top-level replays of graphs with no optimizer step or model call between them.
+  std::uint64_t replays_in_series_ = 0;
+  std::uint64_t most_replays_in_series_ = 0;
   Moment last_work_;
   OptimizerTurns turns_;
 };

@@ -25,6 +25,7 @@ class TraceAnalysis {
     Nanos unix_start = 0;  ///< `disturbed.begin` on the wall clock.
     std::uint64_t steps = 0;
   };
+  /// The trace's latest file is the window. Any others hold captures of the graphs that it replays.
   static TraceAnalysis window(Trace trace, std::shared_ptr<const Run> live, const Window& window);
 
   [[nodiscard]] AnalysedRun analyse(const AnalysisOptions& options) const;

@@ -1,6 +1,7 @@
 // Analyses a live run in which torch.profiler traced a window of a few steps.
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "base/error.hpp"
 #include "timeline/activity.hpp"
@@ -11,16 +12,42 @@ namespace layerwatt::trace {
 
 namespace {
 
-/// Each kernel's time at the watts that its device drew in the kernel's owner.
+/// Makes the other files parts of the window's process that did no work, and gives its place.
+std::size_t join_captures(Trace& trace) {
+  const auto window = std::ranges::max_element(
+      trace.processes, {}, [](const TraceProcess& one) { return one.range.begin; });
+  for (TraceProcess& process : trace.processes) {
+    if (&process == &*window) continue;
+    process.rank = window->rank;
+    process.devices.clear();
+    std::erase_if(process.tracks, [](const TraceTrack& one) { return one.device.has_value(); });
+  }
+  std::erase_if(trace.warnings,
+                [](const Diagnostic& one) { return one.code() == Code::trace_ranks_numbered; });
+  return static_cast<std::size_t>(window - trace.processes.begin());
+}
+
+/// Each kernel's time at the watts that its device drew in the span that launched it. For a graph's
+/// kernel that is the replay's, since the layer that was captured did not run then.
 KernelJoules joules_of_kernels(const ResolvedTrace& resolved, const FittedRun& fitted) {
+  std::unordered_map<const TraceEvent*, Site> replayed;
+  for (std::size_t i = 0; i < resolved.launches.size(); ++i) {
+    for (const auto& [call, work] : resolved.launches[i]) {
+      if (!std::ranges::binary_search(resolved.graphs[i].matched_replays, call)) continue;
+      replayed[&event_at(resolved.trace.processes[i], work)] =
+          resolved.owners.sites[i][call.track][call.index];
+    }
+  }
   KernelJoules joules;
   const auto devices = static_cast<double>(fitted.run().info().devices.size());
   for (const PowerModel& model : fitted.models()) {
     if (!model.sensor.device) continue;
     resolved.each_on_device([&](const TraceEvent& event, Site owner) {
       if (!event.is_kernel()) return;
+      const auto replay = replayed.find(&event);
+      const Site span = replay == replayed.end() ? owner : replay->second;
       joules[{owner.index(), event.name}] +=
-          to_seconds(event.length) * model.watts[owner.index()] / devices;
+          to_seconds(event.length) * model.watts[span.index()] / devices;
     });
   }
   return joules;
@@ -58,8 +85,13 @@ TraceAnalysis TraceAnalysis::window(Trace trace, std::shared_ptr<const Run> live
   TraceAnalysis traced;
   traced.window_ = window;
   traced.shift_ = window.disturbed.begin + late;
+  const std::size_t place = join_captures(trace);
   Owners owners = owners_by_run(trace, *live, traced.shift_);
-  traced.resolved_ = std::make_shared<ResolvedTrace>(std::move(trace), std::move(owners));
+  auto resolved = std::make_shared<ResolvedTrace>(std::move(trace), std::move(owners));
+  for (std::size_t i = 0; i < resolved->steps.size(); ++i) {
+    if (i != place) resolved->steps[i] = {};
+  }
+  traced.resolved_ = std::move(resolved);
   traced.run_ = std::move(live);
   return traced;
 }

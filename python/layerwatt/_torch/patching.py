@@ -71,6 +71,10 @@ class Target(enum.Enum):
     PROFILER_PREPARE = "torch.autograd.profiler:profile._prepare_trace"
     PROFILER_START = "torch.autograd.profiler:profile._start_trace"
 
+    # capture/graph_captures.py, until an operator window has been recorded.
+    CAPTURE_BEGIN = "torch.cuda.graphs:CUDAGraph.capture_begin"
+    CAPTURE_END = "torch.cuda.graphs:CUDAGraph.capture_end"
+
     # capture/generation.py, while a profile is open.
     GENERATE = "transformers.generation.utils:GenerationMixin.generate"  # Also _auto.py.
     # It does work of its own, and calls the one above for each stretch of audio.

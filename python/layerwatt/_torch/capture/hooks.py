@@ -204,6 +204,8 @@ class Hooks:
             for listener in () if _is_tracing() else self.listeners:
                 if listener.cuda is not None:
                     listener.cuda.note_replay()
+                if listener.window is not None and args:
+                    listener.window.before_replay(args[0], listener.capture.graph_owner() is None)
             return timed(*args, **kwargs)
 
         compat.never_compile(timed)

@@ -19,6 +19,7 @@ import torch
 from layerwatt._core import OwnWork, Session, now
 from layerwatt._torch import compat
 from layerwatt._torch.backends import is_initialized
+from layerwatt._torch.capture.graph_captures import GraphCaptures
 from layerwatt._torch.patching import Function, Patch, Target
 
 _FEWEST_WARMUP = 3
@@ -38,6 +39,13 @@ def _user_is_profiling() -> bool:
     )
 
 
+def _exported(profiler: torch.profiler.profile) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="layerwatt-") as folder:
+        path = Path(folder, "trace.json")
+        profiler.export_chrome_trace(str(path))
+        return gzip.compress(path.read_bytes(), 1)
+
+
 class OperatorWindow:
     """Waits out the warm-up, then records `steps` steps. It gives way to any other profiler."""
 
@@ -54,26 +62,36 @@ class OperatorWindow:
         self._in_own_work = False
         self.done = False
         self._patches: list[Patch] = []
+        self._captures = GraphCaptures(self._before_capture, self._after_capture)
+        self._traces_capture = False  # The profiler is running for that, and not for the window.
         if not all(target.exists() for target in _STARTS):
             self._give_up(f"the profiler of torch {torch.__version__} cannot be shared safely")
             return
         self._patches = [Patch(target, self._stop_for_other_profiler) for target in _STARTS]
+        self._patches += self._captures.patches
         for patch in self._patches:
             patch.apply()
 
     def step(self) -> None:
         """Call it at the end of each step."""
-        if self.done or os.getpid() != self._pid:
+        # Starting or stopping the profiler would spoil a graph that the job is capturing.
+        if self.done or os.getpid() != self._pid or self._captures.is_capturing:
             return
         if self._profiler is None:
             self._ends.append(now())
             if self._is_warm():
                 with self._own_work_guarded():
-                    self._start()
+                    self._header = (now(), time.time_ns())
+                    if not self._start():
+                        self._give_up("another profiler was running")
         elif threading.get_ident() == self._thread:
             self._recorded += 1
             if self._recorded == self._steps:
                 self._end("")
+
+    def note_replay(self, graph: object) -> None:
+        if self._profiler is not None and not self._traces_capture:
+            self._captures.note_replay(graph)
 
     def close(self) -> None:
         """Call it before the run stops. Closing twice is harmless."""
@@ -109,11 +127,29 @@ class OperatorWindow:
             self._own_work.end()
             self._in_own_work = False
 
-    def _start(self) -> None:
-        self._header = (now(), time.time_ns())
+    def _before_capture(self) -> None:
+        if not self.done and os.getpid() == self._pid and self._profiler is None:
+            with self._own_work_guarded():
+                self._traces_capture = self._start()
+
+    def _after_capture(self) -> bytes | None:
+        """The capture's trace, which is empty if the window itself holds the capture."""
+        profiler = self._profiler
+        if profiler is None or not self._traces_capture:
+            return None if profiler is None else b""
+        if threading.get_ident() != self._thread:
+            self._end("")
+            return None
+        self._profiler, self._traces_capture = None, False
+        self._ends.clear()  # The steps to come are of another kind.
+        with self._own_work_guarded():
+            profiler.stop()
+            return _exported(profiler)
+        return None
+
+    def _start(self) -> bool:
         if _user_is_profiling():
-            self._give_up("another profiler was running")
-            return
+            return False
         activities = [torch.profiler.ProfilerActivity.CPU]
         for device in ("cuda", "xpu"):
             if is_initialized(device):
@@ -121,6 +157,7 @@ class OperatorWindow:
         profiler = torch.profiler.profile(activities=activities)
         profiler.start()
         self._profiler, self._thread = profiler, threading.get_ident()
+        return True
 
     def _end(self, cause: str) -> None:
         if self.done or os.getpid() != self._pid:
@@ -140,10 +177,9 @@ class OperatorWindow:
         if self._recorded == 0:
             self._give_up("no whole step ran between the warm-up and the end of their window")
             return
-        with tempfile.TemporaryDirectory(prefix="layerwatt-") as folder:
-            path = Path(folder, "trace.json")
-            profiler.export_chrome_trace(str(path))
-            trace = gzip.compress(path.read_bytes(), 1)
+        trace = _exported(profiler)
+        for capture in self._captures.of_replays():
+            self._session.attach("graph capture", capture)
         begin, unix_begin = self._header
         header = f"{begin} {now()} {unix_begin} {self._recorded}\n"
         self._session.attach("operators", header.encode() + trace)
@@ -154,5 +190,6 @@ class OperatorWindow:
 
     def _finish(self) -> None:
         self.done = True
+        self._captures.clear()
         for patch in self._patches:
             patch.remove()
