@@ -194,6 +194,31 @@ def test_a_library_call_is_its_own_layers_and_not_its_inputs():
     assert ("2", "backward") in runs[0]
 
 
+class Joined(nn.Module):
+    """Inductor joins its products with a residual, and with the gradients of other layers."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(300, 64), nn.Linear(64, 300, bias=False)
+        self.head.weight = self.embed.weight
+        self.twice, self.gate = nn.Linear(64, 64, bias=False), nn.Linear(64, 64, bias=False)
+
+    def forward(self, tokens):
+        x = self.embed(tokens)
+        x = x + self.twice(x)
+        return self.head(self.twice(x).tanh() * self.gate(x))
+
+
+def test_a_product_that_is_joined_with_an_addition_stays_its_layers():
+    model, runs = Joined(), []
+    for call in (model, torch.compile(model)):
+        with layerwatt.profile(model) as run:
+            call(torch.arange(24)).sum().backward()
+        runs.append(macs_of(run, "forward", "backward"))
+    assert runs[0] == runs[1]
+    assert runs[1]["head", "backward"] == 2 * 24 * 64 * 300
+
+
 def test_a_warm_cache_gives_the_same_rows_and_nothing_is_compiled_again(monkeypatch):
     cold, _ = train()
     torch._dynamo.reset()

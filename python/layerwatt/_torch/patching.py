@@ -63,6 +63,7 @@ class Target(enum.Enum):
     OLD_INDUCTOR_CALL = "torch._inductor.codecache:CompiledFxGraph.__call__"
     INDUCTOR_RESULT = "torch._inductor.output_code:CompiledFxGraph.__init__"
     # Inductor calls this for each kernel. Two of its modules import it by name.
+    INDUCTOR_REWRITE = "torch._inductor.pattern_matcher:Match.erase_nodes"
     KERNEL_ORIGINS = "torch._inductor.debug:set_kernel_post_grad_provenance_tracing"
     CPP_ORIGINS = "torch._inductor.codegen.cpp:set_kernel_post_grad_provenance_tracing"
     TRITON_ORIGINS = "torch._inductor.codegen.triton:set_kernel_post_grad_provenance_tracing"

@@ -13,7 +13,7 @@ from layerwatt._core import Activity, GraphCall, KernelPlan, mark_kernel
 from layerwatt._torch import compat
 from layerwatt._torch.compiled import kernel_map
 from layerwatt._torch.compiled.graphs import CompiledGraphs, Graph, Unmapped
-from layerwatt._torch.compiled.origins import Kernel, make_map
+from layerwatt._torch.compiled.origins import Kernel, make_map, note_rewrite
 from layerwatt._torch.compiled.wrapper import MarkedModule
 from layerwatt._torch.patching import Function, Patch, Target, Wrap
 
@@ -43,6 +43,7 @@ class InductorHooks:
         if all(target.exists() for target in _ORIGINS):
             wraps |= dict.fromkeys(_ORIGINS, self._wrap_origins)
             wraps[Target.INDUCTOR_RESULT] = self._wrap_result
+            wraps[Target.INDUCTOR_REWRITE] = self._wrap_rewrite
         for target, wrap in wraps.items():
             if target not in self._patches and target.exists():
                 self._patches[target] = compat.uncompiled_patch(target, wrap)
@@ -64,6 +65,14 @@ class InductorHooks:
             return original(*args, **kwargs)
 
         return backend
+
+    def _wrap_rewrite(self, original: Function) -> Function:
+        def erase(match: Any, *args: Any, **kwargs: Any) -> Any:
+            with contextlib.suppress(Exception):  # The new nodes keep what Inductor gave them.
+                note_rewrite(match.nodes)
+            return original(match, *args, **kwargs)
+
+        return erase
 
     def _wrap_origins(self, original: Function) -> Function:
         def note(*args: Any, **kwargs: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections import Counter, defaultdict, deque
 from typing import Any, NamedTuple
 
@@ -33,6 +34,10 @@ _LIBRARIES = ("aten.", "torch.ops.", "extern_kernels.")
 Stack = dict[str, tuple[str, Any]]  # The modules around a node by their calls, outermost first.
 
 
+# For a product that a rewrite has made, what was known of the product that it replaced.
+_inherited: weakref.WeakKeyDictionary[Node, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
 class Kernel(NamedTuple):
     name: str  # As the generated code calls it.
     is_library_call: bool
@@ -48,13 +53,25 @@ def _library_operator(callee: str) -> str:
     return callee.removeprefix("torch.ops.").split(".")[:2][-1].rstrip("_")
 
 
+def note_rewrite(replaced: list[Node]) -> None:
+    """Call it before those nodes are erased. Inductor joins a product with a later addition, such
+    as a residual or another gradient, and gives the result the modules of the addition."""
+    for old in filter(_is_product, replaced):
+        operands = old.all_input_nodes
+        for new in operands[0].users if operands else ():
+            is_new = new not in replaced and new.target != old.target and _is_product(new)
+            if is_new and set(operands) <= set(new.all_input_nodes):
+                _inherited[new] = _inherited.get(old, old.meta)
+
+
 def _own_stack(node: Node, is_backward: bool) -> tuple[Stack, bool] | None:
     """Its modules, and whether it is recomputed. Nothing if a rewrite has lost them."""
-    if "fwd_nn_module_stack" in node.meta and node.meta.get("partitioner_tag") != "is_forward":
-        return node.meta["fwd_nn_module_stack"] or {}, False
-    if "nn_module_stack" in node.meta:
-        return node.meta["nn_module_stack"] or {}, is_backward
-    is_own_code = "stack_trace" in node.meta and not is_backward
+    meta = _inherited.get(node, node.meta)
+    if "fwd_nn_module_stack" in meta and meta.get("partitioner_tag") != "is_forward":
+        return meta["fwd_nn_module_stack"] or {}, False
+    if "nn_module_stack" in meta:
+        return meta["nn_module_stack"] or {}, is_backward
+    is_own_code = "stack_trace" in meta and not is_backward
     return ({}, False) if is_own_code else None
 
 
