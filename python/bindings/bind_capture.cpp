@@ -149,6 +149,9 @@ void bind_capture(nb::module_& module) {
             self.core()->note_unseen(
                 are_known ? std::nullopt : std::optional{Diagnostic{Code::macs_generated_kernels}});
           })
+      .def_prop_ro(
+          "is_idle",
+          [](Self& self) { return self.core()->is_open() && !self.core()->context().busy; })
       .def("graph_owner",
            [](Self& self) -> std::optional<std::int64_t> {
              const std::optional<Site> site = self.core()->graph_owner();

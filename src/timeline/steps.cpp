@@ -8,6 +8,9 @@
 namespace layerwatt {
 namespace {
 
+// Torch asks for 3 steps before a graph is captured, and 11 under DistributedDataParallel.
+constexpr std::uint64_t kMostStepsBeforeCapture = 16;
+
 constexpr std::size_t kStepsKept = 512;
 constexpr std::size_t kDriftBlocks = 5;
 constexpr std::size_t kTopLevelSitesKept = 256;
@@ -206,6 +209,7 @@ void StepFinder::summed(TimeRange range, const EventSums& sums) {
         return one.site.is_layer() && one.outermost > 0;
       });
   if (!only_replays) replays_in_series_ = 0;
+  if (sums.optimizer_steps > 0) most_replays_in_series_ = 0;
   for (const SiteSums& one : sums.sites) {
     std::uint64_t calls = one.outermost;
     if (only_replays) note_replays(one.site, calls);
@@ -237,7 +241,7 @@ void StepFinder::marked(const Event& event, OpenSpans open) {
     return;
   }
   if (event.kind != EventKind::optimizer_step) return;
-  replays_in_series_ = 0;
+  replays_in_series_ = most_replays_in_series_ = 0;
   if (turns_.starts_step(event.value)) by_optimizer_.cut();
   by_optimizer_.extend(clock_);
 }
@@ -272,7 +276,8 @@ Steps StepFinder::finish(const RunInfo& info, Diagnostics& warnings) {
       std::ranges::find(by_calls_, Site{Activity::graph}, &std::pair<Site, Candidate>::first);
   const std::uint64_t others =
       by_optimizer_.count() > 0 ? by_optimizer_.count() : candidates[StepSource::calls].count();
-  if (replays != by_calls_.end() && most_replays_in_series_ > others) {
+  if (replays != by_calls_.end() && most_replays_in_series_ > others &&
+      by_optimizer_.count() <= kMostStepsBeforeCapture) {
     candidates[StepSource::optimizer] = {};
     candidates[StepSource::calls] = replays->second;
   }

@@ -142,7 +142,7 @@ class StepFinder final : public TimelineObserver {
   Candidate by_optimizer_;
   std::vector<std::pair<Site, Candidate>> by_calls_;  // For each site called at the top level.
   Candidate by_marks_;
-  // Top-level replays of graphs with no optimizer step or model call between them.
+  // Top-level replays of graphs since the last optimizer step, with no model call between them.
   std::uint64_t replays_in_series_ = 0;
   std::uint64_t most_replays_in_series_ = 0;
   Moment last_work_;

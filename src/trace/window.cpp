@@ -89,7 +89,10 @@ TraceAnalysis TraceAnalysis::window(Trace trace, std::shared_ptr<const Run> live
   Owners owners = owners_by_run(trace, *live, traced.shift_);
   auto resolved = std::make_shared<ResolvedTrace>(std::move(trace), std::move(owners));
   for (std::size_t i = 0; i < resolved->steps.size(); ++i) {
-    if (i != place) resolved->steps[i] = {};
+    if (i == place) continue;
+    resolved->steps[i] = {};
+    // Operators whose kernels were not found would seem to have launched none.
+    if (resolved->graphs[i].launches.empty()) resolved->trace.processes[i].tracks.clear();
   }
   traced.resolved_ = std::move(resolved);
   traced.run_ = std::move(live);
@@ -112,6 +115,8 @@ AnalysedRun TraceAnalysis::analyse_window(const AnalysisOptions& options) const 
   // The profiler slows its steps, so they count as warm-up if there are enough others.
   const double seconds = to_seconds(window_->disturbed.length());
   Steps others = measure_activity(*run_, window_->disturbed).steps;
+  // The window may have counted something briefer than the run's steps, such as a graph's replays.
+  const bool has_whole_steps = summary.steps.count >= others.count + window_->steps;
   if (others.count <= 1 || others.count > summary.steps.count) {
     summary.warnings.push_back({Code::operator_window_included, window_->steps, seconds});
   } else {
@@ -123,7 +128,9 @@ AnalysedRun TraceAnalysis::analyse_window(const AnalysisOptions& options) const 
     summary.steps = others;
     summary.throughput.step_energy.reset();  // The builder works it out from the other steps.
   }
-  if (resolved_->has_device_work()) refine_breakdown(traced, window_->steps, summary.steps);
+  if (resolved_->has_device_work() && has_whole_steps) {
+    refine_breakdown(traced, window_->steps, summary.steps);
+  }
   return analysed;
 }
 

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 
 import layerwatt
-from traces import SAMPLES, by_name, needs_samples, sample
+from traces import SAMPLES, by_name, needs_samples
 
 
 class Device:
@@ -170,16 +171,83 @@ def test_a_capture_that_fails_leaves_no_profiler_running(device):
         assert device.events is None
 
 
-def test_replays_between_the_optimizers_steps_are_no_steps(device):
+@pytest.mark.parametrize(("steps", "inside", "after"), [(6, 4, 0), (3, 4, 0), (20, 0, 30)])
+def test_replays_beside_training_are_no_steps(device, steps, inside, after):
     model = model_on(device)
     optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1)
     with layerwatt.profile(model) as run:
         graph = captured(lambda: model(torch.ones(1)))
-        for _ in range(6):
-            for _ in range(4):
+        for _ in range(steps):
+            for _ in range(inside):
                 graph.replay()
             optimizer.step()
-    assert run.report().to_dict()["steps"]["count"] == 6
+        for _ in range(after):
+            graph.replay()
+    assert run.report().to_dict()["steps"]["count"] == steps
+
+
+@pytest.mark.parametrize("at", [0, 3, 4, 10])
+def test_one_replay_does_not_keep_the_window_open(device, at):
+    model = model_on(device)
+    graph = captured(lambda: None)
+    with layerwatt.profile(model, operators=3) as run:
+        for step in range(15):
+            model(torch.ones(1))
+            if step == at:
+                graph.replay()
+        assert device.events is None
+    assert by_name(run.report().to_dict()["operators"])["aten::mm"]["calls"] == 3
+
+
+def test_graphs_of_equal_size_give_their_operators_no_figure(device):
+    model = model_on(device)
+    with layerwatt.profile(model, operators=4) as run:
+        graphs = [captured(lambda layer=layer: layer(None)) for layer in model]
+        for graph in graphs * 15:
+            graph.replay()
+    report = run.report().to_dict()
+    assert by_name(report["kernels"])["mm_kernel"]["calls"] == 2
+    assert not report["operators"]
+
+
+def test_a_profile_that_ends_in_a_capture_does_not_spoil_it(device):
+    graph = torch.cuda.graphs.CUDAGraph()
+    before = dict(vars(type(graph)))
+    with layerwatt.profile(model_on(device), operators=1):
+        graph.capture_begin()
+    graph.capture_end()
+    assert not device.spoiled
+    assert vars(type(graph)) == before
+
+
+def test_captures_that_overlap_on_two_threads_leave_no_profiler_running(device):
+    first, second = (torch.cuda.graphs.CUDAGraph() for _ in range(2))
+    model = model_on(device)
+    with layerwatt.profile(model, operators=1), ThreadPoolExecutor(1) as other:
+        first.capture_begin()
+        other.submit(second.capture_begin).result()
+        first.capture_end()
+        other.submit(second.capture_end).result()
+        for _ in range(2):
+            model(torch.ones(1))
+        assert device.events is None
+
+
+def test_a_job_that_keeps_capturing_gets_a_window(device):
+    model = model_on(device)
+    with layerwatt.profile(model, operators=2) as run:
+        for _ in range(20):
+            captured(lambda: None).replay()
+            model(torch.ones(1))
+    assert run.report().to_dict()["trace"]["window_steps"] == 2
+
+
+def test_no_capture_is_traced_if_cupti_is_torn_down(device, monkeypatch):
+    monkeypatch.setenv("TEARDOWN_CUPTI", "1")
+    traced = []
+    with layerwatt.profile(model_on(device), operators=1):
+        captured(lambda: traced.append(device.events is not None))
+    assert traced == [False]
 
 
 @needs_samples
@@ -202,5 +270,6 @@ def test_vllm_s_capture_names_its_replay_in_a_window():
             )
         return sum(row["device_seconds"] for row in run.report().to_dict()["operators"])
 
-    in_graph = by_name(sample("kineto/vllm_decode_graph.json.gz")["outside"])["graph"]["seconds"]
+    alone = layerwatt.load(SAMPLES / "trace_data/kineto/vllm_decode_graph.json.gz").to_dict()
+    in_graph = by_name(alone["outside"])["graph"]["seconds"]
     assert 0.9 * in_graph < with_operator(capture) - with_operator() <= in_graph * (1 + 1e-9)

@@ -62,6 +62,36 @@ def test_the_window_is_left_out_of_the_step_figures():
     assert steps["mean_seconds"] * (14 - steps["warmup_count"]) < report["seconds"] - 1
 
 
+@pytest.mark.parametrize("style", ["optimizer", "checkpoint", "replay"])
+def test_the_profiler_is_never_started_in_a_backward_pass(style, monkeypatch):
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda _: None)
+    model, started_in = mlp(), []
+    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], 0.1)
+    start = OperatorWindow._start
+
+    def spy(window):
+        started_in.append(torch._C._current_autograd_node())
+        return started_in[-1] is None and start(window)
+
+    def in_backward(_):
+        if style == "optimizer":
+            optimizer.step()
+        elif style == "checkpoint":
+            model(torch.ones(4))
+        else:
+            for _ in range(30):
+                torch.cuda.CUDAGraph.replay(None)
+
+    monkeypatch.setattr(OperatorWindow, "_start", spy)
+    with layerwatt.profile(model, operators=2) as run:
+        for _ in range(14):
+            loss = model(torch.ones(4)).sum()
+            loss.register_hook(in_backward)
+            loss.backward()
+    assert started_in == [None]
+    assert run.report().to_dict()["trace"]["window_steps"] == 2
+
+
 def test_a_short_run_says_why_it_has_no_operators():
     report = train(2)
     assert report["trace"] is None

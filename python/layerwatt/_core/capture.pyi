@@ -86,6 +86,10 @@ class Capture:
     def leave(self, token: int, /) -> None: ...
     def apply_rule(self, token: int, forward: int | None, backward: int | None) -> None: ...
     def note_generated_kernels(self, are_known: bool, /) -> None: ...
+    @property
+    def is_idle(self) -> bool:
+        """Whether this thread is in no span."""
+
     def graph_owner(self) -> int | None:
         """The open layer, or -1 in a compiled function. None where kernels are not to be timed."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,12 @@ from layerwatt._torch.patching import Function, Target
 
 # Tracing a capture takes a moment, and a server may capture thousands.
 _MOST_TRACED = 100
+
+
+@compat.uncompiled
+def _may_trace() -> bool:
+    # With graphs about, CUPTI can crash when it starts again after a teardown.
+    return os.environ.get("TEARDOWN_CUPTI") != "1" and not compat.graph_annotations_are_on()
 
 
 class GraphCaptures:
@@ -46,7 +53,7 @@ class GraphCaptures:
             if id(graph) in self._open:  # It will refuse, and the capture goes on.
                 return original(graph, *args, **kwargs)
             self._begun += 1
-            if not self._open and self._begun <= _MOST_TRACED:
+            if not self._open and self._begun <= _MOST_TRACED and _may_trace():
                 self._start()
             self._open.add(id(graph))
             try:

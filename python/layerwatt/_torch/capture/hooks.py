@@ -205,7 +205,7 @@ class Hooks:
                 if listener.cuda is not None:
                     listener.cuda.note_replay()
                 if listener.window is not None and args:
-                    listener.window.before_replay(args[0], listener.capture.graph_owner() is None)
+                    listener.window.before_replay(args[0], listener.capture.is_idle)
             return timed(*args, **kwargs)
 
         compat.never_compile(timed)

@@ -63,6 +63,7 @@ class OperatorWindow:
         self.done = False
         self._patches: list[Patch] = []
         self._captures = GraphCaptures(self._before_capture, self._after_capture)
+        self._has_replayed = False
         self._traces_capture = False  # The profiler is running for that, and not for the window.
         if not all(target.exists() for target in _STARTS):
             self._give_up(f"the profiler of torch {torch.__version__} cannot be shared safely")
@@ -77,7 +78,9 @@ class OperatorWindow:
         # Starting or stopping the profiler would spoil a graph that the job is capturing.
         if self.done or os.getpid() != self._pid or self._captures.is_capturing:
             return
-        if self._profiler is None:
+        if self._traces_capture:  # The last of several captures ended on another thread.
+            self._after_capture(keeps=False)
+        elif self._profiler is None:
             self._ends.append(now())
             if self._is_warm():
                 with self._own_work_guarded():
@@ -90,6 +93,7 @@ class OperatorWindow:
                 self._end("")
 
     def note_replay(self, graph: object) -> None:
+        self._has_replayed = True
         if self._profiler is not None and not self._traces_capture:
             self._captures.note_replay(graph)
 
@@ -132,16 +136,22 @@ class OperatorWindow:
             with self._own_work_guarded():
                 self._traces_capture = self._start()
 
-    def _after_capture(self) -> bytes | None:
+    def _after_capture(self, keeps: bool = True) -> bytes | None:
         """The capture's trace, which is empty if the window itself holds the capture."""
         profiler = self._profiler
         if profiler is None or not self._traces_capture:
             return None if profiler is None else b""
         if threading.get_ident() != self._thread:
-            self._end("")
             return None
         self._profiler, self._traces_capture = None, False
-        self._ends.clear()  # The steps to come are of another kind.
+        if self.done or not keeps:
+            with contextlib.suppress(Exception):  # The run may have ended, and takes no warning.
+                profiler.stop()
+            if self.done:
+                self._finish()
+            return None
+        if not self._has_replayed:
+            self._ends.clear()  # The job is still being set up.
         with self._own_work_guarded():
             profiler.stop()
             return _exported(profiler)
@@ -166,6 +176,9 @@ class OperatorWindow:
             self._give_up(cause)
         elif threading.get_ident() != self._thread:
             self._give_up("torch.profiler can be stopped only by the thread that ran the steps")
+        elif self._captures.is_capturing:  # The profiler is stopped when the capture ends.
+            self._session.warn("operators_unrecorded", "their window was cut short in a capture")
+            self.done = self._traces_capture = True
         else:
             with self._own_work_guarded():
                 self._keep(self._profiler)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,16 @@ def running_node() -> int | None:
     """The sequence number of the autograd node that this thread is running."""
     node = _current_node()
     return None if node is None else int(node._sequence_nr())
+
+
+def is_in_backward() -> bool:
+    return _current_node is not None and _current_node() is not None
+
+
+def graph_annotations_are_on() -> bool:
+    """Whether a CUDA graph is being annotated, for which torch may need CUPTI to itself."""
+    module = sys.modules.get("torch.cuda._graph_annotations")
+    return bool(getattr(module, "_annotations_enabled", False))
 
 
 def in_custom_function() -> bool:
