@@ -19,7 +19,7 @@ struct KernelPlan {
 /// One run of a graph, as a context manager. Its address names the span of the current kernel.
 class GraphCall {
  public:
-  explicit GraphCall(const nb::list& plans) : plans_{plans} {}
+  explicit GraphCall(nb::list plans) : plans_{std::move(plans)} {}
 
   void enter() { outer_ = std::exchange(running, nb::find(this).release().ptr()); }
 
@@ -62,7 +62,7 @@ void bind_graph_call(nb::module_& module) {
         }
       });
   nb::class_<GraphCall>(module, "GraphCall")
-      .def(nb::init<const nb::list&>())
+      .def(nb::init<nb::list>())
       .def("__enter__", &GraphCall::enter)
       .def("__exit__", [](GraphCall& self, const nb::args& /*error*/) { self.exit(); });
   module.def("mark_kernel", &GraphCall::mark);

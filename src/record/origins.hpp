@@ -2,6 +2,7 @@
 //
 //   1. An autograd node belongs to the innermost call of a layer during which it was made.
 //   2. A node that adds to a parameter's gradient has no number, and goes with the node before it.
+//      If that is a compiled graph, live capture gives it to the layer that uses the parameter.
 //   3. A call has a backward pass once any node of its own, or of a call inside it, has run.
 //   4. A layer that is called during a backward pass is being recomputed.
 //

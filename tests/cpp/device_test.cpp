@@ -149,8 +149,9 @@ TEST_F(Cuda, AdjoiningEdgesShareAStampOnlyWithinALane) {
   for (const Event& event : events) {
     Event& entry = entered.at(event.lane);
     if (event.kind == EventKind::enter) entry = event;
-    if (event.kind == EventKind::exit)
+    if (event.kind == EventKind::exit) {
       truth[Site::at(entry.value).layer()] -= event.time - entry.time;
+    }
   }
   for (const Nanos rest : truth) EXPECT_LT(std::abs(rest), kMillisecond);
 }
