@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import layerwatt
+from layerwatt._torch import compat
 from support import mlp, run_python, warned
 
 STAND_INS = Path(layerwatt.__file__).parents[1] / "stand_ins"
@@ -71,7 +72,8 @@ def test_edges_with_no_work_between_them_share_an_event(tmp_path):
     for key, seconds in truth["seconds"].items():
         assert rows[key]["self_seconds"] == pytest.approx(seconds, rel=0.02), key
     # Forward has 10 edges, of which the container's children share 2. Backward has 12, in 7 groups.
-    assert truth["records"] == 8 + 7
+    # Where torch calls modules in an unknown way, a container may launch anything.
+    assert truth["records"] == (8 if compat.runs_only_known_hooks() else 10) + 7
 
 
 def test_queued_replays_are_awaited(tmp_path):
